@@ -1,0 +1,5 @@
+# No shift.
+episodes: 20
+seed: 10000
+grid:
+  - name: nominal

@@ -1,0 +1,52 @@
+"""rbench-jax: how a frozen policy holds up when the world shifts."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from rbench_jax.api import Batch, evaluate, evaluate_runs
+    from rbench_jax.errors import InputError, ProtocolWarning
+    from rbench_jax.policies.formats.orbax import save_checkpoint
+    from rbench_jax.protocol.result import Result
+    from rbench_jax.rollout.compile_cache import enable_compile_cache
+    from rbench_jax.rollout.functional import EnvState, ShiftedEnv, make
+
+# Imported on first use, so that `--help` and reports do not wait for JAX.
+_HOMES = {
+    "Batch": "api",
+    "EnvState": "rollout.functional",
+    "InputError": "errors",
+    "ProtocolWarning": "errors",
+    "Result": "protocol.result",
+    "ShiftedEnv": "rollout.functional",
+    "enable_compile_cache": "rollout.compile_cache",
+    "evaluate": "api",
+    "evaluate_runs": "api",
+    "make": "rollout.functional",
+    "save_checkpoint": "policies.formats.orbax",
+}
+__all__ = [
+    "Batch",
+    "EnvState",
+    "InputError",
+    "ProtocolWarning",
+    "Result",
+    "ShiftedEnv",
+    "enable_compile_cache",
+    "evaluate",
+    "evaluate_runs",
+    "make",
+    "save_checkpoint",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,87 @@
+"""Scoring from Python."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack
+
+from rbench_jax.errors import InputError, ProtocolWarning
+from rbench_jax.files.schema import validate
+from rbench_jax.protocol.options import Options
+from rbench_jax.protocol.result import Result
+from rbench_jax.protocol.scoring import Progress
+from rbench_jax.protocol.study import Study, find_runs
+
+GridSource = str | Path | dict[str, Any]
+
+
+class Settings(TypedDict, total=False):
+    """The flags of `python -m rbench_jax.eval`, as keywords."""
+
+    task: str | Path | dict[str, Any] | None
+    config: str | Path | None
+    checkpoint: str | None
+    ckpt: str | Path | None
+    normalizer: str | Path | None
+    activation: str | None
+    squash: Literal["tanh", "none"] | None
+    time_feature: bool
+    episodes: int | None
+    seed: int | None
+    horizon: int | None
+    attack_recurrent: bool
+    engine: Literal["auto", "fast", "mjx", "mujoco"]
+    device: str | None
+    precision: Literal["float32", "float64"] | None
+    out: str | Path | None
+    overwrite: bool
+
+
+class Batch(NamedTuple):
+    results: list[Result]
+    failures: list[InputError]
+
+
+def _run(study: Study) -> list[Result]:
+    for warning in study.warnings:
+        warnings.warn(warning, ProtocolWarning, stacklevel=3)
+    return list(study.run(Progress()))
+
+
+def evaluate(
+    policy: str | Path | Callable[..., Any] | None = None,
+    params: Any = None,
+    *,
+    grid: GridSource | None = None,
+    **settings: Unpack[Settings],
+) -> Result:
+    """Score one policy on one grid. A file is written only if `out` is given.
+
+    `policy` is a run directory, a checkpoint file, a Flax module, or a JAX function of `(params, observation)`
+    for one observation. Without it, the task's bundled run is scored. Bad input raises `InputError`.
+    """
+    study = Study(validate(Options, settings), [] if grid is None else [grid], saves=False)
+    study.add(policy, params)
+    results = _run(study)
+    if study.failures:
+        raise study.failures[0]
+    return results[0]
+
+
+def evaluate_runs(
+    runs: str | Path | Sequence[str | Path], *, grids: Sequence[GridSource] = (), **settings: Unpack[Settings]
+) -> Batch:
+    """Score run directories, globs or folders of runs, saving each result as it finishes.
+
+    Finished results with unchanged inputs are read back. A bad run is listed in `failures` and stops no other.
+    """
+    study = Study(
+        validate(Options, settings),
+        [grids] if isinstance(grids, str | Path | dict) else grids,
+        saves=True,
+        resumes=True,
+    )
+    if found := find_runs([runs] if isinstance(runs, str | Path) else runs):
+        study.add_runs(found)
+    results = [*study.up_to_date, *_run(study)]
+    return Batch(sorted(results, key=lambda result: str(result.path)), study.failures)

@@ -1,0 +1,70 @@
+"""Flags and error handling common to the commands. Nothing here imports JAX."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from rbench_jax.errors import InputError
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, module: str = "", description: str | None = None, **options: object) -> None:
+        options.setdefault("prog", f"python -m rbench_jax.{module}")
+        super().__init__(description=description, allow_abbrev=False, **options)  # type: ignore[arg-type]
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(BAD_INPUT, f"error: {message}. See {self.prog} --help\n")
+
+
+def printable(text: object) -> str:
+    """Control characters in a name would steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
+
+
+def say(message: object) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def add_policy_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("what a checkpoint file may not record")
+    group.add_argument(
+        "--normalizer", metavar="PATH|none", help="its observation normaliser, or none to say that it has none"
+    )
+    group.add_argument("--activation", metavar="NAME", help="its hidden activation: relu, tanh, elu, ...")
+    group.add_argument("--squash", choices=("tanh", "none"), help="whether its output goes through tanh")
+    group.add_argument("--time-feature", action="store_true", help="its last input is RL Zoo's 1 - t/T")
+
+
+def add_engine_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("how it runs")
+    group.add_argument(
+        "--engine", choices=("auto", "fast", "mjx", "mujoco"), default="auto", help="physics engine (default: auto)"
+    )
+    group.add_argument(
+        "--device", metavar="NAME", help="cpu, cuda, cuda:N or tpu (default: all of JAX's default devices)"
+    )
+    group.add_argument(
+        "--precision", choices=("float32", "float64"), help="of the physics (default: float32; float64 on mujoco)"
+    )
+
+
+def run(main: Callable[[], int]) -> NoReturn:
+    """Bad input ends in one line and status 2, never a traceback."""
+    try:
+        status = main()
+        sys.stdout.flush()
+    except InputError as error:
+        say(f"error: {error}")
+        status = BAD_INPUT
+    except KeyboardInterrupt:
+        say("interrupted; what had finished is saved")
+        status = INTERRUPTED
+    except BrokenPipeError:  # the reader, `head` say, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    sys.exit(status)

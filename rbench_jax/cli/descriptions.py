@@ -1,0 +1,117 @@
+"""Policies, grids and the catalogue of shifts, in words."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rbench_jax.cli.tables import table
+from rbench_jax.files import bundled
+from rbench_jax.policies.policy import Policy
+from rbench_jax.protocol.grid import SHORT_NAMES, load_grid
+from rbench_jax.protocol.plan import Plan
+from rbench_jax.shifts import audit, parameters
+from rbench_jax.shifts.modes import MODES, Shift
+from rbench_jax.shifts.selection import names_of
+from rbench_jax.shifts.stage import Effect
+from rbench_jax.tasks.card import TaskCard, load_card
+from rbench_jax.tasks.registry import task_of
+from rbench_jax.tasks.task import Task
+
+_TEXT_COLUMNS = range(4)
+
+
+def _numbers(values: Any) -> str:
+    shown = ", ".join(f"{value + 0.0:.4g}" for value in np.ravel(values))
+    return shown if np.size(values) == 1 else f"[{shown}]"
+
+
+def describe_policy(label: str, policy: Policy) -> str:
+    normalizer = policy.normalizer
+    scaling = "±1 mapped onto the task's action box" if isinstance(policy.scale, str) else f"x {_numbers(policy.scale)}"
+    rows = [
+        ["checkpoint", label],
+        ["format", policy.format],
+        ["layers", policy.network.describe(policy.parameters)],
+        [
+            "inputs",
+            f"{policy.input_size - policy.time_feature} observations"
+            + ", then the time feature 1 - t/T" * policy.time_feature,
+        ],
+        ["normaliser", f"{normalizer.source}, clipped to ±{_numbers(normalizer.clip)}" if normalizer else "none"],
+        ["action scaling", scaling + f" + {_numbers(policy.offset)}" * bool(np.any(policy.offset))],
+        ["action clipping", "to the task's action box" if policy.clipped else "none"],
+        [
+            "trained on",
+            policy.env_id or (f"{policy.path_env_id}, to judge by its path" if policy.path_env_id else "not recorded"),
+        ],
+        ["digest", policy.digest[:16]],
+        *(["note", note] for note in policy.notes),
+    ]
+    return table(rows, _TEXT_COLUMNS)
+
+
+def _settings(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in values.items() if value is not None)
+
+
+def _model_changes(task: Task, shift: Shift, effects: list[Effect]) -> Iterator[str]:
+    """Each value that the last of `effects` selects: nominal, and the ends of what it becomes."""
+    effect, parameter = effects[-1], parameters.find(shift.params.model_dump()["param"])
+    ends = itertools.product((0, 1), (0, -1))
+    reached = np.stack([audit.edited_fields(task.model, effects, *end)[parameter.field] for end in ends])
+    nominal, selected = parameters.nominal(task.model, parameter.field), effect.values["selected"]
+    for row, name in enumerate(names_of(task.model, parameter.rows)):
+        old, least, most = (
+            _numbers(values[row][selected[row]]) for values in (nominal, reached.min(axis=0), reached.max(axis=0))
+        )
+        if not old == least == most:
+            yield f"{parameter.field}[{name or row}]: {old} -> {least}" + f" to {most}" * (least != most)
+
+
+def describe_plan(plan: Plan) -> Iterator[str]:
+    grid = plan.grid
+    for condition, scenario, findings in zip(grid.conditions, plan.scenarios, plan.findings, strict=True):
+        yield condition.name + ": no shift" * (not condition.shifts)
+        if condition.env_id or condition.env_kwargs:
+            yield f"  on {scenario.task.env_id}" + f" with {_settings(condition.env_kwargs)}" * bool(
+                condition.env_kwargs
+            )
+        for number, (shift, effect) in enumerate(zip(condition.shifts, scenario.effects, strict=True), 1):
+            schedule = f"; schedule {_settings(effect.schedule.model_dump())}" if effect.schedule else ""
+            yield (
+                f"  {number}. {shift.target}/{shift.mode}: {_settings(shift.params.model_dump(mode='json'))}{schedule}"
+            )
+            if effect.stage.signal == "model":
+                yield from (f"     {line}" for line in _model_changes(scenario.task, shift, scenario.effects[:number]))
+            else:
+                yield f"     {shift.params.__doc__}"
+            yield from (f"     warning: this shift {finding.text}" for finding in findings if finding.shift == number)
+    flagged = sum(map(bool, plan.findings))
+    yield ""
+    yield (
+        f"{len(grid.conditions)} conditions x {grid.episodes} episodes from seed {grid.seed} on "
+        f"{plan.nominal.task.env_id}; {flagged} flagged"
+    )
+
+
+def catalogue(card: TaskCard) -> Iterator[str]:
+    task, short = task_of(card), {stem: name for name, stem in SHORT_NAMES.items()}
+    grids = ([short.get(stem, stem), stem, len(load_grid(stem).conditions)] for stem in bundled.names(bundled.GRIDS))
+    yield table([["grid", "result name", "conditions"], *grids], (0, 1))
+    yield table(
+        [["task", "env_id"], *([name, load_card(name).env_id] for name in bundled.names(bundled.TASKS))], _TEXT_COLUMNS
+    )
+    modes = (
+        [target, name, ", ".join(mode.model_fields)] for target, own in MODES.items() for name, mode in own.items()
+    )
+    yield table([["target", "mode", "params"], *modes], _TEXT_COLUMNS)
+    known = ([name, parameter.rows, parameter.about] for name, parameter in parameters.PARAMETERS.items())
+    yield table([["dynamics param", "index", "meaning"], *known], _TEXT_COLUMNS)
+    kinds = {kind: names_of(task.model, kind) for kind in ("body", "dof", "geom", "actuator")}
+    named = (
+        [kind, ", ".join(f"{number} {name}".strip() for number, name in enumerate(names))]
+        for kind, names in kinds.items()
+    )
+    yield table([["index", f"numbers and names in {task.env_id}"], *named], _TEXT_COLUMNS)

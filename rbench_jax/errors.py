@@ -1,0 +1,43 @@
+"""The one error that bad input raises, and the wording shared by its messages."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+LISTED_CHOICES = 25
+
+
+class InputError(ValueError):
+    """A file or an argument is wrong. The message names the place and the remedy."""
+
+    def __init__(self, problem: str, *places: str) -> None:
+        super().__init__(f"{', '.join(places)}: {problem}" if places else problem)
+        self.problem, self.places = problem, places
+
+
+class ProtocolWarning(UserWarning):
+    """The job runs, but may not measure what its author meant."""
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
+    """Say that `name` is not a known `kind`, with the closest choice or else all of them."""
+    known = sorted(set(choices))
+    closest = difflib.get_close_matches(str(name), known, n=1)
+    if closest:
+        return f"unknown {kind} {name!r}. Did you mean {closest[0]!r}?"
+    listed = ", ".join(known[:LISTED_CHOICES]) + (", ..." if len(known) > LISTED_CHOICES else "")
+    return f"unknown {kind} {name!r}. " + (f"Choose from: {listed}" if known else "None is allowed here")
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put `place` in front of any InputError raised inside, and of any failure to read or write."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.problem, *dict.fromkeys([str(place), *error.places])) from None
+    except OSError as error:
+        hint = ". Check the path" if isinstance(error, FileNotFoundError) else ""
+        raise InputError(
+            f"{error.strerror or error}{hint}", *dict.fromkeys([str(place), str(error.filename or place)])
+        ) from None

@@ -1,0 +1,86 @@
+"""Pydantic models for users' files, and their errors in the product's words."""
+
+import reprlib
+from typing import Annotated, Any, TypeVar, get_args
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from rbench_jax.errors import InputError, unknown
+
+Model = TypeVar("Model", bound=BaseModel)
+_LARGEST = 1e30  # well inside float32
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool | np.bool_):
+        raise ValueError("should be a number")
+    return value
+
+
+def _not_nan(value: float) -> float:
+    if np.isnan(value):
+        raise ValueError("should be a number")
+    return value
+
+
+def _representable(value: float) -> float:
+    if abs(value) > _LARGEST:
+        raise ValueError(f"should be at most {_LARGEST:g} in size")
+    return value
+
+
+Number = Annotated[float, BeforeValidator(_not_a_flag), Field(allow_inf_nan=False), AfterValidator(_representable)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Positive = Annotated[Number, Field(gt=0)]
+#: The end of a range, which may be infinite.
+Bound = Annotated[float, BeforeValidator(_not_a_flag), AfterValidator(_not_nan)]
+Integer = Annotated[int, BeforeValidator(_not_a_flag)]
+Text = Annotated[str, Field(min_length=1, max_length=200, coerce_numbers_to_str=True)]
+
+
+def or_empty(empty: type) -> BeforeValidator:
+    """A key with nothing after it reads as null, and means an empty list or mapping."""
+    return BeforeValidator(lambda value: empty() if value is None else value)
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+def require_order(low: float, high: float, names: str = "low is above high") -> None:
+    if low > high:
+        raise InputError(f"{names} ({low:g} > {high:g})")
+
+
+def validate(schema: type[Model], data: Any) -> Model:
+    try:
+        return schema.model_validate(data)
+    except ValidationError as error:
+        # A misspelt key also shows up as a missing one, and the misspelling is the cause.
+        first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+    path = [part for part in first["loc"] if isinstance(part, int) or "[" not in part]
+    key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in path)
+    if first["type"] == "extra_forbidden":
+        raise InputError(unknown("key", path[-1], _keys(schema, path[:-1])), *map(str, path[:-1]))
+    if first["type"] == "missing":
+        raise InputError(f"the key {key!r} is missing")
+    if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
+        raise InputError(cause.problem, *filter(None, [key]), *cause.places)
+    shapes = {
+        "model_type": "should be a mapping of keys to values",
+        "dict_type": "should be a mapping of keys to values",
+    }
+    problem = shapes.get(first["type"], first["msg"].removeprefix("Input ").removeprefix("Value error, "))
+    raise InputError(
+        f"{repr(key) if key else 'this'} {problem[0].lower()}{problem[1:]}, but is {reprlib.repr(first['input'])}"
+    )
+
+
+def _keys(schema: type[BaseModel], path: list[int | str]) -> list[str]:
+    fields = {field.alias or name: field for name, field in schema.model_fields.items()}
+    if not path:
+        return list(fields)
+    annotation = fields[str(path[0])].annotation
+    inner = next(kind for kind in (annotation, *get_args(annotation)) if hasattr(kind, "model_fields"))
+    return _keys(inner, path[1:])  # type: ignore[arg-type]

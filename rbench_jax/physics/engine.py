@@ -1,0 +1,62 @@
+"""The seam between the environment and a physics engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from jax import Array
+
+#: Shifted model fields by their `mjx.Model` path ("opt.gravity", "body_mass"), lanes first.
+Params = dict[str, Array]
+#: For each shifted field, which entries can be non-zero. The rest fold away when compiling.
+Pattern = Mapping[str, np.ndarray]
+
+#: Pushes travel with the shifted fields, although MuJoCo keeps them in its data.
+APPLIED_FORCE = "xfrc_applied"
+#: MuJoCo's own bound (mjMAXVAL) on a sane position or velocity.
+DIVERGENCE_BOUND = 1e10
+
+
+class Physics(NamedTuple):
+    """What an engine carries from one control step to the next, lanes first."""
+
+    qpos: Array
+    qvel: Array
+    warm_start: Array
+
+
+class Engine(ABC):
+    """Steps many lanes of one model, each with its own values of the fields in `pattern`."""
+
+    name: ClassVar[str]
+    warm_start_size: int
+
+    def __init__(self, model: mujoco.MjModel, pattern: Pattern, platform: str, dtype: np.dtype) -> None:
+        self.model, self.pattern, self.platform, self.dtype = model, pattern, platform, dtype
+
+    @staticmethod
+    @abstractmethod
+    def lacks(model: mujoco.MjModel) -> list[str]:
+        """The features of `model` that this engine would not simulate faithfully."""
+
+    @abstractmethod
+    def set_const(self, params: Params) -> Params:
+        """Add what `mj_setConst` derives from the shifted fields."""
+
+    @abstractmethod
+    def step(self, params: Params, state: Physics, ctrl: Array, substeps: Array) -> tuple[Physics, Array]:
+        """Take each lane's number of physics steps, which may be zero.
+
+        Also counts, per lane, the contact solves that stopped at the iteration cap.
+        A lane that blows up comes back out of bounds, as `diverged` tests.
+        """
+
+    def start(self, qpos: Array, qvel: Array) -> Physics:
+        return Physics(qpos, qvel, jnp.zeros((len(qpos), self.warm_start_size), self.dtype))
+
+
+def diverged(state: Physics) -> Array:
+    return ~jnp.all(jnp.abs(jnp.concatenate([state.qpos, state.qvel], axis=-1)) < DIVERGENCE_BOUND, axis=-1)

@@ -1,0 +1,1 @@
+"""MuJoCo's step, written on symbolic scalars and specialised to one model."""

@@ -1,0 +1,108 @@
+"""Rotations, spatial vectors and linear solves on symbolic scalars.
+
+A spatial vector is (angular, linear), in world axes and about one shared origin.
+"""
+
+import math
+
+import numpy as np
+
+from rbench_jax.physics.fast.graph import Scalar, Term, Vector, floor, library_cos, library_sin, vector
+
+# Model constants this close to 0 or ±1 are rounding left by MuJoCo's compiler.
+_SNAP = 1e-12
+# Pi in two parts. The first has few enough bits that its multiples are exact in float32.
+_PI_HIGH = 201 / 64
+_PI_LOW = math.pi - _PI_HIGH
+
+
+def constant(values: object) -> np.ndarray:
+    array = np.asarray(values, float)
+    nearest = np.clip(np.round(array), -1, 1)
+    return np.where(np.abs(array - nearest) < _SNAP, nearest + 0.0, array).astype(object)
+
+
+def zeros(*shape: int) -> np.ndarray:
+    return np.full(shape, 0.0, object)
+
+
+IDENTITY = constant(np.eye(3))
+
+
+def cross(a: Vector, b: Vector) -> Vector:
+    return vector(a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1)))
+
+
+def cross_matrix(a: Vector) -> np.ndarray:
+    return np.stack([cross(a, axis) for axis in IDENTITY], axis=1)
+
+
+def symmetric(matrix: np.ndarray) -> np.ndarray:
+    """Mirror the lower triangle, so that each pair of entries is computed once."""
+    return np.where(np.tri(len(matrix), dtype=bool), matrix, matrix.T)
+
+
+def sin_cos(angle: Term) -> tuple[Scalar, Scalar]:
+    """In float32, Taylor series that are exact to rounding and, unlike XLA's sine, vectorise."""
+    if angle.graph.dtype != np.float32:
+        return library_sin(angle), library_cos(angle)
+    half_turns = floor(angle * (1 / math.pi) + 0.5)
+    rest = angle - half_turns * _PI_HIGH - half_turns * _PI_LOW
+    sign = 1 + 4 * floor(half_turns * 0.5) - 2 * half_turns
+
+    def series(powers: range) -> Scalar:
+        total: Scalar = 0.0
+        for power in reversed(powers):
+            total = total * (rest * rest) + (-1) ** (power // 2) / math.factorial(power)
+        return total
+
+    return sign * rest * series(range(1, 12, 2)), sign * series(range(0, 13, 2))
+
+
+def axis_rotation(axis: Vector, angle: Scalar) -> np.ndarray:
+    sin, cos = sin_cos(angle) if isinstance(angle, Term) else (math.sin(angle), math.cos(angle))
+    along = np.outer(axis, axis)
+    return along + (IDENTITY - along) * cos + cross_matrix(axis) * sin
+
+
+def quaternion_rotation(quaternion: Vector) -> np.ndarray:
+    turn = cross_matrix(quaternion[1:])
+    return constant(IDENTITY + 2 * (turn * quaternion[0] + turn @ turn))
+
+
+def at_point(motion: Vector, point: Vector) -> Vector:
+    """The linear part of a spatial motion, moved from the origin to `point`."""
+    return motion[3:] + cross(motion[:3], point)
+
+
+def wrench(force: Vector, point: Vector) -> Vector:
+    return np.concatenate([cross(point, force), force])
+
+
+def motion_cross(a: Vector, b: Vector) -> Vector:
+    return np.concatenate([cross(a[:3], b[:3]), cross(a[:3], b[3:]) + cross(a[3:], b[:3])])
+
+
+def point_inertia(mass: np.ndarray, point: Vector) -> np.ndarray:
+    """The spatial inertia of a point whose mass is a 3x3 matrix, as a contact's is."""
+    lever = cross_matrix(point)
+    moment = lever @ mass
+    return symmetric(np.block([[moment @ lever.T, moment], [moment.T, mass]]))
+
+
+def solve(matrix: np.ndarray, rhs: Vector) -> Vector:
+    """Solve a positive definite system, given its lower triangle.
+
+    Eliminating from the last row up keeps a kinematic tree's zeros, and those fold away.
+    """
+    matrix, x = matrix.copy(), rhs.copy()
+    for k in reversed(range(len(x))):
+        inverse_pivot = 1 / matrix[k, k]
+        multipliers = matrix[k, :k] * inverse_pivot
+        for i in range(k):
+            matrix[i, : i + 1] -= matrix[k, : i + 1] * multipliers[i]
+        x[:k] -= multipliers * x[k]
+        matrix[k, :k], x[k] = multipliers, x[k] * inverse_pivot
+    for k in range(1, len(x)):
+        x[k] -= matrix[k, :k] @ x[:k]
+    return x

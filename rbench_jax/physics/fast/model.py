@@ -1,0 +1,37 @@
+"""A MuJoCo model as the symbolic step sees it: constants, with variables where lanes differ."""
+
+import operator
+
+import mujoco
+import numpy as np
+
+from rbench_jax.physics.engine import APPLIED_FORCE, Pattern
+from rbench_jax.physics.fast.algebra import constant, zeros
+from rbench_jax.physics.fast.graph import Graph
+
+
+def variables(graph: Graph, name: str, pattern: np.ndarray) -> np.ndarray:
+    """Symbolic entries of the input array `name`, with zeros outside `pattern`."""
+    entries = zeros(*pattern.shape)
+    for index in zip(*np.nonzero(pattern), strict=True):
+        entries[index] = graph.variable((name, tuple(map(int, index))))
+    return entries
+
+
+class SymbolicModel:
+    """`model["body_mass"]` gives symbolic values; `model.mj` gives structure (counts, ids, types)."""
+
+    def __init__(self, mj: mujoco.MjModel, pattern: Pattern, dtype: np.dtype) -> None:
+        self.mj, self.graph = mj, Graph(dtype)
+        self._fields = {APPLIED_FORCE: zeros(mj.nbody, 6)}
+        self._fields |= {name: variables(self.graph, name, entries) for name, entries in pattern.items()}
+        #: Per body, the degrees of freedom that move it, from the root outwards.
+        self.chains: list[list[int]] = [[]]
+        for body in range(1, mj.nbody):
+            own = range(mj.body_dofadr[body], mj.body_dofadr[body] + mj.body_dofnum[body])
+            self.chains.append([*self.chains[mj.body_parentid[body]], *own])
+
+    def __getitem__(self, field: str) -> np.ndarray:
+        if field not in self._fields:
+            self._fields[field] = constant(operator.attrgetter(field)(self.mj))
+        return self._fields[field]

@@ -1,0 +1,1 @@
+"""Frozen policies, and the files that they come from."""

@@ -1,0 +1,72 @@
+"""Orbax checkpoints of Flax MLPs."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from rbench_jax.errors import InputError
+from rbench_jax.policies.formats.npz import described_perceptron
+from rbench_jax.policies.hints import Hints
+from rbench_jax.policies.networks import Dense
+from rbench_jax.policies.policy import Policy
+
+FORMAT_VERSION = 1
+
+
+def save_checkpoint(path: str | Path, params: Any, *, activation: str, squash: str, **arrays: Any) -> None:
+    """Save a Flax MLP of numbered dense layers, with any of obs_mean, obs_std, obs_clip and act_scale."""
+    import orbax.checkpoint as ocp  # takes about a second
+
+    tree = jax.tree.map(
+        np.asarray, {"params": params.get("params", params)} | {k: np.asarray(v) for k, v in arrays.items()}
+    )
+    described = {"activation": activation, "squash": squash}
+    _policy(tree, described, Hints()).validated()
+    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+        checkpointer.save(
+            Path(path).resolve(), tree, custom_metadata={"rbench_jax": described | {"format_version": FORMAT_VERSION}}
+        )
+
+
+def load(path: Path, hints: Hints) -> Policy:
+    path = path / "default" if (path / "default" / "_METADATA").is_file() else path  # a CheckpointManager's layout
+    if not (path / "_METADATA").is_file():
+        remedy = (
+            "Pass it with --run" if (path / "config.yaml").is_file() else "Name a checkpoint file, or an Orbax folder"
+        )
+        raise InputError(f"this folder is not an Orbax checkpoint. {remedy}")
+    import orbax.checkpoint as ocp
+
+    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+        try:
+            metadata = checkpointer.metadata(path.resolve())
+            # Restoring to NumPy makes a checkpoint from any device readable on any other.
+            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), metadata.item_metadata.tree)
+            tree = checkpointer.restore(path.resolve(), args=ocp.args.PyTreeRestore(restore_args=as_numpy))
+        except Exception as error:  # Orbax and TensorStore raise bare exceptions
+            raise InputError(
+                f"this Orbax checkpoint is damaged or incomplete ({str(error)[:100]}). Copy or save it again"
+            ) from None
+    described = dict((metadata.custom_metadata or {}).get("rbench_jax", {}))
+    if described.pop("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+        raise InputError("a later release of rbench-jax wrote this checkpoint. Upgrade to read it")
+    return _policy(tree, described, hints)
+
+
+def _policy(tree: dict[str, Any], described: dict[str, Any], hints: Hints) -> Policy:
+    modules = tree.get("params", {})
+    modules = modules.get("params", modules)
+    numbered = [re.fullmatch(r"(.*?)(\d+)", name) for name in modules]
+    dense = all(isinstance(module, dict) and module.keys() == {"kernel", "bias"} for module in modules.values())
+    if not dense or len({match and match[1] for match in numbered}) != 1 or not all(numbered):
+        raise InputError(
+            "expected `params` to hold numbered dense layers (Dense_0, Dense_1, ...), "
+            f"but found {', '.join(modules or tree)}. "
+            "Pass any other Flax module, with its parameters, to rbench_jax.evaluate"
+        )
+    layers = [Dense(**modules[name]) for name in sorted(modules, key=lambda name: (len(name), name))]
+    settings = {name: value for name, value in tree.items() if name != "params"}
+    return described_perceptron("Orbax checkpoint", layers, settings | described, hints)

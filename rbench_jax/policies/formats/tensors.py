@@ -1,0 +1,40 @@
+"""Find layers among PyTorch's named tensors."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from rbench_jax.errors import InputError
+from rbench_jax.policies.networks import Dense
+
+Tensors = dict[str, Any]
+
+_MAX_DEPTH = 4
+
+
+def flatten(content: dict[Any, Any], prefix: str = "", depth: int = 0) -> Tensors:
+    """Nested dicts as one, with dotted names."""
+    flat: Tensors = {}
+    for key, value in content.items():
+        nested = isinstance(value, dict) and depth < _MAX_DEPTH
+        flat |= flatten(value, f"{prefix}{key}.", depth + 1) if nested else {f"{prefix}{key}": value}
+    return flat
+
+
+def linear(tensors: Tensors, name: str, suffix: str = "") -> Dense:
+    weight = tensors.get(f"{name}.weight{suffix}")
+    if not isinstance(weight, np.ndarray) or weight.ndim != 2:
+        raise InputError(f"the linear layer {name!r} is missing, or is another kind of layer. Export the actor to ONNX")
+    return Dense(weight.T, tensors.get(f"{name}.bias{suffix}", np.zeros(len(weight))))
+
+
+def numbered(tensors: Tensors, stem: str) -> list[Dense]:
+    """The layers `<stem>0`, `<stem>2` and so on. Anything else in the sequence would be lost, so it is refused."""
+    numbers = set()
+    for name in tensors:
+        if match := re.fullmatch(rf"{re.escape(stem)}(\d+)\.(.+)", name):
+            if match[2] not in ("weight", "bias"):
+                raise InputError(f"{name!r} is not part of a plain linear layer. Export the actor to ONNX")
+            numbers.add(int(match[1]))
+    return [linear(tensors, f"{stem}{number}") for number in sorted(numbers)]

@@ -1,0 +1,1 @@
+"""The evaluation protocol of RobustRLlib: grids, run directories, results and roll-ups."""

@@ -1,0 +1,124 @@
+"""The content of a result file."""
+
+import functools
+import math
+import shlex
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rbench_jax import __version__
+from rbench_jax.protocol.job import Job
+from rbench_jax.protocol.result import FORMAT_VERSION, PRODUCT
+from rbench_jax.protocol.scoring import Scored
+from rbench_jax.shifts.observation import lacks_ref_std
+from rbench_jax.tasks.card import ScoreRange
+
+
+def summarise(returns: np.ndarray, lengths: np.ndarray, scale: ScoreRange | None) -> dict[str, Any]:
+    """One condition's entry. NaN marks an episode that diverged, and leaves every statistic null."""
+    diverged = int(np.isnan(returns).sum())
+    statistics = {
+        "return_mean": returns.mean(),
+        "return_std": returns.std(),
+        "return_min": returns.min(),
+        "cvar": np.sort(returns)[: math.ceil(len(returns) / 10)].mean(),
+        **({"score": scale.normalise(returns.mean())} if scale else {}),
+        "episode_length_mean": lengths.mean(),
+    }
+    entry: dict[str, Any] = {name: None if diverged else float(value) for name, value in statistics.items()}
+    entry |= {"n_episodes": len(returns), "returns": np.where(np.isnan(returns), None, returns).tolist()}  # type: ignore[call-overload]
+    return entry | ({"diverged": diverged} if diverged else {})
+
+
+@functools.cache
+def _git(folder: Path) -> dict[str, Any]:
+    try:
+        status = subprocess.run(
+            ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"],
+            cwd=folder, capture_output=True, text=True, check=True, timeout=5,
+        ).stdout.splitlines()  # fmt: skip
+    except (OSError, subprocess.SubprocessError):
+        return {"git_commit": None, "git_dirty": None}
+    commit = status[0].removeprefix("# branch.oid ")
+    return {
+        "git_commit": None if commit == "(initial)" else commit,
+        "git_dirty": any(not line.startswith("#") for line in status),
+    }
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    import mujoco
+
+    return {"product": PRODUCT, "version": __version__, "mujoco": mujoco.__version__} | {
+        name: metadata.version(name) for name in ("jax", "gymnasium")
+    }
+
+
+def header(job: Job) -> dict[str, Any]:
+    """All of a result that is known before the rollout."""
+    subject, plan, run = job.subject, job.plan, job.subject.run
+    task = plan.card.model_copy(
+        update={"env_id": plan.nominal.task.env_id, "max_episode_steps": plan.nominal.time_limit}
+    )
+    hints = {
+        name: value
+        for name in ("normalizer", "activation", "squash", "time_feature")
+        if (value := getattr(subject.hints, name))
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "run": subject.label,
+        "method": subject.method,
+        "train_seed": run.config.train.get("seed") if run else None,
+        "checkpoint_rule": subject.rule,
+        "checkpoint": subject.checkpoints if len(subject.checkpoints) > 1 else subject.checkpoints[0],
+        "seed": job.seeds.start,
+        "episodes": len(job.seeds),
+        "task": task.model_dump(mode="json", exclude_none=True),
+        "horizon": plan.nominal.horizon,
+        "engine": job.hardware.engine.name,
+        "diagnostic": job.is_diagnostic,
+        "warnings": job.warnings,
+        "provenance": {
+            **_versions(),
+            "device": job.hardware.workers[0].device_kind,
+            "precision": job.hardware.dtype.name,
+            "grid_digest": plan.grid.digest,
+            "model_digests": sorted({scenario.task.model_digest for scenario in plan.scenarios}),
+            "checkpoint_digests": [policy.digest for policy in subject.policies],
+            "policy_options": {name: str(value) if isinstance(value, Path) else value for name, value in hints.items()},
+            "attack_recurrent": job.options.attack_recurrent,
+            "command": shlex.join(sys.orig_argv),
+            "working_directory": str(Path.cwd()),
+            **_git(Path.cwd()),
+            "grid": {"name": plan.grid.name, "grid": plan.grid.written},
+        },
+    }
+
+
+def record(scored: Scored) -> dict[str, Any]:
+    job, conditions = scored.job, {}
+    for position, condition in enumerate(job.plan.grid.conditions):
+        if position in job.skipped:
+            conditions[condition.name] = {"skipped": job.skipped[position]}
+            continue
+        entry = summarise(scored.returns[position].ravel(), scored.lengths[position].ravel(), job.plan.card.score)
+        if capped := int(scored.capped_solves[position].sum()):
+            entry["capped_solves"] = capped
+        if any(lacks_ref_std(shift.params) for shift in condition.shifts):
+            entry["ref_std"] = scored.ref_std if len(scored.ref_std) > 1 else scored.ref_std[0]
+        conditions[condition.name] = entry | condition.labels
+    timing = {
+        "compile_seconds": scored.compile_seconds,
+        "rollout_seconds": scored.rollout_seconds,
+        "env_steps": int(scored.lengths.sum()),
+    }
+    known = header(job)
+    provenance = known.pop("provenance")
+    return known | {"conditions": conditions, "timing": timing, "provenance": provenance}

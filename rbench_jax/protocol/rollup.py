@@ -1,0 +1,122 @@
+"""The protocol's roll-ups of one result. A skipped cell is left out and named; a diverged one leaves no value."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+Labels = dict[str, dict[str, Any]]
+ALL = "All"
+
+
+class Mean(NamedTuple):
+    value: float | None
+    skipped: tuple[str, ...] = ()
+    diverged: tuple[str, ...] = ()
+
+    @classmethod
+    def of_cell(cls, name: str, value: float | None, skipped: bool) -> "Mean":
+        if skipped:
+            return cls(None, skipped=(name,))
+        return cls(None, diverged=(name,)) if value is None or not math.isfinite(value) else cls(value)
+
+
+Table = dict[str, dict[str, Mean]]
+
+
+def combine(parts: Iterable[Mean], reduce: Callable[[Sequence[float]], float | None] = statistics.fmean) -> Mean:
+    parts = list(parts)
+    skipped, diverged = (tuple(dict.fromkeys(name for part in parts for name in part[field])) for field in (1, 2))  # type: ignore[union-attr]
+    values = [part.value for part in parts if part.value is not None]
+    return Mean(reduce(values) if values and not diverged else None, skipped, diverged)
+
+
+def _grouped(names: Iterable[str], labels: Labels, label: str) -> dict[Any, list[str]]:
+    groups: dict[Any, list[str]] = {}
+    for name in names:
+        if label in labels[name]:
+            groups.setdefault(labels[name][label], []).append(name)
+    return groups
+
+
+def by_axis(cells: dict[str, Mean], labels: Labels) -> Table:
+    """The mean of the conditions within an axis and then of the axes, for each quartile and for all together."""
+    rows: Table = {}
+    for axis, names in _grouped(cells, labels, "axis").items():
+        quartiles = _grouped(names, labels, "quartile")
+        columns = {f"Q{str(quartile).lstrip('Qq')}": quartiles[quartile] for quartile in sorted(quartiles, key=str)} | {
+            ALL: names
+        }
+        rows[str(axis)] = {column: combine(cells[name] for name in members) for column, members in columns.items()}
+    if rows:
+        headings = sorted(
+            {column for row in rows.values() for column in row}, key=lambda column: (column == ALL, column)
+        )
+        overall = {column: combine(row[column] for row in rows.values() if column in row) for column in headings}
+        rows[ALL if ALL not in rows else "All axes"] = overall
+    return rows
+
+
+def by_channel(cells: dict[str, Mean], labels: Labels) -> Table:
+    return {
+        str(channel): {"mean": combine(cells[name] for name in names)}
+        for channel, names in _grouped(cells, labels, "channel").items()
+    }
+
+
+def retention(nominal: Mean, cells: dict[str, Mean]) -> Table:
+    """Percent of the nominal score that is kept, and what the compound would keep if its channels were independent."""
+    if "compound" not in cells or (nominal.value is not None and nominal.value <= 0):
+        return {}
+    kept = {
+        name: combine([nominal, cell], lambda pair: 100 * pair[1] / pair[0] if len(pair) == 2 else None)
+        for name, cell in cells.items()
+    }
+    singles = [share for name, share in kept.items() if name != "compound"]
+    if singles:
+        kept["product of single channels"] = combine(
+            singles, lambda shares: 100 * math.prod(share / 100 for share in shares)
+        )
+    return {name: {"retention %": share} for name, share in kept.items()}
+
+
+def _area(cells: dict[str, Mean], severities: dict[str, float]) -> Mean:
+    """The trapezoid area under score against severity, divided by the range of severity."""
+    names = sorted(severities, key=severities.__getitem__)
+    points = [severities[name] for name in names if cells[name].value is not None]
+
+    def area(values: Sequence[float]) -> float | None:
+        slices = (
+            (x1 - x0) * (y0 + y1) / 2 for (x0, y0), (x1, y1) in itertools.pairwise(zip(points, values, strict=True))
+        )
+        return sum(slices) / (points[-1] - points[0]) if points[-1] > points[0] else None
+
+    return combine((cells[name] for name in names), area)
+
+
+def across(cells: dict[str, Mean], labels: Labels) -> Table:
+    rows: Table = {}
+    for title, names in [*_grouped(cells, labels, "axis").items(), ("all shifted", list(cells))]:
+        rows[str(title)] = {
+            "mean": combine(cells[name] for name in names),
+            "worst": combine((cells[name] for name in names), min),
+        }
+        severities = {
+            name: labels[name]["severity"] for name in names if isinstance(labels[name].get("severity"), int | float)
+        }
+        if len(severities) == len(names) > 1 and len({labels[name].get("axis") for name in names}) == 1:
+            rows[str(title)]["area"] = _area(cells, severities)
+    return rows
+
+
+def roll_up(cells: dict[str, Mean], labels: Labels) -> dict[str, Table]:
+    """Every table that the labels and names call for. None of them counts the nominal condition."""
+    shifted = {name: cell for name, cell in cells.items() if name != "nominal"}
+    tables = {
+        "axis": by_axis(shifted, labels),
+        "channel": by_channel(shifted, labels),
+        "retention": retention(cells["nominal"], shifted) if "nominal" in cells else {},
+        "across": across(shifted, labels) if len(shifted) > 1 else {},
+    }
+    return {title: table for title, table in tables.items() if table}

@@ -1,0 +1,178 @@
+"""Roll jobs out together, and yield each one's episodes as soon as they are all in."""
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from rbench_jax.policies.policy import Policy
+from rbench_jax.protocol.job import Job
+from rbench_jax.rollout import scheduler
+from rbench_jax.rollout.hardware import Hardware
+from rbench_jax.rollout.program import Status
+from rbench_jax.rollout.scenario import Ensemble, Scenario
+from rbench_jax.rollout.tracker import ObservationSums, Tracker
+from rbench_jax.rollout.work import Lanes, Recorder, Work, split_by_cost
+from rbench_jax.shifts.observation import lacks_ref_std
+
+
+class Progress:
+    """Hears how a scoring is going. This one stays silent."""
+
+    def compiling(self) -> None: ...
+
+    def episodes(self, done: int, total: int) -> None: ...
+
+
+@dataclass(eq=False)
+class Scored:
+    """A job's episodes, by condition, checkpoint and episode. A diverged episode's return is NaN."""
+
+    job: Job
+    returns: np.ndarray
+    lengths: np.ndarray
+    capped_solves: np.ndarray
+    #: Per checkpoint, where `relative` noise needed it.
+    ref_std: list[list[float]] = field(default_factory=list)
+    compile_seconds: float = 0.0
+    rollout_seconds: float = 0.0
+
+    @classmethod
+    def blank(cls, job: Job) -> "Scored":
+        shape = (len(job.plan.scenarios), len(job.subject.policies), len(job.seeds))
+        return cls(job, np.full(shape, np.nan), np.zeros(shape, np.int32), np.zeros(shape, np.int32))
+
+
+@dataclass
+class _Filing(Recorder):
+    scored: Scored
+    conditions: np.ndarray  # the position in the grid of each scenario of the ensemble
+    checkpoint: int
+
+    def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
+        cells, (steps, returns, capped) = (
+            (self.conditions[lanes.scenario], self.checkpoint, lanes.episode),
+            lanes.totals.T,
+        )
+        self.scored.returns[cells] = np.where(status == Status.DIVERGED, np.nan, returns)
+        self.scored.lengths[cells], self.scored.capped_solves[cells] = steps, capped
+
+
+class _Spread(Recorder):
+    def __init__(self, episodes: int, features: int) -> None:
+        self.sums, self.steps = np.zeros((episodes, 2, features)), np.zeros(episodes)
+
+    def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
+        valid = status != Status.DIVERGED
+        self.sums[lanes.episode[valid]], self.steps[lanes.episode[valid]] = summary()[valid], lanes.totals[valid, 0]
+
+    def std(self) -> list[float]:
+        mean, mean_square = self.sums.sum(axis=0) / max(self.steps.sum(), 1)
+        return np.sqrt(np.maximum(mean_square - mean**2, 0)).tolist()
+
+
+#: The nominal episodes that `ref_std` is measured on, from the job's first seed.
+REF_STD_EPISODES = 20
+
+
+class _Scorer:
+    def __init__(self, hardware: Hardware, progress: Progress) -> None:
+        self.hardware, self.progress = hardware, progress
+        self._ensembles: dict[tuple[Scenario, ...], Ensemble] = {}
+
+    def ensemble(self, scenarios: tuple[Scenario, ...]) -> Ensemble:
+        if scenarios not in self._ensembles:
+            self._ensembles[scenarios] = Ensemble.of(
+                scenarios, self.hardware.engine, self.hardware.platform, self.hardware.dtype
+            )
+        return self._ensembles[scenarios]
+
+    def compile(self, scored: Scored, works: list[Work]) -> None:
+        started = time.perf_counter()
+        for work, device in itertools.product(works, dict.fromkeys(self.hardware.workers)):
+            work.program.compiled_for(device)
+        scored.compile_seconds += time.perf_counter() - started
+
+    def with_ref_std(self, scored: Scored, policy: Policy, scenarios: list[Scenario]) -> list[Scenario]:
+        """Fill in what `relative` noise leaves out, from this policy's episodes without any shift."""
+        measured: dict[Any, list[float]] = {}
+        filled = []
+        for scenario in scenarios:
+            if any(map(lacks_ref_std, (shift.params for shift in scenario.shifts))):
+                if scenario.task not in measured:
+                    nominal = scored.job.plan.nominal
+                    unshifted = (
+                        nominal
+                        if nominal.task == scenario.task
+                        else Scenario.bind(scenario.task, (), nominal.horizon, nominal.time_limit)
+                    )
+                    measured[scenario.task] = self._measure(scored, policy, unshifted)
+                ref_std = {"ref_std": tuple(measured[scenario.task])}
+                shifts = [
+                    replace(s, params=s.params.model_copy(update=ref_std)) if lacks_ref_std(s.params) else s
+                    for s in scenario.shifts
+                ]
+                scenario = Scenario.bind(scenario.task, tuple(shifts), scenario.horizon, scenario.time_limit)
+            filled.append(scenario)
+        scored.ref_std += measured.values()
+        return filled
+
+    def _measure(self, scored: Scored, policy: Policy, scenario: Scenario) -> list[float]:
+        first, spread = scored.job.seeds.start, _Spread(REF_STD_EPISODES, scenario.task.observation_size)
+        seeds, lanes = range(first, first + REF_STD_EPISODES), self.hardware.lanes(REF_STD_EPISODES)
+        work = Work(self.ensemble((scenario,)), [0], policy, seeds, ObservationSums(), spread, lanes)
+        self.compile(scored, [work])
+        list(scheduler.run([work], self.hardware, lambda _: None))
+        return spread.std()
+
+    def works(self, scored: Scored) -> list[Work]:
+        job, works = scored.job, []
+        started = time.perf_counter()
+        for checkpoint, policy in enumerate(job.subject.policies):
+            scenarios, by_task = self.with_ref_std(scored, policy, job.plan.scenarios), dict[Any, list[int]]()
+            for position in sorted(set(range(len(scenarios))) - job.skipped.keys()):
+                by_task.setdefault(scenarios[position].task, []).append(position)
+            for positions in by_task.values():
+                ensemble = self.ensemble(tuple(scenarios[position] for position in positions))
+                filing, lanes = (
+                    _Filing(scored, np.array(positions), checkpoint),
+                    self.hardware.lanes(len(positions) * len(job.seeds)),
+                )
+                works += [
+                    Work(ensemble, members, policy, job.seeds, Tracker(), filing, lanes)
+                    for members in split_by_cost(ensemble)
+                ]
+        self.compile(scored, works)
+        scored.rollout_seconds = time.perf_counter() - started - scored.compile_seconds
+        return works
+
+
+def score(jobs: Sequence[Job], progress: Progress) -> Iterator[Scored]:
+    total = sum(
+        (len(job.plan.scenarios) - len(job.skipped)) * len(job.subject.policies) * len(job.seeds) for job in jobs
+    )
+    earlier = 0
+    for hardware in dict.fromkeys(job.hardware for job in jobs):
+        progress.compiling()
+        scorer = _Scorer(hardware, progress)
+        with jax.enable_x64(hardware.dtype == np.float64):
+            pending = {
+                scored: scorer.works(scored)
+                for scored in (Scored.blank(job) for job in jobs if job.hardware == hardware)
+            }
+        yield from (scored for scored, works in pending.items() if not works)
+        owners = {work: scored for scored, works in pending.items() for work in works}
+        size = sum(work.size for work in owners)
+        for work in scheduler.run(
+            list(owners), hardware, lambda done, earlier=earlier: progress.episodes(earlier + done, total)
+        ):
+            scored = owners.pop(work)
+            if not any(other in owners for other in pending[scored]):
+                works = pending.pop(scored)
+                scored.rollout_seconds += max(work.ended for work in works) - min(work.started for work in works)
+                yield scored
+        earlier += size

@@ -1,0 +1,88 @@
+"""Result files on disk: never half written, and never replaced by a result that measures something else."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from rbench_jax.errors import InputError, located
+from rbench_jax.files.atomic import replacing
+from rbench_jax.protocol.result import Result
+
+
+def _subject_and_protocol(data: dict[str, Any]) -> dict[str, Any]:
+    provenance = data["provenance"]
+    return {
+        "task": {key: value for key, value in data.get("task", {}).items() if key != "name"},
+        "policy": provenance.get("checkpoint_digests"),
+        "checkpoint rule": data.get("checkpoint_rule"),
+        **{key: data.get(key) for key in ("seed", "episodes", "horizon")},
+        "grid": provenance.get("grid_digest"),
+        "model": provenance.get("model_digests")
+        if "xml_file" in json.dumps([data.get("task"), provenance.get("grid")])
+        else None,
+        "setting of --attack-recurrent": provenance.get("attack_recurrent"),
+    }
+
+
+def _means(data: dict[str, Any]) -> list[Any]:
+    keys = ("version", "mujoco", "jax", "gymnasium", "precision", "model_digests", "tracking")
+    return [data.get("engine"), *(data["provenance"].get(key) for key in keys)]
+
+
+def _existing(path: Path, header: dict[str, Any]) -> Result | None:
+    """The result at `path`, which must be one that `header` may replace."""
+    if not path.exists():
+        return None
+    try:
+        stored: Result | None = Result.load(path)
+    except InputError:
+        stored = None
+    if stored is None or not stored.provenance:
+        problem = "a file that this release of rbench-jax did not write, or cannot read"
+    else:
+        old, new = _subject_and_protocol(stored.data), _subject_and_protocol(header)
+        shown = ("checkpoint rule", "seed", "episodes", "horizon")
+        changes = [
+            f"{key} ({old[key]}, now {new[key]})" if key in shown else key for key in new if old[key] != new[key]
+        ]
+        if not changes:
+            return stored
+        problem = f"a result that differs in {', '.join(changes)}"
+    raise InputError(f"already holds {problem}. Choose another --out, or pass --overwrite to replace it", str(path))
+
+
+def check_destination(path: Path, header: dict[str, Any], overwrite: bool) -> Result | None:
+    """Refuse what `save` would refuse. Returns the stored result if scoring again would only repeat it."""
+    with located(path.parent):
+        if path.is_dir():
+            raise InputError("is a folder. Choose another --out", str(path))
+        nearest = next(folder for folder in path.resolve().parents if folder.exists())
+        try:
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            raise InputError(f"cannot be written to ({error.strerror}). Choose another --out") from None
+    stored = None if overwrite else _existing(path, header)
+    return stored if stored and _means(stored.data) == _means(header) else None
+
+
+def save(path: Path, data: dict[str, Any], overwrite: bool) -> None:
+    with located(path.parent), FileLock(path.with_name(".lock")):
+        try:
+            if not overwrite:
+                _existing(path, data)
+        except InputError as error:  # another process wrote it during the rollout; keep both
+            with tempfile.NamedTemporaryFile(
+                dir=path.parent, prefix=f"{path.stem}.", suffix=".json.rejected", delete=False
+            ) as spare:
+                _write(Path(spare.name), data)
+            raise InputError(f"{error.problem}. The new result is in {spare.name}", *error.places) from None
+        _write(path, data)
+
+
+def _write(path: Path, data: dict[str, Any]) -> None:
+    with replacing(path) as file:
+        json.dump(data, file, indent=1, allow_nan=False)
+        file.write("\n")

@@ -1,0 +1,147 @@
+"""From what the user named to jobs, and from jobs to saved results."""
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rbench_jax.errors import InputError
+from rbench_jax.files.names import file_name
+from rbench_jax.protocol import store
+from rbench_jax.protocol.grid import Grid, load_grid
+from rbench_jax.protocol.job import Job
+from rbench_jax.protocol.options import Options
+from rbench_jax.protocol.plan import Plan
+from rbench_jax.protocol.record import header, record
+from rbench_jax.protocol.result import Result
+from rbench_jax.protocol.run_directory import CONFIG, Run, is_run
+from rbench_jax.protocol.scoring import Progress, score
+from rbench_jax.protocol.subject import Subject, bundled_run, lone_subject, run_subject
+from rbench_jax.tasks.card import TaskCard, load_card
+
+DEFAULT_TASK, DEFAULT_GRID = "hopper", "part1"
+
+
+def find_runs(patterns: Sequence[str | Path]) -> list[Path]:
+    """Expand globs, and folders that hold runs. What matches nothing stays, to fail under its own name."""
+    runs: dict[Path, Path] = {}
+    for pattern in (Path(pattern).expanduser() for pattern in patterns):
+        matches = (
+            [pattern] if pattern.exists() else sorted(map(Path, glob.glob(str(pattern), recursive=True))) or [pattern]
+        )
+        # A glob also catches the logs and notes that lie between runs.
+        for match in [match for match in matches if match.is_dir()] or matches:
+            inside = (
+                []
+                if (match / CONFIG).exists()
+                else sorted({found.parent for name in (CONFIG, "ckpt") for found in match.rglob(name)})
+            )
+            for run in [run for run in inside if (run / "ckpt").is_dir()] or [match]:
+                runs.setdefault(run.resolve(), run)
+    return list(runs.values())
+
+
+def find_subject(source: Any, params: Any, options: Options, card: TaskCard | None) -> Subject:
+    """`source` is a run directory, a policy file, a function, or None for the run that the options point to."""
+    if source is None and (options.config or options.ckpt):
+        beside = options.config.parent if options.config else Path(str(options.ckpt)).absolute().parent.parent
+        source = beside if options.config or (beside / CONFIG).is_file() else None
+    if isinstance(source, RunFolder | None) or (isinstance(source, str | Path) and is_run(Path(source))):
+        folder = bundled_run(card or load_card(DEFAULT_TASK)) if source is None else Path(source)
+        return run_subject(Run.open(folder, options.config), card, options.checkpoint, options.ckpt, options.hints)
+    if options.checkpoint or options.ckpt or options.config:
+        raise InputError("--checkpoint, --ckpt and --config choose within a run. They do not go with a lone policy")
+    if card is None:
+        missing = isinstance(source, str | Path) and not Path(source).expanduser().exists()
+        raise InputError(
+            "no such file or folder. Check the path" if missing else "a lone policy needs its task. Pass --task",
+            str(source),
+        )
+    return lone_subject(source, params, card, options.hints)
+
+
+class RunFolder(str):
+    """A path that the user gave as a run, whatever turns out to be there."""
+
+
+@dataclass
+class Study:
+    """Any number of subjects on any number of grids. Bad shared input raises; a bad subject joins `failures`."""
+
+    options: Options
+    grid_sources: Sequence[Any]
+    #: Whether results go to their usual folders when `options.out` is not set.
+    saves: bool
+    #: Whether a stored result of the same inputs stands in for its job.
+    resumes: bool = False
+    jobs: list[Job] = field(default_factory=list)
+    up_to_date: list[Result] = field(default_factory=list)
+    failures: list[InputError] = field(default_factory=list)
+    _plans: dict[Any, Plan] = field(default_factory=dict)
+    _claimed: dict[Path, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._grids = [load_grid(source) for source in self.grid_sources]
+        self._card = None if self.options.task is None else load_card(self.options.task)
+
+    @cached_property
+    def _default_grid(self) -> Grid:
+        return load_grid(DEFAULT_GRID)
+
+    def add(self, source: Any, params: Any = None, subfolder: Path = Path()) -> None:
+        try:
+            subject = find_subject(source, params, self.options, self._card)
+            grids = self._grids or [subject.own_grid() or self._default_grid]
+        except InputError as error:
+            self.failures.append(error)
+            return
+        out = self.options.out / subfolder if self.options.out else subject.default_out if self.saves else None
+        for grid in grids:
+            try:
+                self._add_job(subject, grid, out)
+            except InputError as error:
+                named = any(subject.label in place for place in error.places) or not self.resumes
+                self.failures.append(error if named else InputError(error.problem, subject.label, *error.places))
+
+    def add_runs(self, runs: Sequence[Path], share: slice = slice(None)) -> None:
+        """Under one `out`, several runs keep the layout that they have among themselves."""
+        common = Path(os.path.commonpath([run.absolute().resolve() for run in runs]))
+        for run in runs[share]:
+            self.add(RunFolder(run), subfolder=Path(*map(file_name, run.resolve().relative_to(common).parts)))
+
+    def _add_job(self, subject: Subject, grid: Grid, out: Path | None) -> None:
+        key = (subject.card.model_dump_json(), grid.name, grid.seed, grid.episodes, repr(grid.written))
+        if key not in self._plans:
+            self._plans[key] = Plan.bind(subject.card, grid, self.options.horizon)
+        job = Job.prepare(subject, self._plans[key], self.options, out)
+        if job.path:
+            if job.path.resolve() in self._claimed:
+                raise InputError(
+                    f"{grid.source} and {self._claimed[job.path.resolve()]} would both be saved here. Rename one",
+                    str(job.path),
+                )
+            self._claimed[job.path.resolve()] = grid.source
+            stored = store.check_destination(job.path, header(job), self.options.overwrite)
+            if stored and self.resumes:
+                self.up_to_date.append(stored)
+                return
+        self.jobs.append(job)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(warning for job in self.jobs for warning in job.warnings))
+
+    def run(self, progress: Progress) -> Iterator[Result]:
+        """Each result is saved before it is yielded."""
+        for scored in score(self.jobs, progress):
+            result = Result(record(scored), scored.job.path)
+            try:
+                if result.path:
+                    store.save(result.path, result.data, self.options.overwrite)
+            except InputError as error:
+                self.failures.append(error)
+            else:
+                yield result

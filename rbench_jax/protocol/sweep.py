@@ -1,0 +1,102 @@
+"""Sweeps: one entry of a grid that stands for a condition per combination of values."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from rbench_jax.errors import InputError, located, unknown
+from rbench_jax.files.schema import Integer, Number, Positive, Schema, validate
+
+MAX_CONDITIONS = 20_000
+
+
+class _Range(Schema):
+    first: Number = Field(alias="from")
+    last: Number = Field(alias="to")
+    count: Annotated[Integer, Field(ge=2, le=MAX_CONDITIONS)] | None = None
+    step: Positive | None = None
+    spacing: Literal["linear", "log"] = "linear"
+
+
+def _values(axis: Any) -> list[Any]:
+    if isinstance(axis, list) and axis and all(isinstance(value, int | float | str) for value in axis):
+        return axis
+    if not isinstance(axis, dict):
+        raise InputError("should be a list of numbers or names, or a range such as {from: 0.5, to: 1.5, count: 11}")
+    span = validate(_Range, axis)
+    if (span.count is None) == (span.step is None):
+        raise InputError("give exactly one of 'count' and 'step'")
+    if span.spacing == "log" and (span.step or min(span.first, span.last) <= 0):
+        raise InputError("log spacing needs 'count', and 'from' and 'to' above zero")
+    count = abs(span.last - span.first) / span.step + 1 if span.step else span.count or 0
+    refuse_too_many(count)
+    if not math.isclose(count, round(count), abs_tol=1e-6):
+        raise InputError(f"steps of {span.step:g} from {span.first:g} do not land on {span.last:g}")
+    values = (
+        np.geomspace(span.first, span.last, round(count))
+        if span.spacing == "log"
+        else np.linspace(span.first, span.last, round(count))
+    )
+    # Rounding gives the 0.3 and the 0 that were meant, in place of their binary neighbours.
+    noise = 0 if span.spacing == "log" else 1e-13 * np.abs(values).max()
+    return [float(f"{value:.12g}") if abs(value) > noise else 0.0 for value in values]
+
+
+def refuse_too_many(conditions: float) -> None:
+    if conditions > MAX_CONDITIONS:
+        raise InputError(
+            f"{conditions:,.0f} conditions is past the limit of {MAX_CONDITIONS:,} for a grid. Split it, "
+            "or take fewer values"
+        )
+
+
+def _substituted(template: Any, point: dict[str, Any], used: set[str]) -> Any:
+    if isinstance(template, dict):
+        return {key: _substituted(value, point, used) for key, value in template.items()}
+    if isinstance(template, list):
+        return [_substituted(value, point, used) for value in template]
+    if not (isinstance(template, str) and template.startswith("$")):
+        return template
+    if template[1:] not in point:
+        raise InputError(unknown("sweep axis", template, (f"${axis}" for axis in point)))
+    used.add(template[1:])
+    return point[template[1:]]
+
+
+def _shown(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def axes_of(entry: Any) -> dict[str, list[Any]]:
+    """The values along each axis of a grid entry; nothing for a plain condition."""
+    if not isinstance(entry, dict) or "sweep" not in entry:
+        return {}
+    if not isinstance(entry["sweep"], dict) or not entry["sweep"] or "name" not in entry:
+        raise InputError("a sweep needs a 'name', and under 'sweep' a mapping from each axis to its values")
+    axes = {}
+    for axis, values in entry["sweep"].items():
+        with located(f"sweep axis {axis!r}"):
+            axes[axis] = _values(values)
+    return axes
+
+
+def expand(entry: dict[str, Any], axes: dict[str, list[Any]]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Each condition as if written out, with its place in the sweep."""
+    name, template = entry["name"], {key: value for key, value in entry.items() if key not in ("name", "sweep")}
+    for values in itertools.product(*axes.values()):
+        point, used = dict(zip(axes, values, strict=True)), set[str]()
+        condition = _substituted(template, point, used)
+        for axis in sorted(axes.keys() - used):
+            raise InputError(f"sweep axis {axis!r} is never used. Write ${axis} where its value goes")
+        if len(axes) == 1:
+            suffix, labels = (
+                _shown(values[0]),
+                {"axis": name} | ({} if isinstance(values[0], str) else {"severity": values[0]}),
+            )
+        else:
+            suffix, labels = "_".join(f"{axis}={_shown(value)}" for axis, value in point.items()), {}
+        yield labels | condition | {"name": f"{name}_{suffix}"}, {"name": name, "values": point}

@@ -1,0 +1,1 @@
+"""Running episodes: the shifted environment, the compiled program and its scheduler."""

@@ -1,0 +1,179 @@
+"""The shifted environment: pure `reset` and `step` on a batch of lanes, with random draws as arguments."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from rbench_jax.physics.engine import APPLIED_FORCE, Engine, Params, Physics, diverged
+from rbench_jax.shifts import consistent, parameters
+from rbench_jax.shifts.pipeline import Inputs, LaneActor, Pipeline, StageValues
+from rbench_jax.tasks.task import Arguments, Task, Verdict
+
+
+class Setting(NamedTuple):
+    """A condition as data."""
+
+    arguments: Arguments
+    frame_skip: Any
+    horizon: Any
+    time_limit: Any  # the task's own, whatever the horizon
+    shifts: StageValues
+
+
+class Episode(NamedTuple):
+    """All that stays fixed through an episode."""
+
+    setting: Setting
+    start: Array  # qpos, then qvel
+    episode_draws: Array
+    reset_draws: Array
+
+
+class State(NamedTuple):
+    physics: Physics
+    observation: Array
+    t: Array
+    model: Params
+    possible: Array  # false once a draw has made a mass or a size negative
+    memory: list[Array]
+
+
+class Outcome(NamedTuple):
+    reward: Array
+    terminated: Array
+    truncated: Array
+    #: The physics blew up, the model was impossible or the action was not finite. Nothing else here is then valid.
+    diverged: Array
+    capped_solves: Array
+    dt: Array
+    ctrl: Array  # the action after its shifts
+    physics: Physics  # before any process noise
+    verdict: Verdict
+    info: dict[str, Array]
+
+
+def choose_lanes(mask: Array, yes: Any, no: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(mask.reshape(-1, *(1,) * (a.ndim - 1)), a, b), yes, no)
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Its fields are the compile key: structure only, with no strength, seed or weight."""
+
+    task: Task
+    pipeline: Pipeline
+    #: Each field that lanes may differ in, with the flat positions where it can be non-zero.
+    pattern: tuple[tuple[str, tuple[int, ...]], ...]
+    engine_class: type[Engine]
+    platform: str
+    dtype: np.dtype
+
+    @cached_property
+    def engine(self) -> Engine:
+        model, masks = self.task.model, {}
+        for field, positions in self.pattern:
+            masks[field] = np.zeros(
+                (model.nbody, 6) if field == APPLIED_FORCE else parameters.nominal(model, field).shape, bool
+            )
+            masks[field].flat[list(positions)] = True
+        return self.engine_class(model, masks, self.platform, self.dtype)
+
+    def reset(self, episode: Episode, actor: LaneActor | None = None) -> State:
+        lanes = len(episode.start)
+        t, no = jnp.zeros(lanes, self.dtype), jnp.zeros(lanes, bool)
+        dt = episode.setting.frame_skip * self.task.model.opt.timestep
+        inputs = Inputs(episode.setting.shifts, episode.episode_draws, episode.reset_draws, t, dt, no, ~no)
+        memory = self.pipeline.blank_memory(lanes, self.dtype)
+        physics = self.engine.start(*jnp.split(episode.start, [self.task.model.nq], axis=1))
+        observation = self.pipeline.run("observation", jax.vmap(self.task.observe)(physics), inputs, memory, actor)
+        return State(physics, observation, t, *self._shifted_model(inputs, memory), memory)
+
+    def step(
+        self,
+        episode: Episode,
+        state: State,
+        action: Array,
+        draws: Array,
+        running: Array,
+        actor: LaneActor | None = None,
+    ) -> tuple[State, Outcome]:
+        """One control step. Lanes that are not `running` cost no physics, and their results mean nothing."""
+        setting, memory, run = episode.setting, list(state.memory), self.pipeline.run
+        timestep = self.task.model.opt.timestep
+        inputs = Inputs(
+            setting.shifts, episode.episode_draws, draws, state.t, setting.frame_skip * timestep, ~running, running
+        )
+        model, possible = self._rescheduled_model(state, inputs, memory)
+        pushes = {}
+        if self.pipeline.positions("push"):
+            pushes[APPLIED_FORCE] = run(
+                "push", jnp.zeros((len(action), self.task.model.nbody, 6), self.dtype), inputs, memory
+            )
+        substeps = run("period", setting.frame_skip, inputs, memory)
+        ctrl = run("action", action.astype(self.dtype), inputs, memory, actor)
+        valid = possible & jnp.isfinite(action).all(axis=1) & jnp.isfinite(ctrl).all(axis=1)
+
+        travelled = jnp.where(np.isin(np.arange(self.task.model.nq), self.task.travelling)[None], state.physics.qpos, 0)
+        before = state.physics._replace(qpos=state.physics.qpos - travelled)
+        after, capped = self.engine.step(
+            model | pushes, before, ctrl, jnp.where(running & valid, substeps, 0).astype(jnp.int32)
+        )
+        t, dt, broken = state.t + 1, substeps * timestep, ~valid | diverged(after)
+        verdict = jax.vmap(self.task.judge)(setting.arguments, before, after, ctrl, dt)
+        after = after._replace(qpos=after.qpos + travelled)
+        truncated = t >= setting.horizon
+
+        inputs = inputs._replace(t=t, dt=dt, last=verdict.terminated | truncated)
+        observation = run("observation", jax.vmap(self.task.observe)(after), inputs, memory, actor)
+        reward = run("reward", sum(verdict.reward_terms.values())[:, None], inputs, memory)[:, 0]  # type: ignore[index]
+        blank_costs = {
+            self.pipeline.stages[i].key: jnp.zeros_like(reward[:, None]) for i in self.pipeline.positions("cost")
+        }
+        info = {key: cost[:, 0] for key, cost in run("cost", blank_costs, inputs, memory).items()}
+        broken |= ~jnp.isfinite(reward)
+        outcome = Outcome(reward, verdict.terminated, truncated, broken, capped, dt, ctrl, after, verdict, info)
+        return State(self._with_process_noise(after, inputs, memory), observation, t, model, possible, memory), outcome
+
+    def _shifted_model(self, inputs: Inputs, memory: list[Array]) -> tuple[Params, Array]:
+        """Always from the nominal model, so that edits never compound."""
+        model, lanes = self.task.model, len(inputs.t)
+        edited = {self.pipeline.stages[position].key for position in self.pipeline.positions("model")}
+        nominal = {
+            name: parameters.nominal(model, name).astype(self.dtype) for name in sorted(consistent.fields_for(edited))
+        }
+        fields = {name: jnp.broadcast_to(values, (lanes, *values.shape)) for name, values in nominal.items()}
+        fields, possible = self.pipeline.run("model", fields, inputs, memory), jnp.ones(lanes, bool)
+        for name in sorted(edited):
+            possible &= jax.vmap(partial(parameters.is_physical, model, name))(fields[name])
+        if edited & consistent.DERIVED.keys():
+            fields = jax.tree.map(
+                lambda values: values.astype(self.dtype), jax.vmap(partial(consistent.real_fields, model))(fields)
+            )
+        return self.engine.set_const(fields), possible
+
+    def _rescheduled_model(self, state: State, inputs: Inputs, memory: list[Array]) -> tuple[Params, Array]:
+        """Only lanes with a scheduled edit rebuild their model, and only blocks that hold one pay for it."""
+        current = (state.model, state.possible)
+        scheduled = [
+            inputs.values[i]["active"] > 0
+            for i in self.pipeline.positions("model")
+            if self.pipeline.stages[i].scheduled
+        ]
+        if not scheduled:
+            return current
+        due = jnp.stack(scheduled).any(axis=0) & inputs.running
+        return lax.cond(
+            due.any(), lambda: choose_lanes(due, self._shifted_model(inputs, list(memory)), current), lambda: current
+        )
+
+    def _with_process_noise(self, physics: Physics, inputs: Inputs, memory: list[Array]) -> Physics:
+        if not self.pipeline.positions("state"):
+            return physics
+        noisy = self.pipeline.run("state", jnp.concatenate([physics.qpos, physics.qvel], axis=1), inputs, memory)
+        qpos, qvel = jnp.split(noisy, [self.task.model.nq], axis=1)
+        return choose_lanes(inputs.last, physics, physics._replace(qpos=qpos, qvel=qvel))

@@ -1,0 +1,142 @@
+"""The public environment: the evaluator's own, driven by JAX random keys."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rbench_jax.errors import InputError
+from rbench_jax.physics.choose import engine_class
+from rbench_jax.rollout.environment import Episode, State
+from rbench_jax.rollout.scenario import Ensemble, Scenario
+from rbench_jax.shifts.draws import draw_with_key
+from rbench_jax.shifts.modes import parse_shifts
+from rbench_jax.shifts.observation import lacks_ref_std
+from rbench_jax.tasks.card import TaskCard, load_card
+from rbench_jax.tasks.registry import task_of
+
+#: Start states are Gymnasium's for these seeds, which stop short of the protocol's first.
+START_SEEDS = range(4096)
+
+Actor = Callable[[Array], Array]
+
+
+class EnvState(NamedTuple):
+    """The state of one episode or, with leading axes, of many."""
+
+    observation: Array
+    reward: Array
+    terminated: Array
+    truncated: Array
+    #: The physics blew up or the action was not finite: the observation and reward are not valid.
+    diverged: Array
+    #: The reward's terms before any shift, and any shifted cost.
+    info: dict[str, Array]
+    key: Array
+    episode: Episode
+    inner: State
+
+    @property
+    def done(self) -> Array:
+        return self.terminated | self.truncated | self.diverged
+
+    @property
+    def qpos(self) -> Array:
+        return self.inner.physics.qpos
+
+    @property
+    def qvel(self) -> Array:
+        return self.inner.physics.qvel
+
+
+class ShiftedEnv:
+    """Pure `reset` and `step`, for `jit` and `vmap`. Each reset picks one of the scenarios at random.
+
+    Both also take a batch directly, which is faster than `vmap`. There is no automatic reset.
+    """
+
+    def __init__(self, scenarios: Sequence[Scenario], engine: str = "auto") -> None:
+        self.task = scenarios[0].task
+        if any(scenario.task != self.task for scenario in scenarios):
+            raise InputError("one environment needs one model and observation, but the conditions have several")
+        if any(lacks_ref_std(shift.params) for scenario in scenarios for shift in scenario.shifts):
+            raise InputError("mode 'relative' needs 'ref_std' here, as there is no frozen policy to measure it with")
+        chosen, dtype = engine_class(engine, [self.task.model]), jax.dtypes.canonicalize_dtype(float)
+        ensemble = Ensemble.of(scenarios, chosen, jax.default_backend(), dtype)
+        self._environment = ensemble.environment
+        self._settings = jax.tree.map(lambda *values: np.array(values, dtype), *ensemble.settings)
+        tasks = {id(scenario.task): scenario.task for scenario in scenarios}
+        self._starts = np.array([[task.start(seed) for seed in START_SEEDS] for task in tasks.values()], dtype)
+        self._start_table = np.array([list(tasks).index(id(scenario.task)) for scenario in scenarios])
+        self.observation_size, self.action_size = self.task.observation_size, self.task.action_size
+        self.action_low, self.action_high = self.task.action_low, self.task.action_high
+
+    def reset(self, key: Array, actor: Actor | None = None) -> EnvState:
+        """Start one episode per key. `actor` is needed only by the adversarial observation shift."""
+        typed = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+        keys, episode = jax.vmap(self._draw_episode)(typed.reshape(-1))
+        inner = self._environment.reset(episode, _for_lanes(actor))
+        zero, no = jnp.zeros_like(inner.t), jnp.zeros_like(inner.possible)
+        state = EnvState(inner.observation, zero, no, no, no, {}, keys, episode, inner)
+        info = jax.eval_shape(lambda: self._step(state, jnp.zeros((len(zero), self.action_size)), actor).info)
+        return _reshaped(state._replace(info=dict.fromkeys(info, zero)), 1, typed.shape)
+
+    def step(self, state: EnvState, action: Array, actor: Actor | None = None) -> EnvState:
+        batch = state.reward.shape
+        if jnp.shape(action) != (*batch, self.action_size):
+            raise InputError(f"the action has shape {jnp.shape(action)}, but should have {(*batch, self.action_size)}")
+        flat, action = _reshaped((state, jnp.asarray(action)), len(batch), (state.reward.size,))
+        return _reshaped(self._step(flat, action, actor), 1, batch)
+
+    def _draw_episode(self, key: Array) -> tuple[Array, Episode]:
+        key, for_scenario, for_start, for_episode, for_reset = jax.random.split(key, 5)
+        scenario = jax.random.randint(for_scenario, (), 0, len(self._start_table))
+        setting = jax.tree.map(lambda values: jnp.asarray(values)[scenario], self._settings)
+        start = jax.random.choice(for_start, jnp.arange(len(START_SEEDS)))
+        return key, Episode(
+            setting,
+            jnp.asarray(self._starts)[jnp.asarray(self._start_table)[scenario], start],
+            self._draw(setting.shifts, for_episode, per_step=False),
+            self._draw(setting.shifts, for_reset),
+        )
+
+    def _draw(self, values: Any, key: Array, per_step: bool = True) -> Array:
+        return draw_with_key(self._environment.pipeline, values, key, self._environment.dtype, per_step)
+
+    def _step(self, state: EnvState, action: Array, actor: Actor | None) -> EnvState:
+        keys = jax.vmap(jax.random.fold_in)(state.key, state.inner.t.astype(jnp.uint32))
+        draws = jax.vmap(self._draw)(state.episode.setting.shifts, keys)
+        inner, outcome = self._environment.step(
+            state.episode, state.inner, action, draws, ~state.diverged, _for_lanes(actor)
+        )
+        info, diverged = outcome.verdict.reward_terms | outcome.info, state.diverged | outcome.diverged
+        return EnvState(
+            inner.observation,
+            outcome.reward,
+            outcome.terminated,
+            outcome.truncated,
+            diverged,
+            info,
+            state.key,
+            state.episode,
+            inner,
+        )
+
+
+def _for_lanes(actor: Actor | None) -> Callable[[Array, Array], Array] | None:
+    return None if actor is None else lambda observation, _lane: actor(observation)
+
+
+def _reshaped(tree: Any, axes: int, batch: tuple[int, ...]) -> Any:
+    return jax.tree.map(lambda leaf: leaf.reshape((*batch, *leaf.shape[axes:])), tree)
+
+
+def make(task: str | Path | TaskCard, shifts: Sequence[dict[str, Any]] = (), *, engine: str = "auto") -> ShiftedEnv:
+    """A task under a list of shifts, written as in a grid file."""
+    card = load_card(task)
+    scenario = Scenario.bind(task_of(card), parse_shifts(list(shifts)), time_limit=card.max_episode_steps)
+    return ShiftedEnv([scenario], engine)

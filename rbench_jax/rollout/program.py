@@ -1,0 +1,176 @@
+"""The one compiled program: start or resume a block of lanes, and advance it by a segment of control steps."""
+
+import enum
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from rbench_jax.physics.fast import xla_cpu
+from rbench_jax.policies.policy import Architecture, Weights
+from rbench_jax.rollout.compile_cache import mending_damage
+from rbench_jax.rollout.environment import Environment, Episode, State, choose_lanes
+from rbench_jax.rollout.packing import Packing
+from rbench_jax.rollout.tracker import Tracker, Transition
+
+#: Control steps between the host's visits. A lane that ends idles until the next one.
+SEGMENT = 32
+
+
+class Status(enum.IntEnum):
+    RUNNING = 0
+    TERMINATED = 1
+    TRUNCATED = 2
+    DIVERGED = 3
+
+
+class Carried(NamedTuple):
+    state: State
+    policy_memory: Array
+    summary: Any
+
+
+class Block(NamedTuple):
+    episodes: Any  # packed
+    carried: Any  # packed; ignored in a fresh block
+    draws: Any  # lane, step, column
+    seeds: Any
+    live_lanes: Any  # the rest are padding
+    fresh: Any
+
+
+class Progressed(NamedTuple):
+    carried: Any  # packed
+    #: Per lane: status, then this segment's steps, reward and capped solves.
+    tallies: Any
+    rows: Any  # step, lane, column
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Everything that decides the compiled code."""
+
+    environment: Environment
+    architecture: Architecture
+    tracker: Tracker
+    lanes: int
+    #: The shapes of one lane's `Episode`, and of the `Weights`, as (leaves, structure).
+    episode_shapes: tuple[tuple[jax.ShapeDtypeStruct, ...], Any]
+    weight_shapes: tuple[tuple[jax.ShapeDtypeStruct, ...], Any]
+
+
+def shapes_of(tree: Any) -> tuple[tuple[jax.ShapeDtypeStruct, ...], Any]:
+    leaves, structure = jax.tree.flatten(tree)
+    return tuple(jax.ShapeDtypeStruct(np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves), structure
+
+
+class Program:
+    def __init__(self, layout: Layout) -> None:
+        self.layout, dtype, lanes = layout, layout.environment.dtype, layout.lanes
+        self._compiled: dict[jax.Device, Any] = {}
+        self.episodes = Packing(layout.episode_shapes[1].unflatten(layout.episode_shapes[0]), dtype)
+        self._weights = layout.weight_shapes[1].unflatten(layout.weight_shapes[0])
+        self._start = jax.jit(self._start_lanes, inline=True)  # traced once, for its shapes and for the program
+        episodes, seeds = (
+            jax.ShapeDtypeStruct((lanes, self.episodes.width), dtype),
+            jax.ShapeDtypeStruct((lanes,), np.uint32),
+        )
+        started = self._start.eval_shape(self._weights, episodes, seeds)
+        one_lane = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), started)
+        self.carried, self._summary = Packing(one_lane, dtype), Packing(one_lane.summary, dtype)
+        self._block = Block(
+            episodes,
+            jax.ShapeDtypeStruct((lanes, self.carried.width), dtype),
+            jax.ShapeDtypeStruct((lanes, SEGMENT, layout.environment.pipeline.draw_sizes[1]), dtype),
+            seeds,
+            jax.ShapeDtypeStruct((), np.int32),
+            jax.ShapeDtypeStruct((), bool),
+        )
+
+    @property
+    def argument_shapes(self) -> tuple[Weights, Block]:
+        return self._weights, self._block
+
+    def compiled_for(self, device: jax.Device) -> Any:
+        if device not in self._compiled:
+            placed = jax.jit(self.advance, in_shardings=jax.sharding.SingleDeviceSharding(device))
+            lowered = placed.lower(*self.argument_shapes)
+            with mending_damage():
+                self._compiled[device] = lowered.compile(xla_cpu.COMPILER_OPTIONS if device.platform == "cpu" else None)
+        return self._compiled[device]
+
+    def summaries(self, carried: np.ndarray) -> Any:
+        return self._summary.unpack(carried[:, self.carried.width - self._summary.width :])
+
+    def advance(self, weights: Weights, block: Block) -> Progressed:
+        lanes, dtype = self.layout.lanes, self.layout.environment.dtype
+        episode = self.episodes.unpack(block.episodes)
+        carried = lax.cond(
+            block.fresh,
+            lambda: self.carried.pack(self._start(weights, block.episodes, block.seeds)),
+            lambda: block.carried,
+        )
+        step = jax.jit(self._step, inline=True)
+        status = jnp.where(jnp.arange(lanes) < block.live_lanes, int(Status.RUNNING), int(Status.TRUNCATED))
+        start = (self.carried.unpack(carried), jnp.zeros((lanes, 4), dtype).at[:, 0].set(status))
+        row = step.eval_shape(weights, episode, block.seeds, block.draws[:, 0], *start)[-1]
+
+        def next_step(loop: tuple[Array, Carried, Array, Array]) -> tuple[Array, Carried, Array, Array]:
+            number, carried, tallies, rows = loop
+            carried, tallies, row = step(weights, episode, block.seeds, block.draws[:, number], carried, tallies)
+            return number + 1, carried, tallies, rows.at[number].set(row)
+
+        _, end, tallies, rows = lax.while_loop(
+            lambda loop: (loop[0] < SEGMENT) & jnp.any(loop[2][:, 0] == int(Status.RUNNING)),
+            next_step,
+            (jnp.zeros((), jnp.int32), *start, jnp.zeros((SEGMENT, *row.shape), row.dtype)),
+        )
+        return Progressed(self.carried.pack(end), tallies, rows)
+
+    def _actor(self, weights: Weights, episode: Episode, seeds: Array, memory: Array, t: Array) -> Any:
+        """(observation, lane) to that lane's unclipped action and next memory, at step `t`."""
+
+        def act(observation: Array, memory: Array, t: Array, time_limit: Array, seed: Array) -> tuple[Array, Array]:
+            key = jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), t.astype(jnp.uint32))
+            return self.layout.architecture.actor(weights, observation, memory, 1 - t / time_limit, key)
+
+        return lambda observation, lane: act(
+            observation, *(x[lane] for x in (memory, t, episode.setting.time_limit, seeds))
+        )
+
+    def _start_lanes(self, weights: Weights, packed: Array, seeds: Array) -> Carried:
+        environment, episode = self.layout.environment, self.episodes.unpack(packed)
+        memory = jnp.zeros((len(seeds), self.layout.architecture.network.memory_size), jnp.float32)
+        actor = self._actor(weights, episode, seeds, memory, jnp.zeros(len(seeds), environment.dtype))
+        state = environment.reset(episode, lambda observation, lane: actor(observation, lane)[0])
+        return Carried(state, memory, self.layout.tracker.begin(environment, episode, state))
+
+    def _step(
+        self, weights: Weights, episode: Episode, seeds: Array, draws: Array, carried: Carried, tallies: Array
+    ) -> tuple[Carried, Array, Array]:
+        environment, before, running = self.layout.environment, carried.state, tallies[:, 0] == int(Status.RUNNING)
+        actor = self._actor(weights, episode, seeds, carried.policy_memory, before.t)
+        unclipped, memory = jax.vmap(actor)(before.observation, jnp.arange(len(seeds)))
+        action = jax.vmap(Architecture.bounded, (None, 0))(weights, unclipped)
+        next_actor = self._actor(weights, episode, seeds, memory, before.t + 1)
+        after, outcome = environment.step(
+            episode, before, action, draws, running, lambda seen, lane: next_actor(seen, lane)[0]
+        )
+        summary, row = self.layout.tracker.update(
+            environment, carried.summary, Transition(episode, before, action, outcome, after)
+        )
+        ending = jnp.where(outcome.terminated, int(Status.TERMINATED), outcome.truncated * int(Status.TRUNCATED))
+        status = jnp.where(outcome.diverged, int(Status.DIVERGED), ending)
+        added = jnp.stack([status, jnp.ones_like(status), outcome.reward, outcome.capped_solves], axis=1).astype(
+            tallies.dtype
+        )
+        # A finished lane's state may run on to anything, NaN included. Only what is kept of it needs a mask.
+        tallies, summary = choose_lanes(running, (tallies + added, summary), (tallies, carried.summary))
+        return Carried(after, memory, summary), tallies, row
+
+
+program_for = functools.lru_cache(32)(Program)

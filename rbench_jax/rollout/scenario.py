@@ -1,0 +1,83 @@
+"""Conditions bound to their tasks, and the one environment that can run several of them."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from rbench_jax.physics.engine import APPLIED_FORCE, Engine
+from rbench_jax.rollout.environment import Environment, Setting
+from rbench_jax.shifts import audit, consistent, parameters
+from rbench_jax.shifts.modes import Shift, bind_shifts
+from rbench_jax.shifts.pipeline import Pipeline
+from rbench_jax.shifts.stage import Effect
+from rbench_jax.tasks.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    task: Task
+    shifts: tuple[Shift, ...]
+    effects: list[Effect]
+    horizon: int
+    time_limit: int
+
+    @classmethod
+    def bind(
+        cls, task: Task, shifts: tuple[Shift, ...], horizon: int | None = None, time_limit: int | None = None
+    ) -> "Scenario":
+        effects = bind_shifts(shifts, task)
+        audit.refuse_unphysical(task, shifts, effects)
+        time_limit = time_limit or task.time_limit
+        return cls(task, shifts, effects, horizon or time_limit, time_limit)
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """Scenarios of one task structure, as one environment and each scenario's data for it."""
+
+    environment: Environment
+    scenarios: Sequence[Scenario]
+    placed: list[dict[int, Effect]]
+    settings: list[Setting]
+
+    @classmethod
+    def of(cls, scenarios: Sequence[Scenario], engine: type[Engine], platform: str, dtype: np.dtype) -> "Ensemble":
+        task, pipeline = scenarios[0].task, Pipeline.covering([scenario.effects for scenario in scenarios])
+        pattern = _pattern(task, [effect for scenario in scenarios for effect in scenario.effects])
+        placed = [pipeline.place(scenario.effects) for scenario in scenarios]
+        settings = [
+            Setting(scenario.task.arguments, scenario.task.frame_skip, scenario.horizon, scenario.time_limit, values)
+            for scenario, values in zip(scenarios, pipeline.values(placed), strict=True)
+        ]
+        return cls(
+            _shared_environment(task, pipeline, pattern, engine, platform, np.dtype(dtype)), scenarios, placed, settings
+        )
+
+    @functools.cached_property
+    def setting_rows(self) -> np.ndarray:
+        """Each setting's leaves, flattened into one row."""
+        rows = [np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(setting)]) for setting in self.settings]
+        return np.array(rows, self.environment.dtype)
+
+
+# Equal environments are one object, so that its engine is built once.
+_shared_environment = functools.lru_cache(32)(Environment)
+
+
+def _pattern(task: Task, effects: list[Effect]) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    model = task.model
+    edited = {effect.stage.key for effect in effects if effect.stage.signal == "model"}
+    masks = {field: parameters.nominal(model, field) != 0 for field in consistent.fields_for(edited)}
+    for effect in effects:
+        if effect.reach is not None:
+            field = effect.stage.key or APPLIED_FORCE
+            masks[field] = masks.get(field, False) | effect.reach
+    if edited & consistent.DERIVED.keys():
+        # Arbitrary values show which real entries the derived parameters can reach.
+        generator = np.random.default_rng(0)
+        trial = {field: mask * generator.uniform(1.1, 1.9, mask.shape) for field, mask in sorted(masks.items())}
+        masks = {field: (values != 0) | masks[field] for field, values in consistent.real_fields(model, trial).items()}
+    return tuple((field, tuple(np.flatnonzero(mask).tolist())) for field, mask in sorted(masks.items()))

@@ -1,0 +1,144 @@
+"""The episodes of one policy in some scenarios, as lanes that are built, advanced and retired on the host."""
+
+import functools
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rbench_jax.policies.policy import Policy
+from rbench_jax.rollout.environment import Episode
+from rbench_jax.rollout.program import SEGMENT, Block, Layout, Program, Status, program_for, shapes_of
+from rbench_jax.rollout.scenario import Ensemble
+from rbench_jax.rollout.tracker import Tracker
+from rbench_jax.shifts.draws import Stream, takes_draws
+
+
+class Lanes(NamedTuple):
+    """Episodes under way, one row each."""
+
+    scenario: np.ndarray
+    episode: np.ndarray
+    fixed: np.ndarray
+    carried: np.ndarray
+    streams: np.ndarray  # per lane, a list of (columns, stream)
+    totals: np.ndarray  # steps, return and capped solves, in float64
+
+    def pick(self, rows: Any) -> "Lanes":
+        return Lanes(*(column[rows] for column in self))
+
+    @staticmethod
+    def join(parts: Sequence["Lanes"]) -> "Lanes":
+        return parts[0] if len(parts) == 1 else Lanes(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @property
+    def size(self) -> int:
+        return len(self.episode)
+
+
+class Recorder:
+    """Receives what lanes produce. It is called from several threads, each time about other lanes."""
+
+    def stepped(self, lanes: Lanes, steps: np.ndarray, rows: np.ndarray) -> None:
+        """The tracker's rows (step, lane, column), valid for each lane's `steps`. `lanes` is as before them."""
+
+    def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
+        """`summary()` gives the tracker's summaries."""
+
+
+class Work:
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        members: Sequence[int],
+        policy: Policy,
+        seeds: range,
+        tracker: Tracker,
+        recorder: Recorder,
+        lanes: int,
+    ) -> None:
+        self.ensemble, self.members, self.seeds, self.recorder = ensemble, np.asarray(members), seeds, recorder
+        self.size = len(members) * len(seeds)
+        self.started = self.ended = 0.0
+        environment, task = ensemble.environment, ensemble.environment.task
+        self._weights = policy.weights(task.action_low, task.action_high, environment.dtype)
+        episode_draws, step_draws = environment.pipeline.draw_sizes
+        one_lane = Episode(
+            ensemble.settings[0], *map(np.zeros, (task.model.nq + task.model.nv, episode_draws, step_draws))
+        )
+        one_lane = jax.tree.map(lambda leaf: np.asarray(leaf, environment.dtype), one_lane)
+        self.layout = Layout(
+            environment, policy.architecture, tracker, lanes, shapes_of(one_lane), shapes_of(self._weights)
+        )
+        self._weights_on: dict[jax.Device, Any] = {}
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return program_for(self.layout)
+
+    def build(self, numbers: range) -> Lanes:
+        """Lanes are numbered episode by episode, so that conditions meet each start state while it is remembered."""
+        self.started = self.started or time.perf_counter()
+        pipeline, dtype = self.layout.environment.pipeline, self.layout.environment.dtype
+        episodes, members = np.divmod(np.arange(numbers.start, numbers.stop), len(self.members))
+        scenarios, streams = self.members[members], np.empty(len(numbers), object)
+        episode_draws, reset_draws = (np.zeros((len(numbers), size)) for size in pipeline.draw_sizes)
+        starts = []
+        for lane, (scenario, episode) in enumerate(zip(scenarios.tolist(), episodes.tolist(), strict=True)):
+            starts.append(self.ensemble.scenarios[scenario].task.start(self.seeds[episode]))
+            streams[lane] = []
+            for position, effect in self.ensemble.placed[scenario].items():
+                if takes_draws(effect):
+                    stream = Stream(effect, self.seeds[episode])
+                    episode_draws[lane, pipeline.episode_columns[position]] = stream.episode_draw
+                    if effect.stage.step_draw.size:
+                        reset_draws[lane, pipeline.step_columns[position]] = stream.rows(0, 1)[0]
+                        streams[lane].append((pipeline.step_columns[position], stream))
+        fixed = np.hstack([self.ensemble.setting_rows[scenarios], starts, episode_draws, reset_draws], dtype=dtype)
+        carried = np.zeros((len(numbers), self.program.carried.width), dtype)
+        return Lanes(scenarios, episodes, fixed, carried, streams, np.zeros((len(numbers), 3)))
+
+    def advance(self, lanes: Lanes, device: jax.Device) -> Lanes:
+        """Run one segment, hand finished lanes to the recorder, and return the others."""
+        if device not in self._weights_on:
+            self._weights_on[device] = jax.device_put(self._weights, device)
+        progressed = self.program.compiled_for(device)(self._weights_on[device], self._block(lanes))
+        carried, tallies = np.asarray(progressed.carried)[: lanes.size], np.asarray(progressed.tallies)[: lanes.size]
+        if progressed.rows.size:
+            self.recorder.stepped(lanes, tallies[:, 1].astype(int), np.asarray(progressed.rows)[:, : lanes.size])
+        lanes, done = (
+            lanes._replace(carried=carried, totals=lanes.totals + tallies[:, 1:]),
+            tallies[:, 0] != Status.RUNNING,
+        )
+        if done.any():
+            self.recorder.finished(
+                lanes.pick(done), tallies[done, 0].astype(int), lambda: self.program.summaries(carried[done])
+            )
+            lanes = lanes.pick(~done)
+        self.ended = time.perf_counter()
+        return lanes
+
+    def _block(self, lanes: Lanes) -> Block:
+        environment, width = self.layout.environment, self.layout.lanes
+        draws = np.zeros((width, SEGMENT, environment.pipeline.draw_sizes[1]), environment.dtype)
+        if draws.size:
+            for lane, (streams, steps) in enumerate(
+                zip(lanes.streams, lanes.totals[:, 0].astype(int).tolist(), strict=True)
+            ):
+                for columns, stream in streams:
+                    draws[lane, :, columns] = stream.rows(steps + 1, SEGMENT)
+        padded = lanes if lanes.size == width else lanes.pick(np.arange(width) % lanes.size)
+        seeds = (self.seeds.start + padded.episode).astype(np.uint32)
+        return Block(padded.fixed, padded.carried, draws, seeds, np.int32(lanes.size), lanes.totals[0, 0] == 0)
+
+
+def split_by_cost(ensemble: Ensemble) -> list[list[int]]:
+    """Group the scenarios by their costly stages, so that other lanes never share a block with those. Costly first."""
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for scenario, placed in enumerate(ensemble.placed):
+        groups.setdefault(tuple(position for position, effect in placed.items() if effect.stage.costly), []).append(
+            scenario
+        )
+    return [groups[costly] for costly in sorted(groups, key=len, reverse=True)]

@@ -1,0 +1,56 @@
+"""The random numbers that stages consume: the benchmark's NumPy streams for scoring, JAX's for training."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rbench_jax.shifts.pipeline import Pipeline, StageValues
+from rbench_jax.shifts.stage import Draw, Effect
+
+_NUMPY_METHODS = {"normal": "standard_normal", "uniform": "random", "exponential": "standard_exponential"}
+
+
+def takes_draws(effect: Effect) -> bool:
+    """A whole number below 1 is zero, and needs no stream."""
+    draws = zip((effect.stage.episode_draw, effect.stage.step_draw), effect.integer_bounds, strict=True)
+    return any(draw.size and (draw.kind != "integer" or bound > 1) for draw, bound in draws)
+
+
+class Stream:
+    """One shift's numbers for one episode, in the order that the benchmark's wrapper asks for them."""
+
+    def __init__(self, effect: Effect, seed: int) -> None:
+        self._effect, self._generator = effect, np.random.default_rng([seed, effect.salt])
+        self.episode_draw = self._take(
+            effect.stage.episode_draw, effect.stage.episode_draw.size, effect.integer_bounds[0]
+        )
+
+    def rows(self, first: int, count: int) -> np.ndarray:
+        """The next step draws. Row 0 belongs to the reset and row t + 1 to step t; ask for them in order."""
+        effect, draw = self._effect, self._effect.stage.step_draw
+        rows = np.zeros((count, draw.size))
+        if draw.size and (first or effect.stage.draws_at_reset):
+            if effect.consumes is None:
+                return self._take(draw, rows.size, effect.integer_bounds[1]).reshape(rows.shape)
+            wanted = effect.consumes(self.episode_draw, np.arange(first, first + count))
+            rows[wanted] = self._take(draw, np.count_nonzero(wanted), effect.integer_bounds[1])
+        return rows
+
+    def _take(self, draw: Draw, count: int, bound: int) -> np.ndarray:
+        if draw.kind == "integer":
+            return self._generator.integers(0, bound, count)
+        return getattr(self._generator, _NUMPY_METHODS[draw.kind])(count)
+
+
+def draw_with_key(pipeline: Pipeline, values: StageValues, key: Array, dtype: np.dtype, per_step: bool) -> Array:
+    """One lane's episode draws, or its draws for one step."""
+    parts = [jnp.zeros(0, dtype)]
+    for position, stage in enumerate(pipeline.stages):
+        draw, own_key = stage.step_draw if per_step else stage.episode_draw, jax.random.fold_in(key, position)
+        if draw.kind == "integer":
+            bound = values[position]["integer_bounds"][int(per_step)].astype(jnp.int32)
+            parts.append(jax.random.randint(own_key, (draw.size,), 0, bound).astype(dtype))
+        else:
+            parts.append(getattr(jax.random, draw.kind)(own_key, (draw.size,), dtype))
+    return jnp.concatenate(parts)

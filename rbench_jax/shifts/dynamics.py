@@ -1,0 +1,135 @@
+"""Edits of the model. Their stages take NumPy as well as JAX, so that a grid can be checked without compiling."""
+
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from rbench_jax.errors import InputError
+from rbench_jax.files.schema import NonNegative, Number, Positive, Text, require_order
+from rbench_jax.shifts import parameters
+from rbench_jax.shifts.selection import Index
+from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Moment, Stage
+
+
+def edit(field: Any, now: Moment) -> Any:
+    """On the selected entries: base + k x slope x amount, where the amount may be drawn.
+
+    The base is the field as it stands for a translation, and otherwise owes nothing to earlier edits.
+    """
+    xp, values = field.__array_namespace__(), now.values
+    amount = values["offset"] + values["spread"] * (now.episode_draw.sum() + now.step_draw.sum())
+    amount = xp.where(values["logarithmic"] > 0, xp.exp(amount * values["logarithmic"]), amount) - values["pivot"]
+    edited = values["kept"] * field + values["base"] + now.k * values["slope"] * amount
+    return xp.where(values["selected"] > 0, edited, field)
+
+
+class Edit(Mode):
+    param: Text
+    index: Index | None = None
+
+    def _effect(self, context: Context, draw: Draw = Draw(), **terms: Any) -> Effect:  # noqa: B008
+        """By default, the amount multiplies the nominal value."""
+        field = parameters.find(self.param).field
+        nominal, selected = parameters.nominal(context.task.model, field), self._selected(context)
+        values = {
+            "offset": 1,
+            "spread": 0,
+            "logarithmic": 0,
+            "pivot": 0,
+            "kept": 0,
+            "base": 0,
+            "slope": nominal,
+        } | terms
+        values |= {name: np.broadcast_to(values[name], nominal.shape) for name in ("base", "slope")}
+        redrawn = context.schedule is not None
+        stage = Stage("model", edit, field, *((Draw(), draw) if redrawn else (draw, Draw())), draws_at_reset=redrawn)
+        reach = selected & ((values["base"] != 0) | (values["slope"] != 0))
+        return Effect(stage, values | {"selected": selected}, reach=reach)
+
+    def _selected(self, context: Context) -> np.ndarray:
+        return parameters.selected(context.task.model, self.param, self.index)
+
+    def _spread(self, context: Context, key: str, given: float | tuple[float, ...]) -> np.ndarray:
+        """Lay one number, or one per selected component, over the field."""
+        selected = self._selected(context)
+        width = int(selected.sum(axis=-1).max())
+        if np.size(given) not in (1, width):
+            raise InputError(f"{key!r} has {np.size(given)} values, but {self.param!r} takes {width} here")
+        spread = np.zeros(selected.shape)
+        spread[selected] = np.resize(given, selected.sum())
+        return spread
+
+
+class Scale(Edit):
+    """nominal x factor x k."""
+
+    factor: Number = 1.0
+
+    def bind(self, context: Context) -> Effect:
+        return self._effect(context, offset=self.factor)
+
+
+class Set(Edit):
+    """The given value."""
+
+    takes_schedule: ClassVar[bool] = False
+    value: Number | tuple[Number, ...]
+
+    def bind(self, context: Context) -> Effect:
+        return self._effect(context, base=self._spread(context, "value", self.value), slope=0)
+
+
+class Translate(Edit):
+    """The value after earlier edits, plus k offset."""
+
+    offset: Number | tuple[Number, ...]
+
+    def bind(self, context: Context) -> Effect:
+        return self._effect(context, kept=1, slope=self._spread(context, "offset", self.offset))
+
+
+class _Random(Edit):
+    operation: Literal["scale", "set"] = "scale"
+    nominal: Number | None = None
+
+    def _drawn(self, context: Context, draw: Draw, **terms: float) -> Effect:
+        if self.operation == "scale":
+            return self._effect(context, draw, **terms)
+        if self.nominal is None and context.schedule is not None:
+            raise InputError("'operation: set' with a schedule needs 'nominal', the value at k = 0")
+        pivot = self.nominal or 0.0
+        return self._effect(context, draw, base=pivot, slope=1, pivot=pivot, **terms)
+
+
+class Gauss(_Random):
+    """nominal x normal(mu, sigma) x k, drawn per episode; `operation: set` uses the draw itself."""
+
+    mu: Number = 1.0
+    sigma: NonNegative = 0.1
+
+    def bind(self, context: Context) -> Effect:
+        return self._drawn(context, Draw("normal", 1), offset=self.mu, spread=self.sigma)
+
+
+class Uniform(_Random):
+    """The same, with uniform(low, high)."""
+
+    low: Number = 0.8
+    high: Number = 1.2
+
+    def bind(self, context: Context) -> Effect:
+        require_order(self.low, self.high)
+        return self._drawn(context, Draw("uniform", 1), offset=self.low, spread=self.high - self.low)
+
+
+class LogUniform(_Random):
+    """The same, with exp(uniform(ln low, ln high))."""
+
+    low: Positive = 0.8
+    high: Positive = 1.2
+
+    def bind(self, context: Context) -> Effect:
+        require_order(self.low, self.high)
+        return self._drawn(
+            context, Draw("uniform", 1), offset=np.log(self.low), spread=np.log(self.high / self.low), logarithmic=1
+        )

@@ -1,0 +1,133 @@
+"""The table of shift modes, and a shift as a user writes it."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from rbench_jax.errors import InputError, located, unknown
+from rbench_jax.files.schema import Schema, Text, or_empty, validate
+from rbench_jax.shifts import action, dynamics, faults, latency, noise, observation, push
+from rbench_jax.shifts.schedule import Schedule
+from rbench_jax.shifts.stage import Context, Effect, Mode
+from rbench_jax.tasks.task import Task
+
+MAX_SHIFTS = 100
+
+Table = dict[str, type[Mode]]
+
+
+def _with(mixin: type[Mode], modes: Table) -> Table:
+    return {name: type(mode.__name__, (mixin, mode), {"__doc__": mode.__doc__}) for name, mode in modes.items()}
+
+
+_NOISE: Table = {"gauss": noise.Gauss, "uniform": noise.Uniform, "shift": noise.Offset}
+_FAULTS: Table = {"drop": faults.Drop, "stuck": faults.Stuck}
+_STEERING: Table = {
+    "oppose": action.Oppose,
+    "rotate": action.Rotate,
+    "oppose_goal": action.OpposeGoal,
+    "adversarial": action.Adversarial,
+}
+MODES: dict[str, Table] = {
+    "dynamics": {
+        "scale": dynamics.Scale,
+        "gauss": dynamics.Gauss,
+        "uniform": dynamics.Uniform,
+        "loguniform": dynamics.LogUniform,
+        "set": dynamics.Set,
+        "translate": dynamics.Translate,
+        "push": push.Push,
+    },
+    "observation": {
+        **_NOISE,
+        "relative": observation.Relative,
+        "bias": observation.Bias,
+        "adversarial": observation.Attack,
+        **_FAULTS,
+    },
+    "action": _with(action.OnAction, _NOISE | _STEERING | _FAULTS),
+    "transition": {"gauss": noise.ProcessNoise},
+    "latency": {
+        "fixed": latency.FixedDelay,
+        "buffer": latency.RandomDelay,
+        "interp": latency.ObservationDelay,
+        "substep": latency.VariablePeriod,
+        "delay": latency.RewardDelay,
+    },
+    "reward": {**_NOISE, "delay": latency.RewardDelay},
+    "cost": _with(noise.OnCost, _NOISE),
+}
+
+
+class _Written(Schema):
+    target: Text
+    mode: Text
+    params: Annotated[dict[str, Any], or_empty(dict)] = Field(default_factory=dict)
+    schedule: Schedule | None = None
+    seed: Any = None  # streams come from the episode's seed
+
+
+@dataclass(frozen=True)
+class Shift:
+    target: str
+    mode: str
+    params: Mode
+    schedule: Schedule | None
+
+    def as_written(self) -> dict[str, Any]:
+        """A canonical form: two spellings of one shift give the same mapping."""
+        written = {
+            "target": self.target,
+            "mode": self.mode,
+            "params": self.params.model_dump(mode="json", exclude_defaults=True),
+        }
+        return written | ({"schedule": self.schedule.model_dump()} if self.schedule else {})
+
+    @property
+    def salt(self) -> int:
+        """Separates this shift's random stream from the others of the same episode."""
+        parts = [self.target, self.mode, getattr(self.params, "param", None), getattr(self.params, "index", None)]
+        label = "|".join("" if part is None else str(part) for part in parts)
+        return int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest(), "big") % 2**31
+
+
+def _parse_shift(data: Any) -> Shift:
+    if isinstance(data, dict) and data.get("schedule") == {}:
+        data = data | {"schedule": None}
+    written = validate(_Written, data)
+    if written.target == "appearance":
+        raise InputError("appearance shifts change only images, and this task observes its state. Remove the shift")
+    if written.target not in MODES:
+        raise InputError(unknown("target", written.target, MODES))
+    if written.mode not in MODES[written.target]:
+        raise InputError(unknown(f"{written.target} mode", written.mode, MODES[written.target]))
+    return Shift(
+        written.target, written.mode, validate(MODES[written.target][written.mode], written.params), written.schedule
+    )
+
+
+def parse_shifts(data: list[Any]) -> tuple[Shift, ...]:
+    if len(data) > MAX_SHIFTS:
+        raise InputError(f"{len(data)} shifts is past the limit of {MAX_SHIFTS} for one condition")
+    shifts = []
+    for number, item in enumerate(data, 1):
+        with located(f"shift {number}"):
+            shifts.append(item if isinstance(item, Shift) else _parse_shift(item))
+    return tuple(shifts)
+
+
+def bind_shifts(shifts: tuple[Shift, ...], task: Task) -> list[Effect]:
+    varying_period = any(isinstance(shift.params, latency.VariablePeriod) for shift in shifts)
+    effects = []
+    for number, shift in enumerate(shifts, 1):
+        schedule = shift.schedule if shift.params.takes_schedule else None
+        with located(f"shift {number}"):
+            effect = shift.params.bind(Context(task, shift.target, schedule, varying_period))
+        effects.append(
+            replace(
+                effect, stage=replace(effect.stage, scheduled=schedule is not None), schedule=schedule, salt=shift.salt
+            )
+        )
+    return effects

@@ -1,0 +1,92 @@
+"""Additive noise on observations, actions, rewards, costs and the state."""
+
+from dataclasses import replace
+from typing import Any, Self, cast
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from pydantic import model_validator
+
+from rbench_jax.errors import InputError
+from rbench_jax.files.schema import NonNegative, Number, Text, require_order
+from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Moment, Signal, Stage
+
+
+def add_noise(signal: Array, now: Moment) -> Array:
+    """signal + mean + k (offset + spread x draw), with the draw made each step, once, or not at all."""
+    draw = jnp.concatenate([now.step_draw, now.episode_draw])
+    noise = now.values["offset"] + (now.values["spread"] * draw if draw.size else 0)
+    return signal + now.values["mean"] + now.k * noise
+
+
+def noise_effect(stage: Stage, mean: float = 0, offset: Any = 0, spread: Any = 0) -> Effect:
+    size = max(stage.step_draw.size, stage.episode_draw.size)
+    values = {"mean": mean, "offset": offset, "spread": np.broadcast_to(spread, size)}
+    return Effect(stage, values, has_strength=any(map(np.any, values.values())))
+
+
+class _Additive(Mode):
+    def _effect(self, context: Context, draw: Draw, **terms: float) -> Effect:
+        signal = cast(Signal, context.target)
+        key = getattr(self, "info_key", "")
+        return noise_effect(
+            Stage(signal, add_noise, key, step_draw=draw, draws_at_reset=signal == "observation"), **terms
+        )
+
+
+class Gauss(_Additive):
+    """Adds normal(mu, k sigma) at each step."""
+
+    mu: Number = 0.0
+    sigma: NonNegative = 0.05
+
+    def bind(self, context: Context) -> Effect:
+        return self._effect(context, Draw("normal", context.signal_size), mean=self.mu, spread=self.sigma)
+
+
+class Uniform(_Additive):
+    """Adds uniform(k low, k high) at each step; low and high default to -range and range."""
+
+    range: NonNegative = 0.1
+    low: Number | None = None
+    high: Number | None = None
+
+    def bind(self, context: Context) -> Effect:
+        low, high = -self.range if self.low is None else self.low, self.range if self.high is None else self.high
+        require_order(low, high)
+        return self._effect(context, Draw("uniform", context.signal_size), offset=low, spread=high - low)
+
+
+class Offset(_Additive):
+    """Adds k shift at each step; `value` is another spelling of `shift`."""
+
+    shift: Number | None = None
+    value: Number | None = None
+
+    @model_validator(mode="after")
+    def _one_spelling(self) -> Self:
+        if (self.shift is None) == (self.value is None):
+            raise InputError("give exactly one of 'shift' and 'value'")
+        return self
+
+    def bind(self, context: Context) -> Effect:
+        return self._effect(context, Draw(), offset=self.shift or self.value or 0.0)
+
+
+class OnCost(Mode):
+    info_key: Text = "cost"
+
+
+class ProcessNoise(Mode):
+    """Adds normal(0, k q_sigma) to qpos and normal(0, k v_sigma) to qvel after each step; both default to sigma."""
+
+    sigma: NonNegative = 0.0
+    q_sigma: NonNegative | None = None
+    v_sigma: NonNegative | None = None
+
+    def bind(self, context: Context) -> Effect:
+        sigmas = [self.sigma if sigma is None else sigma for sigma in (self.q_sigma, self.v_sigma)]
+        spread = np.repeat(sigmas, [context.task.model.nq, context.task.model.nv])
+        effect = noise_effect(Stage("state", add_noise, step_draw=Draw("normal", len(spread))), spread=spread)
+        return replace(effect, consumes=lambda _, rows: np.broadcast_to(spread > 0, (len(rows), len(spread))))

@@ -1,0 +1,87 @@
+"""Shifts that only observations take: scaled noise, a fixed bias and the gradient attack."""
+
+from typing import Annotated
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from pydantic import Field
+
+from rbench_jax.errors import InputError
+from rbench_jax.files.schema import Integer, NonNegative, Number, require_order
+from rbench_jax.shifts.noise import add_noise, noise_effect
+from rbench_jax.shifts.schedule import intensity
+from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Moment, Stage
+
+MAX_ATTACK_STEPS = 1000
+
+
+class Relative(Mode):
+    """Adds normal(0, k frac ref_std) per feature; without ref_std, it is measured on the nominal condition."""
+
+    frac: NonNegative = 0.05
+    ref_std: tuple[NonNegative, ...] | None = None
+
+    def bind(self, context: Context) -> Effect:
+        size = context.signal_size
+        if self.ref_std is not None and len(self.ref_std) != size:
+            raise InputError(f"'ref_std' has {len(self.ref_std)} values, but {context.task.env_id} observes {size}")
+        stage = Stage("observation", add_noise, step_draw=Draw("normal", size), draws_at_reset=True)
+        # NaN until it is measured, so that a forgotten measurement cannot pass for a score.
+        return noise_effect(stage, spread=self.frac * np.asarray(np.nan if self.ref_std is None else self.ref_std))
+
+
+def lacks_ref_std(mode: Mode) -> bool:
+    return isinstance(mode, Relative) and mode.ref_std is None
+
+
+class Bias(Mode):
+    """Adds k times one vector per episode: normal(0, sigma) if sigma > 0, else uniform(low, high)."""
+
+    sigma: NonNegative = 0.0
+    low: Number = -0.05
+    high: Number = 0.05
+
+    def bind(self, context: Context) -> Effect:
+        require_order(self.low, self.high)
+        stage = Stage(
+            "observation", add_noise, episode_draw=Draw("normal" if self.sigma else "uniform", context.signal_size)
+        )
+        return (
+            noise_effect(stage, spread=self.sigma)
+            if self.sigma
+            else noise_effect(stage, 0, self.low, self.high - self.low)
+        )
+
+
+def attack(observation: Array, now: Moment) -> Array:
+    """Projected gradient ascent on |actor(o + d) - actor(o)|², inside |d| <= eps."""
+    if now.actor is None:
+        raise InputError("the adversarial observation shift needs the policy: pass `actor` to reset and step")
+    actor, steps = now.actor, now.values["steps"]
+    eps, clean = jnp.maximum(now.k * now.values["eps"], 0), actor(observation)
+    ascent = jax.grad(lambda error: jnp.sum((actor(observation + error) - clean) ** 2))
+
+    def climb(_: Array, error: Array) -> Array:
+        return jnp.clip(error + 2.5 * eps / steps * jnp.sign(ascent(error)), -eps, eps)
+
+    rounds = (steps * now.values["active"]).astype(jnp.int32)
+    return observation + lax.fori_loop(0, rounds, climb, eps * (2 * now.step_draw - 1))
+
+
+class Attack(Mode):
+    """Moves the observation, by at most k eps per feature, to where the policy's action changes most."""
+
+    eps: NonNegative = 0.05
+    steps: Annotated[Integer, Field(ge=1, le=MAX_ATTACK_STEPS)] = 10
+
+    def bind(self, context: Context) -> Effect:
+        size, schedule = context.signal_size, context.schedule
+
+        def consumes(_: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            k = intensity(schedule.as_array(), rows) if schedule else np.ones(len(rows))
+            return np.broadcast_to((k * self.eps > 0)[:, None], (len(rows), size))
+
+        stage = Stage("observation", attack, step_draw=Draw("uniform", size), costly=True, draws_at_reset=True)
+        return Effect(stage, {"eps": self.eps, "steps": self.steps}, self.eps > 0, consumes=consumes)

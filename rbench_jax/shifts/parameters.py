@@ -1,0 +1,95 @@
+"""The model parameters that `dynamics` shifts can name, and the entries that each selects."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import mujoco
+import numpy as np
+
+from rbench_jax.errors import InputError, unknown
+from rbench_jax.shifts import consistent
+from rbench_jax.shifts.selection import names_of, select
+
+
+class Parameter(NamedTuple):
+    field: str
+    rows: str  # what `index` counts or names
+    about: str
+    columns: int | slice | None = None
+    default_index: int | str = 0
+    sign: Literal["any", "not negative", "positive"] = "any"
+    eligible: Callable[[mujoco.MjModel], np.ndarray] | None = None
+
+
+_ALL = slice(None)
+PARAMETERS = {
+    "gravity": Parameter("opt.gravity", "axis", "a component of gravity", default_index="z"),
+    "wind": Parameter("opt.wind", "axis", "a component of the wind; it acts only through a fluid", default_index="x"),
+    "body_mass": Parameter("body_mass", "body", "mass alone; inertia stays", sign="positive"),
+    "body_inertia": Parameter("body_inertia", "body", "the first principal moment", 0, sign="positive"),
+    "body_pos": Parameter("body_pos", "body", "z offset from the parent; anchors, geoms and masses stay", 2),
+    "body_pos_xyz": Parameter("body_pos", "body", "the whole offset from the parent", _ALL),
+    "dof_damping": Parameter("dof_damping", "dof", "viscous joint friction", sign="not negative"),
+    "dof_frictionloss": Parameter("dof_frictionloss", "dof", "dry joint friction", sign="not negative"),
+    "geom_friction": Parameter(
+        "geom_friction", "geom", "sliding friction; a contact takes the larger", 0, sign="not negative"
+    ),
+    "geom_size": Parameter("geom_size", "geom", "radius; mass and inertia stay", 0, sign="positive"),
+    "geom_size_xyz": Parameter("geom_size", "geom", "the whole size; mass and inertia stay", _ALL, sign="positive"),
+    "actuator_gear": Parameter("actuator_gear", "actuator", "motor strength", 0),
+    "limb_length": Parameter(
+        "limb_length",
+        "body",
+        "length (nominal 1), with geoms, joints, mass and inertia",
+        None,
+        "all",
+        "positive",
+        consistent.limbs,
+    ),
+    "body_density": Parameter(
+        "body_density", "body", "density (nominal 1): mass and inertia together", None, "all", "positive"
+    ),
+    "ground_slope": Parameter("ground_slope", "ground", "degrees uphill along x (nominal 0)"),
+}
+
+
+def nominal(model: mujoco.MjModel, field: str) -> np.ndarray:
+    if field in consistent.DERIVED:
+        return consistent.DERIVED[field].nominal(model)
+    return np.array(operator.attrgetter(field)(model), float)
+
+
+def find(name: str) -> Parameter:
+    if name == "freejoint_pos":
+        raise InputError("'freejoint_pos' needs a body with a free joint, and this model has none")
+    if name not in PARAMETERS:
+        raise InputError(unknown("param", name, PARAMETERS))
+    return PARAMETERS[name]
+
+
+def selected(model: mujoco.MjModel, name: str, index: int | str | None) -> np.ndarray:
+    """A mask of the parameter's field."""
+    parameter = find(name)
+    names = names_of(model, parameter.rows)
+    index = parameter.default_index if index is None else index
+    rows = np.array(select(names, index, parameter.rows))
+    if parameter.eligible:
+        eligible = parameter.eligible(model)
+        # `all` means the limbs, so it leaves out the trunk.
+        rows = rows[eligible[rows] & ((index != "all") | (model.body_parentid[rows] > 0))]
+        if not rows.size:
+            raise InputError(
+                f"{name!r} needs a body made of one capsule: {', '.join(np.compress(eligible, names)) or 'none here'}"
+            )
+    mask = np.zeros(nominal(model, parameter.field).shape, bool)
+    mask[rows if parameter.columns is None else (rows, parameter.columns)] = True
+    return mask
+
+
+def is_physical(model: mujoco.MjModel, field: str, values: Any) -> Any:
+    """Whether masses and sizes are positive, and damping is not negative. For NumPy or JAX values."""
+    sign = next((parameter.sign for parameter in PARAMETERS.values() if parameter.field == field), "any")
+    if sign == "positive":
+        return ((values > 0) | ((values == 0) & (nominal(model, field) == 0))).all()
+    return ((values >= 0) | (sign == "any")).all()

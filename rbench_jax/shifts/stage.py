@@ -1,0 +1,98 @@
+"""The parts of a shift: its `Mode` (what the user wrote), its `Stage` (structure) and its `Effect` (data)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from rbench_jax.files.schema import Schema
+from rbench_jax.shifts.schedule import Schedule
+from rbench_jax.tasks.task import Task
+
+#: What a stage transforms, in the order of a control step.
+Signal = Literal["model", "push", "period", "action", "observation", "reward", "cost", "state"]
+
+
+class Draw(NamedTuple):
+    """Standard random numbers. Stages scale them, so that a shift's strength is data."""
+
+    kind: Literal["normal", "uniform", "exponential", "integer"] = "normal"
+    size: int = 0
+
+
+class Moment(NamedTuple):
+    """What a stage sees of one lane at one step."""
+
+    values: dict[str, Array]
+    k: Array
+    t: Array
+    episode_draw: Array
+    step_draw: Array
+    memory: Array
+    dt: Array  # the length of the step just taken, in seconds
+    last: Array  # whether that step ended the episode
+    actor: Callable[[Array], Array] | None
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Conditions that share a stage share its compiled code."""
+
+    signal: Signal
+    #: (signal, moment) to the new signal, or to (signal, memory) if the stage has memory.
+    apply: Callable[[Any, Moment], Any]
+    key: str = ""  # the model field or info entry, where the signal has several
+    episode_draw: Draw = Draw()  # noqa: RUF009
+    step_draw: Draw = Draw()  # noqa: RUF009
+    memory: tuple[int, ...] | None = None
+    scheduled: bool = False
+    #: Costly stages are skipped by blocks of lanes that do not use them.
+    costly: bool = False
+    #: Whether the step draw is also taken at the reset.
+    draws_at_reset: bool = False
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One shift, bound to a task."""
+
+    stage: Stage
+    values: dict[str, Any]
+    #: False if these values leave the signal as it was.
+    has_strength: bool = True
+    #: For model edits and pushes, the entries that this can make non-zero.
+    reach: np.ndarray | None = None
+    #: Integer draws lie below these: the episode's, and each step's.
+    integer_bounds: tuple[int, int] = (1, 1)
+    #: (episode draw, row numbers) to the step draws that take a number from the stream. Row t + 1 is step t.
+    consumes: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    schedule: Schedule | None = None
+    salt: int = 0
+
+
+class Context(NamedTuple):
+    """What a mode needs to know of its surroundings."""
+
+    task: Task
+    target: str
+    schedule: Schedule | None
+    varying_period: bool
+
+    @property
+    def intensities(self) -> tuple[float, ...]:
+        return self.schedule.extremes if self.schedule else (1.0,)
+
+    @property
+    def signal_size(self) -> int:
+        return {"observation": self.task.observation_size, "action": self.task.action_size}.get(self.target, 1)
+
+
+class Mode(Schema):
+    """A mode's fields are its `params`, and its docstring's first line describes it to users."""
+
+    takes_schedule: ClassVar[bool] = True
+
+    def bind(self, context: Context) -> Effect:
+        raise NotImplementedError

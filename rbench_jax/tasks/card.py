@@ -1,0 +1,84 @@
+"""Task cards: which Gymnasium environment, with which arguments, scored on which scale."""
+
+import difflib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from rbench_jax.errors import InputError, located, unknown
+from rbench_jax.files import bundled
+from rbench_jax.files.schema import Integer, Number, Schema, Text, or_empty, validate
+from rbench_jax.files.yaml_text import read_yaml
+
+MAX_HORIZON = 1_000_000
+Horizon = Annotated[Integer, Field(ge=1, le=MAX_HORIZON)]
+Arguments = Annotated[dict[str, Any], or_empty(dict)]
+
+
+class ScoreRange(Schema):
+    min: Number
+    max: Number
+
+    @model_validator(mode="after")
+    def _increasing(self) -> Self:
+        if self.min >= self.max:
+            raise InputError(f"min ({self.min:g}) should be below max ({self.max:g})")
+        return self
+
+    def normalise(self, episode_return: Any) -> Any:
+        return 100 * (episode_return - self.min) / (self.max - self.min)
+
+
+class Observation(Schema):
+    keys: tuple[Text, ...] | None = None
+
+
+class TaskCard(Schema):
+    env_id: Text
+    name: Text | None = None
+    env_kwargs: Arguments = Field(default_factory=dict)
+    max_episode_steps: Horizon | None = None
+    score: ScoreRange | None = None
+    observation: Observation | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_training_keys(cls, data: Any) -> Any:
+        """Cards also hold keys for training, which are dropped. A near miss of one of ours is a typo, and stays."""
+        if not isinstance(data, dict):
+            return data
+        return {
+            key: data[key] for key in data if difflib.get_close_matches(str(key).lower(), cls.model_fields, cutoff=0.8)
+        }
+
+
+def beside(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Look for a relative `xml_file` beside the file that names it, before Gymnasium looks in its own assets."""
+    model_file = folder / str(arguments.get("xml_file", ""))
+    return arguments | {"xml_file": str(model_file.resolve())} if model_file.is_file() else arguments
+
+
+def parse_card(data: Any, folder: Path) -> TaskCard:
+    card = validate(TaskCard, data)
+    return card.model_copy(update={"env_kwargs": beside(card.env_kwargs, folder)})
+
+
+def load_card(task: str | Path | dict[str, Any] | TaskCard) -> TaskCard:
+    """Take a bundled card's name or Gymnasium id, in any letter case, the path of a card, or its content."""
+    if isinstance(task, TaskCard):
+        return task
+    if isinstance(task, dict):
+        with located("task"):
+            return parse_card(task, Path())
+    path, names = Path(task), bundled.names(bundled.TASKS)
+    if str(task).lower() in names:
+        path = bundled.TASKS / f"{str(task).lower()}.yaml"
+    elif not path.is_file() and path.suffix.lower() not in (".yaml", ".yml"):
+        cards = [load_card(name) for name in names]
+        if matches := [card for card in cards if card.env_id.lower() == str(task).lower()]:
+            return matches[0]
+        raise InputError(unknown("task", str(task), [*names, *(card.env_id for card in cards)]))
+    with located(path):
+        card = parse_card(read_yaml(path), path.parent)
+    return card.model_copy(update={"name": card.name or path.stem})

@@ -1,0 +1,1 @@
+"""A compact PPO that makes the reference runs."""
