@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from rbench_jax.api import Batch, evaluate, evaluate_runs
     from rbench_jax.errors import InputError, ProtocolWarning
+    from rbench_jax.metrics.step import Step
     from rbench_jax.policies.formats.orbax import save_checkpoint
     from rbench_jax.protocol.result import Result
     from rbench_jax.rollout.compile_cache import enable_compile_cache
@@ -21,6 +22,7 @@ _HOMES = {
     "ProtocolWarning": "errors",
     "Result": "protocol.result",
     "ShiftedEnv": "rollout.functional",
+    "Step": "metrics.step",
     "enable_compile_cache": "rollout.compile_cache",
     "evaluate": "api",
     "evaluate_runs": "api",
@@ -34,6 +36,7 @@ __all__ = [
     "ProtocolWarning",
     "Result",
     "ShiftedEnv",
+    "Step",
     "enable_compile_cache",
     "evaluate",
     "evaluate_runs",

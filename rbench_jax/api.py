@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 from rbench_jax.errors import InputError, ProtocolWarning
 from rbench_jax.files.schema import validate
+from rbench_jax.metrics.statistics import Statistic
 from rbench_jax.protocol.options import Options
 from rbench_jax.protocol.result import Result
 from rbench_jax.protocol.scoring import Progress
@@ -30,6 +31,16 @@ class Settings(TypedDict, total=False):
     seed: int | None
     horizon: int | None
     attack_recurrent: bool
+    track_metrics: bool
+    track_joint_metrics: bool | None
+    track_ee_metrics: bool | None
+    track_contact_metrics: bool
+    #: Your own step statistics: JAX functions of a `Step`. This one has no flag.
+    statistics: Statistic | Sequence[Statistic] | dict[str, Statistic]
+    save_step_metrics: bool
+    step_conditions: Sequence[str] | None
+    step_episodes: Sequence[int] | None
+    verify: bool
     engine: Literal["auto", "fast", "mjx", "mujoco"]
     device: str | None
     precision: Literal["float32", "float64"] | None

@@ -7,7 +7,24 @@ from rbench_jax.cli import command
 from rbench_jax.cli.command import say
 
 if TYPE_CHECKING:
+    from rbench_jax.protocol.result import Result
     from rbench_jax.protocol.study import Study
+
+
+def _add_metric_flags(flags: argparse.ArgumentParser) -> None:
+    group = flags.add_argument_group("metrics")
+
+    def switch(name: str, default: bool | None, about: str) -> None:
+        group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, default=default, help=about)
+
+    switch("track_metrics", True, "joint and end-effector statistics (default: on)")
+    switch("track_joint_metrics", None, "joint statistics (default: as --track_metrics)")
+    switch("track_ee_metrics", None, "end-effector statistics (default: as --track_metrics)")
+    switch("track_contact_metrics", False, "contact forces and counts (default: off)")
+    group.add_argument("--save_step_metrics", action="store_true", help="write one CSV per episode")
+    group.add_argument("--step_conditions", nargs="+", metavar="NAME", help="only for these conditions")
+    group.add_argument("--step_episodes", nargs="+", type=int, metavar="I", help="only for these episodes, from 0")
+    group.add_argument("--wandb", action="store_true", help="log everything as one Weights & Biases run")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -41,6 +58,8 @@ def parser() -> argparse.ArgumentParser:
     )
     flags.add_argument("--out", metavar="DIR", help="where <grid>.json goes (default: <run>/eval, or ./<name>_eval)")
     flags.add_argument("--overwrite", action="store_true", help="score again, and replace whatever result is there")
+    flags.add_argument("--verify", action="store_true", help="score again on C MuJoCo in float64, and compare")
+    _add_metric_flags(flags)
     command.add_policy_flags(flags)
     command.add_engine_flags(flags)
     cluster = flags.add_argument_group("several machines")
@@ -51,25 +70,25 @@ def parser() -> argparse.ArgumentParser:
     return flags
 
 
-def _score_one(study: "Study") -> int:
+def _score_one(study: "Study") -> "list[Result]":
     from rbench_jax.cli import tables
     from rbench_jax.cli.progress import ShownProgress
 
-    progress = ShownProgress()
-    for result in list(study.run(progress)):
+    results = list(study.run(progress := ShownProgress()))
+    for result in results:
         progress.clear()
         print(*tables.describe(result), tables.timing(result), sep="\n\n")
         print(command.printable(f"wrote {result.path}"))
     if study.failures:
         raise study.failures[0]
-    return 0
+    return results
 
 
-def _score_many(study: "Study") -> int:
+def _score_many(study: "Study") -> "list[Result]":
     from rbench_jax.cli import tables
     from rbench_jax.cli.progress import ShownProgress
 
-    progress, scored = ShownProgress(), 0
+    progress, scored = ShownProgress(), []
     for result in study.up_to_date:
         print(command.printable(f"up to date {result.path}"))
     for result in study.run(progress):
@@ -81,16 +100,16 @@ def _score_many(study: "Study") -> int:
             ),
             flush=True,
         )
-        scored += 1
-    print(f"{scored} scored, {len(study.up_to_date)} up to date, {len(study.failures)} failed", flush=True)
-    for failure in study.failures:
-        say(f"error: {failure}")
-    return command.BAD_INPUT if study.failures else 0
+        scored.append(result)
+    print(f"{len(scored)} scored, {len(study.up_to_date)} up to date, {len(study.failures)} failed", flush=True)
+    return [*study.up_to_date, *scored]
 
 
 def main(arguments: list[str] | None = None) -> int:
     given = vars(parser().parse_args(arguments))
+    from rbench_jax.cli import weights_and_biases
     from rbench_jax.cli.cluster import join_cluster
+    from rbench_jax.cli.tables import disagreements
     from rbench_jax.files.schema import validate
     from rbench_jax.protocol.options import Options
     from rbench_jax.protocol.study import Study, find_runs
@@ -98,6 +117,7 @@ def main(arguments: list[str] | None = None) -> int:
 
     runs, policy, grids = find_runs(given.pop("run") or []), given.pop("policy"), given.pop("grid")
     distributed, cluster = given.pop("distributed"), given.pop("cluster")
+    wandb = weights_and_biases.client() if given.pop("wandb") else None
     options = validate(Options, given)
     share = join_cluster(cluster) if distributed or cluster else slice(0, None)
     enable_compile_cache()
@@ -110,7 +130,13 @@ def main(arguments: list[str] | None = None) -> int:
         say(f"no --run or --policy given, so this scores the bundled run {study.jobs[0].subject.method}")
     for warning in study.warnings:
         say(f"warning: {warning}")
-    return _score_many(study) if study.resumes else _score_one(study)
+    results = _score_many(study) if study.resumes else _score_one(study)
+    if wandb and results:
+        weights_and_biases.log(wandb, results)
+    doubts = [doubt for result in results for doubt in disagreements(result)]
+    for message in [*doubts, *(f"error: {failure}" for failure in study.failures)]:
+        say(message)
+    return command.BAD_INPUT if study.failures else int(bool(doubts))
 
 
 if __name__ == "__main__":

@@ -38,11 +38,59 @@ def _rollup(title: str, rows: Table) -> str:
     )
 
 
-def _condition_row(name: str, entry: dict[str, Any], keys: Sequence[str]) -> list[str]:
-    if "skipped" in entry or entry.get("diverged"):
-        state = "skipped" if "skipped" in entry else f"{entry['diverged']}/{entry['n_episodes']} diverged"
-        return [name, state, *[""] * (len(keys) - 1)]
-    return [name, *(f"{entry[key]:.1f}" for key in keys)]
+def _falls(entry: dict[str, Any]) -> str:
+    causes = ", ".join(f"{name} {share:.0%}" for name, share in entry.get("fall_causes", {}).items() if share)
+    return f"{entry['fall_rate']:4.0%}" + f" ({causes})" * bool(causes) if "fall_rate" in entry else ""
+
+
+def _conditions(result: Result) -> str:
+    numbers = {"score": "score"} if result.measure == "score" else {}
+    numbers |= {
+        "return_mean": "return",
+        "return_std": "episode sd",
+        "cvar": "worst 10%",
+        "episode_length_mean": "length",
+    }
+    shares = {"success_rate": "succeeded", "fall_rate": "fell"}
+    shares = {key: title for key, title in shares.items() if any(key in entry for entry in result.conditions.values())}
+    rows = [["condition", *numbers.values(), *shares.values()]]
+    for name, entry in result.conditions.items():
+        if "skipped" in entry or entry.get("diverged"):
+            state = "skipped" if "skipped" in entry else f"{entry['diverged']}/{entry['n_episodes']} diverged"
+            rows.append([name, state, *[""] * (len(rows[0]) - 2)])
+        else:
+            own = {
+                "success_rate": f"{entry.get('success_rate', 0):.0%}" * ("success_rate" in entry),
+                "fall_rate": _falls(entry),
+            }
+            rows.append([name, *(f"{entry[key]:.1f}" for key in numbers), *(own[key] for key in shares)])
+    return table(rows, (0, len(rows[0]) - 1) if "fall_rate" in shares else (0,))
+
+
+def _verification(result: Result) -> str:
+    def number(value: float | None) -> str:
+        return "" if value is None else f"{value:.1f}"
+
+    verdicts = {True: "agree", False: "DIFFER", None: "cannot tell"}
+    rows = (
+        [
+            name,
+            number(result[name]["return_mean"]),
+            number(entry["return_mean"]),
+            number(entry["t"]),
+            verdicts[entry["agrees"]],
+        ]
+        for name, entry in result.data["verification"]["conditions"].items()
+    )
+    return table(
+        [["verification", f"return on {result.data['engine']}", "on C MuJoCo", "t", "within sampling error"], *rows]
+    )
+
+
+def disagreements(result: Result) -> Iterator[str]:
+    for name, entry in result.data.get("verification", {}).get("conditions", {}).items():
+        if entry["agrees"] is False:
+            yield f"{result.path}: {name!r} differs from C MuJoCo by more than sampling error. Use --engine mujoco"
 
 
 def describe(result: Result) -> Iterator[str]:
@@ -55,21 +103,11 @@ def describe(result: Result) -> Iterator[str]:
         + " (a diagnostic, not a protocol result)"
         * data["diagnostic"]
     )
-    columns = {"score": "score"} if result.measure == "score" else {}
-    columns |= {
-        "return_mean": "return",
-        "return_std": "episode sd",
-        "cvar": "worst 10%",
-        "episode_length_mean": "length",
-    }
-    yield table(
-        [
-            ["condition", *columns.values()],
-            *(_condition_row(*item, list(columns)) for item in result.conditions.items()),
-        ]
-    )
+    yield _conditions(result)
     for title, rows in result.rollups.items():
         yield _rollup(ROLLUP_TITLES[title], rows)
+    if "verification" in data:
+        yield _verification(result)
     for name, entry in result.conditions.items():
         if "skipped" in entry:
             yield printable(f"* leaves out {name}, which was skipped: {entry['skipped']}")

@@ -1,4 +1,4 @@
-"""Users' text as a file name."""
+"""Users' text as a file name, or as a cell of a spreadsheet."""
 
 import re
 
@@ -11,3 +11,8 @@ def file_name(text: str) -> str:
     """The text itself where that is safe. Otherwise a safe likeness, kept distinct by a digest."""
     safe = re.sub(r"[^\w.=+ ,()-]|^[. -]|[. ]$", "_", text).encode()[:_LONGEST].decode(errors="ignore")
     return text if safe == text else f"{safe}-{digest(text)[:8]}"
+
+
+def csv_text(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula, unless it is marked as text."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

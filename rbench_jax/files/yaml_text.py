@@ -24,11 +24,9 @@ class _Loader(yaml.CSafeLoader):
         for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
     }
 
-    def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        if not hasattr(node, "checked"):  # a merged mapping comes here again, with its overridden keys
-            _refuse_repeated_keys(node)
-            node.checked = True  # type: ignore[attr-defined]
-        super().flatten_mapping(node)
+    def construct_document(self, node: yaml.Node) -> Any:
+        _refuse_repeated_keys(node, [], set())
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         self.flatten_mapping(node)
@@ -56,19 +54,28 @@ _Loader.add_constructor(f"{_TAG}int", lambda _, node: int(node.value))
 _Loader.add_multi_constructor(f"{_TAG}python/", _Loader.construct_untagged)
 
 
-def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
+def _refuse_repeated_keys(node: yaml.Node, owner: list[str], visited: set[yaml.Node]) -> None:
+    """`owner` names the condition that the node lies in: the nearest item of a list that has a name."""
+    if isinstance(node, yaml.ScalarNode) or node in visited:
+        return
+    visited.add(node)
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            pairs = item.value if isinstance(item, yaml.MappingNode) else []
+            named = [f"condition {value.value!r}" for key, value in pairs if key.value == "name"]
+            _refuse_repeated_keys(item, named[:1] or owner, visited)
+        return
     lines: dict[str, int] = {}
-    for key, _ in node.value:
+    for key, value in node.value:
         line = key.start_mark.line + 1
         if not isinstance(key, yaml.ScalarNode):
-            raise InputError("a key must be plain text", f"line {line}")
+            raise InputError("a key must be plain text", f"line {line}", *owner)
         if key.value in lines and key.value != "<<":
-            owner = [
-                f"in {value.value!r}" for other, value in node.value if other.value == "name" and key.value != "name"
-            ]
-            problem = f"duplicate key {key.value!r}, first given on line {lines[key.value]}. Keep one"
-            raise InputError(problem, f"line {line}", *owner[:1])
+            raise InputError(
+                f"duplicate key {key.value!r}, first given on line {lines[key.value]}. Keep one", f"line {line}", *owner
+            )
         lines[key.value] = line
+        _refuse_repeated_keys(value, owner, visited)
 
 
 def _refuse_past_limits(content: bytes) -> None:
@@ -105,5 +112,7 @@ def read_yaml(path: Path) -> Any:
             raise InputError(
                 f"not valid YAML: {error.problem}. Check indentation (spaces, not tabs) and brackets", *place
             ) from None
+        except ValueError as error:  # an explicit tag that its text does not fit, or one of our own
+            raise error if isinstance(error, InputError) else InputError(f"not valid YAML: {error}") from None
         except yaml.YAMLError:
             raise InputError("not YAML text. Save it as UTF-8") from None

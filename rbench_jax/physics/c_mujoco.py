@@ -1,6 +1,9 @@
 """The mujoco engine: C MuJoCo in float64, called from the compiled program through `mujoco.batch`."""
 
+import copy
 import threading
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +20,8 @@ _BLOW_UPS = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("
 class MujocoEngine(Engine):
     name = "mujoco"
 
-    def __init__(self, model: mujoco.MjModel, pattern: Pattern, platform: str, dtype: np.dtype) -> None:
-        super().__init__(model, pattern, platform, dtype)
+    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype) -> None:
+        super().__init__(model, pattern, dtype)
         self.warm_start_size = model.nv + model.na
         self._batches: dict[int, Batch] = {}
         self._lock = threading.Lock()  # a batch has its own threads, and serves one call at a time
@@ -37,39 +40,33 @@ class MujocoEngine(Engine):
         return params  # C derives its own, whenever a simulation's fields change
 
     def step(self, params: Params, state: Physics, ctrl: Array, substeps: Array) -> tuple[Physics, Array]:
-        # The callback may run on a thread where JAX's 64-bit mode is off, so floats cross as raw words.
-        def to_words(array: Array) -> Array:
-            return lax.bitcast_convert_type(array[..., None], jnp.uint32)
-
-        words = jax.tree.map(to_words, (params, state, ctrl))
-        shapes = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), words[1])
-        stepped = jax.pure_callback(
-            self._step_words, shapes, words, substeps.astype(jnp.int32), vmap_method="sequential"
-        )
-        end = jax.tree.map(
-            lambda new, old: lax.bitcast_convert_type(new, self.dtype).reshape(old.shape), stepped, state
-        )
+        end = self._on_host(self._step, state, params, state, ctrl, substeps.astype(self.dtype))
         return end, jnp.zeros(len(ctrl), self.dtype)
 
-    def _step_words(self, words: tuple[Params, Physics, Array], substeps: Array) -> Physics:
-        trailing = (1,) if self.dtype == np.float32 else (1, 2)
+    def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
+        like = jnp.zeros((len(ctrl), self.model.nbody, self.model.nbody, 3), self.dtype)
+        return self._on_host(self._contact_forces, like, params, state, ctrl)
 
-        def from_words(array: Array) -> np.ndarray:
-            return np.asarray(array).view(self.dtype).reshape(array.shape[: -len(trailing)])
+    def _on_host(self, function: Callable[..., Any], like: Any, *args: Any) -> Any:
+        """The callback may run on a thread where JAX's 64-bit mode is off, so floats cross as raw words."""
 
-        params, state, ctrl = jax.tree.map(from_words, words)
-        with self._lock:
-            end = self._step_batch(params, state, ctrl, np.asarray(substeps))
-        return Physics(
-            *(part.astype(self.dtype, order="C").view(np.uint32).reshape(*part.shape, *trailing) for part in end)
-        )
+        def to_words(array: Array) -> Array:
+            return lax.bitcast_convert_type(array, jnp.uint16)
 
-    def _step_batch(self, params: Params, state: Physics, ctrl: np.ndarray, substeps: np.ndarray) -> list[np.ndarray]:
+        def call(*words: Any) -> Any:
+            with self._lock:
+                result = function(*jax.tree.map(lambda array: np.asarray(array).view(self.dtype)[..., 0], words))
+            return jax.tree.map(lambda array: array.astype(self.dtype, order="C")[..., None].view(np.uint16), result)
+
+        shapes = jax.eval_shape(lambda tree: jax.tree.map(to_words, tree), like)
+        result = jax.pure_callback(call, shapes, *jax.tree.map(to_words, args), vmap_method="sequential")
+        return jax.tree.map(lambda words: lax.bitcast_convert_type(words, self.dtype), result)
+
+    def _loaded(self, params: Params, state: Physics, ctrl: np.ndarray) -> Batch:
         lanes = len(ctrl)
         if lanes not in self._batches:
             self._batches[lanes] = Batch(self.model, nsim=lanes)
-        batch = self._batches[lanes]
-        edited = np.zeros(lanes, bool)
+        batch, edited = self._batches[lanes], np.zeros(lanes, bool)
         for field, values in params.items():
             if field == APPLIED_FORCE:
                 batch.xfrc_applied = values
@@ -77,17 +74,41 @@ class MujocoEngine(Engine):
                 current = batch.expand(field)
                 edited |= (current != values).reshape(lanes, -1).any(axis=1)
                 current[:] = values
-        batch.warning[:] = 0
-        failed = np.zeros(lanes, bool)
         if edited.any():
             batch.set_const(np.flatnonzero(edited))
+        batch.warning[:] = 0
         batch.qpos, batch.qvel, batch.ctrl = state.qpos, state.qvel, ctrl
-        batch.qacc_warmstart, batch.act = np.split(np.asarray(state.warm_start), [self.model.nv], axis=1)
+        batch.qacc_warmstart, batch.act = np.split(state.warm_start, [self.model.nv], axis=1)
+        return batch
+
+    def _step(self, params: Params, state: Physics, ctrl: np.ndarray, substeps: np.ndarray) -> Physics:
+        batch, failed = self._loaded(params, state, ctrl), np.zeros(len(ctrl), bool)
         for count in np.unique(substeps[substeps > 0]):
             try:
                 batch.step(np.flatnonzero(substeps == count), int(count))
             except SimulationError as error:
                 failed[error.ids] = True
         # On a blow-up C resets the state and carries on, which would pass for a valid episode.
-        failed |= batch.warning[:, _BLOW_UPS].reshape(lanes, -1).any(axis=1)
-        return [np.where(failed[:, None], np.nan, batch.qpos), batch.qvel, np.hstack([batch.qacc_warmstart, batch.act])]
+        failed |= batch.warning[:, _BLOW_UPS].reshape(len(ctrl), -1).any(axis=1)
+        return Physics(
+            np.where(failed[:, None], np.nan, batch.qpos), batch.qvel, np.hstack([batch.qacc_warmstart, batch.act])
+        )
+
+    def _contact_forces(self, params: Params, state: Physics, ctrl: np.ndarray) -> np.ndarray:
+        """A batch does not expose its contacts, so this takes the lanes one at a time."""
+        batch, model, data, wrench = (
+            self._loaded(params, state, ctrl),
+            copy.copy(self.model),
+            mujoco.MjData(self.model),
+            np.zeros(6),
+        )
+        forces = np.zeros((len(ctrl), model.nbody, model.nbody, 3))
+        for lane in np.flatnonzero(np.isfinite(np.hstack([state.qpos, state.qvel, ctrl])).all(axis=1)):
+            batch.get_model(lane, model)
+            mujoco.mj_setState(model, data, batch.state[lane], mujoco.mjtState.mjSTATE_INTEGRATION)
+            mujoco.mj_forward(model, data)
+            for number, contact in enumerate(data.contact):
+                mujoco.mj_contactForce(model, data, number, wrench)
+                first, second = model.geom_bodyid[contact.geom]
+                forces[lane, second, first] += wrench[:3] @ contact.frame.reshape(3, 3)
+        return forces - forces.swapaxes(1, 2)

@@ -34,8 +34,8 @@ class Engine(ABC):
     name: ClassVar[str]
     warm_start_size: int
 
-    def __init__(self, model: mujoco.MjModel, pattern: Pattern, platform: str, dtype: np.dtype) -> None:
-        self.model, self.pattern, self.platform, self.dtype = model, pattern, platform, dtype
+    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype) -> None:
+        self.model, self.pattern, self.dtype = model, pattern, dtype
 
     @staticmethod
     @abstractmethod
@@ -53,6 +53,16 @@ class Engine(ABC):
         Also counts, per lane, the contact solves that stopped at the iteration cap.
         A lane that blows up comes back out of bounds, as `diverged` tests.
         """
+
+    def differentiable_step(
+        self, params: Params, state: Physics, ctrl: Array, substeps: Array, most: int | None
+    ) -> tuple[Physics, Array]:
+        """`step`, in a form that JAX can differentiate if the engine allows. `most` bounds the substeps."""
+        return self.step(params, state, ctrl, substeps)
+
+    @abstractmethod
+    def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
+        """In this state, the force on each body from each other: lanes x bodies x bodies x 3, in world axes."""
 
     def start(self, qpos: Array, qvel: Array) -> Physics:
         return Physics(qpos, qvel, jnp.zeros((len(qpos), self.warm_start_size), self.dtype))

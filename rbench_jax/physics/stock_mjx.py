@@ -16,15 +16,16 @@ from rbench_jax.physics.fast.support import tree_gaps
 
 with contextlib.redirect_stdout(io.StringIO()):  # MJX reports on its optional Warp backend, which is not used here
     from mujoco import mjx
+    from mujoco.mjx._src.support import contact_force
 
 
 class MjxEngine(Engine):
     name = "mjx"
 
-    def __init__(self, model: mujoco.MjModel, pattern: Pattern, platform: str, dtype: np.dtype) -> None:
-        super().__init__(model, pattern, platform, dtype)
+    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype) -> None:
+        super().__init__(model, pattern, dtype)
         self.warm_start_size = model.nv
-        self._inverse_weights = InverseWeights(model, pattern, platform, dtype)
+        self._inverse_weights = InverseWeights(model, pattern, dtype)
         template = copy.copy(model)
         if "dof_frictionloss" in pattern:  # MJX allots friction rows by the values that it is given here
             template.dof_frictionloss[pattern["dof_frictionloss"]] = 1
@@ -47,12 +48,26 @@ class MjxEngine(Engine):
         with jax.default_matmul_precision("highest"):
             return jax.vmap(self._step_lane)(params, state, ctrl, substeps), jnp.zeros(len(ctrl), self.dtype)
 
-    def _step_lane(self, params: Params, state: Physics, ctrl: Array, substeps: Array) -> Physics:
-        model = self._model.tree_replace({field: value for field, value in params.items() if field != APPLIED_FORCE})
-        held = self._data.replace(ctrl=ctrl, xfrc_applied=params.get(APPLIED_FORCE, self._data.xfrc_applied))
+    def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
+        def on_lane(params: Params, state: Physics, ctrl: Array) -> Array:
+            model, data = self._lane(params, state, ctrl)
+            data = mjx.forward(model, data)
+            first, second = jnp.asarray(self.model.geom_bodyid)[data._impl.contact.geom.T]
+            pushes = jnp.stack([contact_force(model, data, number, True)[:3] for number in range(len(first))])
+            forces = jnp.zeros((self.model.nbody, self.model.nbody, 3), self.dtype).at[second, first].add(pushes)
+            return forces - forces.swapaxes(0, 1)
 
+        with jax.default_matmul_precision("highest"):
+            return jax.vmap(on_lane)(params, state, ctrl)
+
+    def _lane(self, params: Params, state: Physics, ctrl: Array) -> tuple[mjx.Model, mjx.Data]:
+        model = self._model.tree_replace({field: value for field, value in params.items() if field != APPLIED_FORCE})
+        data = self._data.replace(qpos=state.qpos, qvel=state.qvel, qacc_warmstart=state.warm_start, ctrl=ctrl)
+        return model, data.replace(xfrc_applied=params.get(APPLIED_FORCE, data.xfrc_applied))
+
+    def _step_lane(self, params: Params, state: Physics, ctrl: Array, substeps: Array) -> Physics:
         def substep(_: Array, now: Physics) -> Physics:
-            data = mjx.step(model, held.replace(qpos=now.qpos, qvel=now.qvel, qacc_warmstart=now.warm_start))
+            data = mjx.step(*self._lane(params, now, ctrl))
             return Physics(data.qpos, data.qvel, data.qacc_warmstart)
 
         return lax.fori_loop(0, substeps, substep, state)

@@ -32,7 +32,8 @@ class Dense(NamedTuple):
 
 
 def dense(layer: Dense, x: Array) -> Array:
-    return x @ layer.kernel + layer.bias
+    product = x @ layer.kernel
+    return product + jnp.broadcast_to(layer.bias, product.shape)
 
 
 def mlp(layers: list[Dense], x: Array, activation: str) -> Array:

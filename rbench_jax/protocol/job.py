@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from rbench_jax.errors import InputError, located
+from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files.names import file_name
+from rbench_jax.metrics.statistics import EndEffector
+from rbench_jax.metrics.tracker import MetricsTracker
 from rbench_jax.physics.choose import engine_class
+from rbench_jax.physics.fast.support import tree_gaps
 from rbench_jax.policies.policy import family
 from rbench_jax.protocol.grid import MAX_EPISODES
 from rbench_jax.protocol.options import Options
@@ -15,10 +18,27 @@ from rbench_jax.protocol.plan import Plan
 from rbench_jax.protocol.subject import Subject
 from rbench_jax.rollout.hardware import Hardware
 from rbench_jax.shifts.observation import Attack
+from rbench_jax.shifts.selection import names_of, select
+from rbench_jax.tasks.task import Task
 
 RECURRENT_ATTACK = (
     "the observation attack is not defined for a recurrent policy; --attack-recurrent attacks its next action"
 )
+
+
+def _check_tracking(plan: Plan, options: Options, episodes: int, out: Path | None) -> None:
+    if plan.card.end_effector:
+        with located("end_effector"):
+            select(names_of(plan.nominal.task.model, "body"), plan.card.end_effector, "body")
+    if (options.step_conditions or options.step_episodes) and not options.save_step_metrics:
+        raise InputError("--step_conditions and --step_episodes choose among step traces. Add --save_step_metrics")
+    if options.save_step_metrics and out is None:
+        raise InputError("step traces are written to files. Give `out`")
+    names = [condition.name for condition in plan.grid.conditions]
+    for name in sorted((options.step_conditions or frozenset()) - set(names)):
+        raise InputError(unknown("condition", name, names), "--step_conditions")
+    if max(options.step_episodes or [0]) >= episodes:
+        raise InputError(f"episodes are numbered from 0 to {episodes - 1}", "--step_episodes")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +70,32 @@ class Job:
                 raise InputError(
                     f"its env_id says {policy.env_id}, but the task is {plan.card.env_id}. Check --task", label
                 )
+        _check_tracking(plan, options, len(seeds), out)
         engine = engine_class(options.engine, [task.model for task in tasks])
+        if options.verify and engine.name == "mujoco":
+            raise InputError(
+                "--verify compares an engine with C MuJoCo, and this job runs on C MuJoCo already. Leave it out"
+            )
         return cls(subject, plan, options, seeds, Hardware.choose(engine, options.device, options.precision), out)
 
     @property
     def path(self) -> Path | None:
         return self.out and self.out / f"{file_name(self.plan.grid.name)}.json"
+
+    def tracker(self, task: Task) -> MetricsTracker:
+        body = self.plan.card.end_effector or task.end_effector
+        tracked = (
+            self.options.tracks_end_effector and body in names_of(task.model, "body") and not tree_gaps(task.model)
+        )
+        return MetricsTracker(
+            (*self.options.families, *[EndEffector(str(body))] * tracked), self.options.save_step_metrics
+        )
+
+    def traces(self, condition: int, episode: int) -> bool:
+        conditions, episodes = self.options.step_conditions, self.options.step_episodes
+        return (not conditions or self.plan.grid.conditions[condition].name in conditions) and (
+            not episodes or episode in episodes
+        )
 
     @property
     def is_diagnostic(self) -> bool:

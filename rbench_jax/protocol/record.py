@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from rbench_jax import __version__
+from rbench_jax.protocol.episodes import EpisodeTable
 from rbench_jax.protocol.job import Job
 from rbench_jax.protocol.result import FORMAT_VERSION, PRODUCT
-from rbench_jax.protocol.scoring import Scored
-from rbench_jax.shifts.observation import lacks_ref_std
 from rbench_jax.tasks.card import ScoreRange
 
 
@@ -94,6 +93,12 @@ def header(job: Job) -> dict[str, Any]:
             "checkpoint_digests": [policy.digest for policy in subject.policies],
             "policy_options": {name: str(value) if isinstance(value, Path) else value for name, value in hints.items()},
             "attack_recurrent": job.options.attack_recurrent,
+            "tracking": {
+                name: sorted(value) if isinstance(value, frozenset | dict) else value
+                for name, value in job.options
+                if name.startswith(("track_", "step_", "save_step")) or name in ("statistics", "verify")
+            },
+            "config": str(run.config_path) if run else None,
             "command": shlex.join(sys.orig_argv),
             "working_directory": str(Path.cwd()),
             **_git(Path.cwd()),
@@ -102,8 +107,8 @@ def header(job: Job) -> dict[str, Any]:
     }
 
 
-def record(scored: Scored) -> dict[str, Any]:
-    job, conditions = scored.job, {}
+def record(table: EpisodeTable) -> dict[str, Any]:
+    scored, job, outcomes, conditions = table.scored, table.job, table.outcomes(), {}
     for position, condition in enumerate(job.plan.grid.conditions):
         if position in job.skipped:
             conditions[condition.name] = {"skipped": job.skipped[position]}
@@ -111,9 +116,9 @@ def record(scored: Scored) -> dict[str, Any]:
         entry = summarise(scored.returns[position].ravel(), scored.lengths[position].ravel(), job.plan.card.score)
         if capped := int(scored.capped_solves[position].sum()):
             entry["capped_solves"] = capped
-        if any(lacks_ref_std(shift.params) for shift in condition.shifts):
-            entry["ref_std"] = scored.ref_std if len(scored.ref_std) > 1 else scored.ref_std[0]
-        conditions[condition.name] = entry | condition.labels
+        if measured := scored.ref_std.get(position):
+            entry["ref_std"] = measured if len(measured) > 1 else measured[0]
+        conditions[condition.name] = entry | outcomes[position] | condition.labels
     timing = {
         "compile_seconds": scored.compile_seconds,
         "rollout_seconds": scored.rollout_seconds,

@@ -1,7 +1,9 @@
 """A result, as the library returns it and as it is read back from its file."""
 
+import itertools
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from rbench_jax.protocol.rollup import Mean, roll_up
 
 FORMAT_VERSION = 1
 PRODUCT = "rbench-jax"
+METRICS_FILE, EPISODES_FILE = "eval_results.json", "eval_episodes.json"
 _LABELS = ("axis", "quartile", "severity", "channel")
 
 
@@ -19,6 +22,8 @@ class Result:
 
     data: dict[str, Any]
     path: Path | None = None
+    #: Holds the episodes of a result that has no files.
+    _table: Any = field(default=None, compare=False)
 
     @classmethod
     def load(cls, path: str | Path) -> "Result":
@@ -81,6 +86,30 @@ class Result:
     def rollups(self) -> dict[str, dict[str, dict[str, Mean]]]:
         """Tables by title, then row, then column: `rollups["axis"]["gravity"]["Q1"].value`."""
         return roll_up(self.cells, self.labels)
+
+    def _beside(self, name: str) -> Path:
+        assert self.path
+        return self.path.with_suffix("") / name
+
+    def metrics(self, condition: str | None = None) -> dict[str, dict[str, float | None]]:
+        """Mean, std, min, max and count of each episode metric, over one condition or over all."""
+        if self._table:
+            aggregates = self._table.aggregates()
+        else:
+            with located(self._beside(METRICS_FILE)), self._beside(METRICS_FILE).open(encoding="utf-8") as file:
+                # The aggregates come after the per-episode lists, which can be far larger.
+                aggregates = json.loads(
+                    "{" + "".join(itertools.dropwhile(lambda line: not line.startswith('"metrics":'), file))
+                )
+        return aggregates["metrics"] if condition is None else aggregates["metrics_per_condition"][condition]
+
+    def episodes(self) -> Iterator[dict[str, Any]]:
+        """One record per episode, as in eval_episodes.json, read one at a time."""
+        if self._table:
+            yield from self._table.records()
+        else:
+            with located(self._beside(EPISODES_FILE)), self._beside(EPISODES_FILE).open(encoding="utf-8") as file:
+                yield from (json.loads(line.rstrip(",\n")) for line in file if line.startswith("{"))
 
     def __repr__(self) -> str:
         return f"Result({self.data.get('run')!r}, {len(self.conditions)} conditions, path={self.path})"

@@ -3,19 +3,20 @@
 import itertools
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from rbench_jax.policies.policy import Policy
+from rbench_jax.protocol.filing import Filing, Scored
 from rbench_jax.protocol.job import Job
 from rbench_jax.rollout import scheduler
 from rbench_jax.rollout.hardware import Hardware
 from rbench_jax.rollout.program import Status
 from rbench_jax.rollout.scenario import Ensemble, Scenario
-from rbench_jax.rollout.tracker import ObservationSums, Tracker
+from rbench_jax.rollout.tracker import ObservationSums
 from rbench_jax.rollout.work import Lanes, Recorder, Work, split_by_cost
 from rbench_jax.shifts.observation import lacks_ref_std
 
@@ -28,47 +29,13 @@ class Progress:
     def episodes(self, done: int, total: int) -> None: ...
 
 
-@dataclass(eq=False)
-class Scored:
-    """A job's episodes, by condition, checkpoint and episode. A diverged episode's return is NaN."""
-
-    job: Job
-    returns: np.ndarray
-    lengths: np.ndarray
-    capped_solves: np.ndarray
-    #: Per checkpoint, where `relative` noise needed it.
-    ref_std: list[list[float]] = field(default_factory=list)
-    compile_seconds: float = 0.0
-    rollout_seconds: float = 0.0
-
-    @classmethod
-    def blank(cls, job: Job) -> "Scored":
-        shape = (len(job.plan.scenarios), len(job.subject.policies), len(job.seeds))
-        return cls(job, np.full(shape, np.nan), np.zeros(shape, np.int32), np.zeros(shape, np.int32))
-
-
-@dataclass
-class _Filing(Recorder):
-    scored: Scored
-    conditions: np.ndarray  # the position in the grid of each scenario of the ensemble
-    checkpoint: int
-
-    def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
-        cells, (steps, returns, capped) = (
-            (self.conditions[lanes.scenario], self.checkpoint, lanes.episode),
-            lanes.totals.T,
-        )
-        self.scored.returns[cells] = np.where(status == Status.DIVERGED, np.nan, returns)
-        self.scored.lengths[cells], self.scored.capped_solves[cells] = steps, capped
-
-
 class _Spread(Recorder):
     def __init__(self, episodes: int, features: int) -> None:
         self.sums, self.steps = np.zeros((episodes, 2, features)), np.zeros(episodes)
 
     def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
         valid = status != Status.DIVERGED
-        self.sums[lanes.episode[valid]], self.steps[lanes.episode[valid]] = summary()[valid], lanes.totals[valid, 0]
+        self.sums[lanes.episode[valid]], self.steps[lanes.episode[valid]] = summary[valid], lanes.totals[valid, 0]
 
     def std(self) -> list[float]:
         mean, mean_square = self.sums.sum(axis=0) / max(self.steps.sum(), 1)
@@ -79,16 +46,14 @@ class _Spread(Recorder):
 REF_STD_EPISODES = 20
 
 
-class _Scorer:
-    def __init__(self, hardware: Hardware, progress: Progress) -> None:
-        self.hardware, self.progress = hardware, progress
+class Scorer:
+    def __init__(self, hardware: Hardware) -> None:
+        self.hardware = hardware
         self._ensembles: dict[tuple[Scenario, ...], Ensemble] = {}
 
     def ensemble(self, scenarios: tuple[Scenario, ...]) -> Ensemble:
         if scenarios not in self._ensembles:
-            self._ensembles[scenarios] = Ensemble.of(
-                scenarios, self.hardware.engine, self.hardware.platform, self.hardware.dtype
-            )
+            self._ensembles[scenarios] = Ensemble.of(scenarios, self.hardware.engine, self.hardware.dtype)
         return self._ensembles[scenarios]
 
     def compile(self, scored: Scored, works: list[Work]) -> None:
@@ -101,7 +66,7 @@ class _Scorer:
         """Fill in what `relative` noise leaves out, from this policy's episodes without any shift."""
         measured: dict[Any, list[float]] = {}
         filled = []
-        for scenario in scenarios:
+        for position, scenario in enumerate(scenarios):
             if any(map(lacks_ref_std, (shift.params for shift in scenario.shifts))):
                 if scenario.task not in measured:
                     nominal = scored.job.plan.nominal
@@ -111,6 +76,7 @@ class _Scorer:
                         else Scenario.bind(scenario.task, (), nominal.horizon, nominal.time_limit)
                     )
                     measured[scenario.task] = self._measure(scored, policy, unshifted)
+                scored.ref_std.setdefault(position, []).append(measured[scenario.task])
                 ref_std = {"ref_std": tuple(measured[scenario.task])}
                 shifts = [
                     replace(s, params=s.params.model_copy(update=ref_std)) if lacks_ref_std(s.params) else s
@@ -118,7 +84,6 @@ class _Scorer:
                 ]
                 scenario = Scenario.bind(scenario.task, tuple(shifts), scenario.horizon, scenario.time_limit)
             filled.append(scenario)
-        scored.ref_std += measured.values()
         return filled
 
     def _measure(self, scored: Scored, policy: Policy, scenario: Scenario) -> list[float]:
@@ -139,11 +104,12 @@ class _Scorer:
             for positions in by_task.values():
                 ensemble = self.ensemble(tuple(scenarios[position] for position in positions))
                 filing, lanes = (
-                    _Filing(scored, np.array(positions), checkpoint),
+                    Filing(scored, positions, checkpoint),
                     self.hardware.lanes(len(positions) * len(job.seeds)),
                 )
+                tracker = job.tracker(ensemble.environment.task)
                 works += [
-                    Work(ensemble, members, policy, job.seeds, Tracker(), filing, lanes)
+                    Work(ensemble, members, policy, job.seeds, tracker, filing, lanes)
                     for members in split_by_cost(ensemble)
                 ]
         self.compile(scored, works)
@@ -152,27 +118,21 @@ class _Scorer:
 
 
 def score(jobs: Sequence[Job], progress: Progress) -> Iterator[Scored]:
-    total = sum(
-        (len(job.plan.scenarios) - len(job.skipped)) * len(job.subject.policies) * len(job.seeds) for job in jobs
-    )
-    earlier = 0
     for hardware in dict.fromkeys(job.hardware for job in jobs):
-        progress.compiling()
-        scorer = _Scorer(hardware, progress)
-        with jax.enable_x64(hardware.dtype == np.float64):
-            pending = {
-                scored: scorer.works(scored)
-                for scored in (Scored.blank(job) for job in jobs if job.hardware == hardware)
-            }
-        yield from (scored for scored, works in pending.items() if not works)
-        owners = {work: scored for scored, works in pending.items() for work in works}
-        size = sum(work.size for work in owners)
-        for work in scheduler.run(
-            list(owners), hardware, lambda done, earlier=earlier: progress.episodes(earlier + done, total)
-        ):
-            scored = owners.pop(work)
-            if not any(other in owners for other in pending[scored]):
-                works = pending.pop(scored)
-                scored.rollout_seconds += max(work.ended for work in works) - min(work.started for work in works)
-                yield scored
-        earlier += size
+        yield from _score_together([job for job in jobs if job.hardware == hardware], hardware, progress)
+
+
+def _score_together(jobs: list[Job], hardware: Hardware, progress: Progress) -> Iterator[Scored]:
+    progress.compiling()
+    scorer = Scorer(hardware)
+    with jax.enable_x64(hardware.dtype == np.float64):
+        pending = {scored: scorer.works(scored) for scored in map(Scored.blank, jobs)}
+    yield from [scored for scored, works in pending.items() if not works]
+    owners = {work: scored for scored, works in pending.items() for work in works}
+    total = sum(work.size for work in owners)
+    for work in scheduler.run(list(owners), hardware, lambda done: progress.episodes(done, total)):
+        scored = owners.pop(work)
+        if not any(other in owners for other in pending[scored]):
+            works = pending.pop(scored)
+            scored.rollout_seconds += max(work.ended for work in works) - min(work.started for work in works)
+            yield scored

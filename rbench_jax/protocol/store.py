@@ -9,7 +9,9 @@ from filelock import FileLock
 
 from rbench_jax.errors import InputError, located
 from rbench_jax.files.atomic import replacing
-from rbench_jax.protocol.result import Result
+from rbench_jax.protocol.episodes import EpisodeTable
+from rbench_jax.protocol.metric_files import write_metric_files
+from rbench_jax.protocol.result import METRICS_FILE, PRODUCT, Result
 
 
 def _subject_and_protocol(data: dict[str, Any]) -> dict[str, Any]:
@@ -64,14 +66,25 @@ def check_destination(path: Path, header: dict[str, Any], overwrite: bool) -> Re
             tempfile.TemporaryFile(dir=nearest).close()
         except OSError as error:
             raise InputError(f"cannot be written to ({error.strerror}). Choose another --out") from None
-    stored = None if overwrite else _existing(path, header)
-    return stored if stored and _means(stored.data) == _means(header) else None
+    if overwrite:
+        return None
+    stored, metrics = _existing(path, header), path.with_suffix("") / METRICS_FILE
+    with located(metrics.parent):
+        if metrics.parent.is_file() or (metrics.exists() and not _is_ours(metrics)):
+            raise InputError("is where the episode metrics go, but holds something else. Choose another --out")
+    complete = stored and metrics.exists() and metrics.stat().st_mtime_ns >= path.stat().st_mtime_ns
+    return stored if stored and complete and _means(stored.data) == _means(header) else None
 
 
-def save(path: Path, data: dict[str, Any], overwrite: bool) -> None:
+def _is_ours(metrics: Path) -> bool:
+    with metrics.open("rb") as file:
+        return PRODUCT.encode() in file.read(32)
+
+
+def save(path: Path, data: dict[str, Any], table: EpisodeTable) -> None:
     with located(path.parent), FileLock(path.with_name(".lock")):
         try:
-            if not overwrite:
+            if not table.job.options.overwrite:
                 _existing(path, data)
         except InputError as error:  # another process wrote it during the rollout; keep both
             with tempfile.NamedTemporaryFile(
@@ -80,6 +93,7 @@ def save(path: Path, data: dict[str, Any], overwrite: bool) -> None:
                 _write(Path(spare.name), data)
             raise InputError(f"{error.problem}. The new result is in {spare.name}", *error.places) from None
         _write(path, data)
+        write_metric_files(path.with_suffix(""), table, data)
 
 
 def _write(path: Path, data: dict[str, Any]) -> None:

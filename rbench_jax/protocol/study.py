@@ -3,14 +3,17 @@
 import glob
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.names import file_name
+from rbench_jax.physics.c_mujoco import MujocoEngine
 from rbench_jax.protocol import store
+from rbench_jax.protocol.episodes import EpisodeTable
+from rbench_jax.protocol.filing import Scored
 from rbench_jax.protocol.grid import Grid, load_grid
 from rbench_jax.protocol.job import Job
 from rbench_jax.protocol.options import Options
@@ -20,6 +23,8 @@ from rbench_jax.protocol.result import Result
 from rbench_jax.protocol.run_directory import CONFIG, Run, is_run
 from rbench_jax.protocol.scoring import Progress, score
 from rbench_jax.protocol.subject import Subject, bundled_run, lone_subject, run_subject
+from rbench_jax.protocol.verification import verification
+from rbench_jax.rollout.hardware import Hardware
 from rbench_jax.tasks.card import TaskCard, load_card
 
 DEFAULT_TASK, DEFAULT_GRID = "hopper", "part1"
@@ -137,11 +142,26 @@ class Study:
     def run(self, progress: Progress) -> Iterator[Result]:
         """Each result is saved before it is yielded."""
         for scored in score(self.jobs, progress):
-            result = Result(record(scored), scored.job.path)
+            table, path = EpisodeTable(scored), scored.job.path
+            data = record(table) | ({"verification": _verified(scored, progress)} if self.options.verify else {})
             try:
-                if result.path:
-                    store.save(result.path, result.data, self.options.overwrite)
+                if path:
+                    store.save(path, data, table)
             except InputError as error:
                 self.failures.append(error)
             else:
-                yield result
+                yield Result(data, path, None if path else table)
+
+
+def _verified(scored: Scored, progress: Progress) -> dict[str, Any]:
+    """Score the job again on C MuJoCo, tracking nothing."""
+    job, options = scored.job, Options(track_metrics=False, attack_recurrent=scored.job.options.attack_recurrent)
+    (reference,) = score([replace(job, options=options, hardware=Hardware.choose(MujocoEngine, None, None))], progress)
+    names = {
+        position: condition.name
+        for position, condition in enumerate(job.plan.grid.conditions)
+        if position not in job.skipped
+    }
+    return verification(
+        *({name: side.returns[position].ravel() for position, name in names.items()} for side in (scored, reference))
+    )

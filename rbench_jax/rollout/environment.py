@@ -52,6 +52,7 @@ class Outcome(NamedTuple):
     capped_solves: Array
     dt: Array
     ctrl: Array  # the action after its shifts
+    params: Params  # the model and pushes that the step ran with
     physics: Physics  # before any process noise
     verdict: Verdict
     info: dict[str, Array]
@@ -70,7 +71,8 @@ class Environment:
     #: Each field that lanes may differ in, with the flat positions where it can be non-zero.
     pattern: tuple[tuple[str, tuple[int, ...]], ...]
     engine_class: type[Engine]
-    platform: str
+    #: The most physics steps in a control step, unless the period varies. Only differentiation needs it.
+    most_substeps: int | None
     dtype: np.dtype
 
     @cached_property
@@ -81,7 +83,7 @@ class Environment:
                 (model.nbody, 6) if field == APPLIED_FORCE else parameters.nominal(model, field).shape, bool
             )
             masks[field].flat[list(positions)] = True
-        return self.engine_class(model, masks, self.platform, self.dtype)
+        return self.engine_class(model, masks, self.dtype)
 
     def reset(self, episode: Episode, actor: LaneActor | None = None) -> State:
         lanes = len(episode.start)
@@ -120,9 +122,8 @@ class Environment:
 
         travelled = jnp.where(np.isin(np.arange(self.task.model.nq), self.task.travelling)[None], state.physics.qpos, 0)
         before = state.physics._replace(qpos=state.physics.qpos - travelled)
-        after, capped = self.engine.step(
-            model | pushes, before, ctrl, jnp.where(running & valid, substeps, 0).astype(jnp.int32)
-        )
+        taken = jnp.where(running & valid, substeps, 0).astype(jnp.int32)
+        after, capped = self.engine.differentiable_step(model | pushes, before, ctrl, taken, self.most_substeps)
         t, dt, broken = state.t + 1, substeps * timestep, ~valid | diverged(after)
         verdict = jax.vmap(self.task.judge)(setting.arguments, before, after, ctrl, dt)
         after = after._replace(qpos=after.qpos + travelled)
@@ -136,7 +137,9 @@ class Environment:
         }
         info = {key: cost[:, 0] for key, cost in run("cost", blank_costs, inputs, memory).items()}
         broken |= ~jnp.isfinite(reward)
-        outcome = Outcome(reward, verdict.terminated, truncated, broken, capped, dt, ctrl, after, verdict, info)
+        outcome = Outcome(
+            reward, verdict.terminated, truncated, broken, capped, dt, ctrl, model | pushes, after, verdict, info
+        )
         return State(self._with_process_noise(after, inputs, memory), observation, t, model, possible, memory), outcome
 
     def _shifted_model(self, inputs: Inputs, memory: list[Array]) -> tuple[Params, Array]:

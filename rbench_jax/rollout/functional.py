@@ -66,7 +66,7 @@ class ShiftedEnv:
         if any(lacks_ref_std(shift.params) for scenario in scenarios for shift in scenario.shifts):
             raise InputError("mode 'relative' needs 'ref_std' here, as there is no frozen policy to measure it with")
         chosen, dtype = engine_class(engine, [self.task.model]), jax.dtypes.canonicalize_dtype(float)
-        ensemble = Ensemble.of(scenarios, chosen, jax.default_backend(), dtype)
+        ensemble = Ensemble.of(scenarios, chosen, dtype)
         self._environment = ensemble.environment
         self._settings = jax.tree.map(lambda *values: np.array(values, dtype), *ensemble.settings)
         tasks = {id(scenario.task): scenario.task for scenario in scenarios}

@@ -8,9 +8,8 @@ import numpy as np
 
 from rbench_jax.errors import InputError, unknown
 from rbench_jax.physics.engine import Engine
+from rbench_jax.physics.fast import xla_cpu
 
-# A block that fits the first-level cache, and fills whole vector registers.
-_CPU_LANES = 32
 # C steps a block on its own threads, and is handed it once per control step.
 _C_LANES = 256
 _ACCELERATOR_LANES = (1024, 8192, 65536)
@@ -57,7 +56,7 @@ class Hardware:
 
     def lanes(self, episodes: int) -> int:
         if self.platform == "cpu":
-            return _C_LANES if self.engine.name == "mujoco" else _CPU_LANES
+            return _C_LANES if self.engine.name == "mujoco" else xla_cpu.BLOCK
         return next(
             (size for size in _ACCELERATOR_LANES if size * len(self.workers) >= episodes), _ACCELERATOR_LANES[-1]
         )

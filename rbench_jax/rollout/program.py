@@ -103,6 +103,11 @@ class Program:
                 self._compiled[device] = lowered.compile(xla_cpu.COMPILER_OPTIONS if device.platform == "cpu" else None)
         return self._compiled[device]
 
+    @functools.cached_property
+    def blank_summary(self) -> Any:
+        """Of no lanes: it shows the summaries' structure."""
+        return self.summaries(np.zeros((0, self.carried.width)))
+
     def summaries(self, carried: np.ndarray) -> Any:
         return self._summary.unpack(carried[:, self.carried.width - self._summary.width :])
 

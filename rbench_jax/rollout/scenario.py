@@ -44,16 +44,17 @@ class Ensemble:
     settings: list[Setting]
 
     @classmethod
-    def of(cls, scenarios: Sequence[Scenario], engine: type[Engine], platform: str, dtype: np.dtype) -> "Ensemble":
+    def of(cls, scenarios: Sequence[Scenario], engine: type[Engine], dtype: np.dtype) -> "Ensemble":
         task, pipeline = scenarios[0].task, Pipeline.covering([scenario.effects for scenario in scenarios])
         pattern = _pattern(task, [effect for scenario in scenarios for effect in scenario.effects])
+        most = None if pipeline.positions("period") else max(scenario.task.frame_skip for scenario in scenarios)
         placed = [pipeline.place(scenario.effects) for scenario in scenarios]
         settings = [
             Setting(scenario.task.arguments, scenario.task.frame_skip, scenario.horizon, scenario.time_limit, values)
             for scenario, values in zip(scenarios, pipeline.values(placed), strict=True)
         ]
         return cls(
-            _shared_environment(task, pipeline, pattern, engine, platform, np.dtype(dtype)), scenarios, placed, settings
+            _shared_environment(task, pipeline, pattern, engine, most, np.dtype(dtype)), scenarios, placed, settings
         )
 
     @functools.cached_property

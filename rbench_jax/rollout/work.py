@@ -41,11 +41,11 @@ class Lanes(NamedTuple):
 class Recorder:
     """Receives what lanes produce. It is called from several threads, each time about other lanes."""
 
-    def stepped(self, lanes: Lanes, steps: np.ndarray, rows: np.ndarray) -> None:
+    def stepped(self, lanes: Lanes, steps: np.ndarray, rows: np.ndarray, blank_summary: Any) -> None:
         """The tracker's rows (step, lane, column), valid for each lane's `steps`. `lanes` is as before them."""
 
     def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
-        """`summary()` gives the tracker's summaries."""
+        """`summary` holds the tracker's summaries of these lanes."""
 
 
 class Work:
@@ -107,14 +107,17 @@ class Work:
         progressed = self.program.compiled_for(device)(self._weights_on[device], self._block(lanes))
         carried, tallies = np.asarray(progressed.carried)[: lanes.size], np.asarray(progressed.tallies)[: lanes.size]
         if progressed.rows.size:
-            self.recorder.stepped(lanes, tallies[:, 1].astype(int), np.asarray(progressed.rows)[:, : lanes.size])
+            valid_steps = (tallies[:, 1] - (tallies[:, 0] == Status.DIVERGED)).astype(int)
+            self.recorder.stepped(
+                lanes, valid_steps, np.asarray(progressed.rows)[:, : lanes.size], self.program.blank_summary
+            )
         lanes, done = (
             lanes._replace(carried=carried, totals=lanes.totals + tallies[:, 1:]),
             tallies[:, 0] != Status.RUNNING,
         )
         if done.any():
             self.recorder.finished(
-                lanes.pick(done), tallies[done, 0].astype(int), lambda: self.program.summaries(carried[done])
+                lanes.pick(done), tallies[done, 0].astype(int), self.program.summaries(carried[done])
             )
             lanes = lanes.pick(~done)
         self.ended = time.perf_counter()

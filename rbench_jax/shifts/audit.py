@@ -12,6 +12,7 @@ import numpy as np
 
 from rbench_jax.errors import InputError
 from rbench_jax.physics.engine import APPLIED_FORCE
+from rbench_jax.physics.fast.collision import colliding_pairs
 from rbench_jax.physics.warnings import quiet_mujoco
 from rbench_jax.shifts import consistent, parameters
 from rbench_jax.shifts.modes import Shift
@@ -42,7 +43,7 @@ def edited_fields(model: mujoco.MjModel, effects: Sequence[Effect], draw_end: in
         draw = max(stage.episode_draw, stage.step_draw, key=operator.attrgetter("size"))
         value = np.full(draw.size, 0.0 if draw_end is None else _DRAW_ENDS[draw.kind][draw_end])
         k = effect.schedule.extremes[schedule_end] if effect.schedule else 1.0
-        now = Moment(effect.values, k, *[None], value, np.zeros(0), *[None] * 4)
+        now = Moment(effect.values, k, t=0, episode_draw=value, step_draw=np.zeros(0))
         fields[stage.key] = stage.apply(fields[stage.key], now)
     return fields
 
@@ -122,9 +123,21 @@ def refuse_unphysical(task: Task, shifts: Sequence[Shift], effects: Sequence[Eff
                 )
 
 
+def _friction_is_overridden(model: mujoco.MjModel, effects: Sequence[Effect], effect: Effect) -> bool:
+    pairs = np.array([pair for pair in colliding_pairs(model) if model.geom_condim[list(pair)].max() > 1], int).reshape(
+        -1, 2
+    )
+    own, other = np.concatenate([pairs, pairs[:, ::-1]]).T
+    edited = effect.values["selected"][own, 0]
+    frictions = np.array([fields["geom_friction"][:, 0] for fields in corners(model, effects)])
+    return bool(edited.any() and (frictions[:, own] < frictions[:, other])[:, edited].all())
+
+
 def _why_no_dynamics_change(task: Task, effects: Sequence[Effect], position: int) -> str | None:
     effect, model = effects[position], task.model
     others = [*effects[:position], *effects[position + 1 :]]
+    if effect.stage.key == "geom_friction" and _friction_is_overridden(model, effects, effect):
+        return "sets a friction that never applies: a contact takes the larger of its two geoms' frictions"
     with quiet_mujoco():
         if any(map(_bench(task).tells_apart, corners(model, effects), corners(model, others))):
             return None
@@ -145,8 +158,6 @@ def _why_no_dynamics_change(task: Task, effects: Sequence[Effect], position: int
             for other in others[position:]
         ):
             reason = "a later shift overwrites it"
-        elif field == "geom_friction":
-            reason = "a contact takes the larger of its two geoms' frictions"
         elif field == "opt.wind":
             reason = "wind acts through a fluid, and this model has none"
     return f"cannot change anything: {reason}"

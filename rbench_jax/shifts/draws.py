@@ -34,7 +34,7 @@ class Stream:
             if effect.consumes is None:
                 return self._take(draw, rows.size, effect.integer_bounds[1]).reshape(rows.shape)
             wanted = effect.consumes(self.episode_draw, np.arange(first, first + count))
-            rows[wanted] = self._take(draw, np.count_nonzero(wanted), effect.integer_bounds[1])
+            rows[wanted] = self._take(draw, int(wanted.sum()), effect.integer_bounds[1])
         return rows
 
     def _take(self, draw: Draw, count: int, bound: int) -> np.ndarray:

@@ -11,14 +11,18 @@ from rbench_jax.shifts.selection import Index
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Moment, Stage
 
 
+def _amount(xp: Any, values: dict[str, Any], draw: Any) -> Any:
+    amount = values["offset"] + values["spread"] * draw
+    return xp.where(values["logarithmic"] > 0, xp.exp(amount * values["logarithmic"]), amount)
+
+
 def edit(field: Any, now: Moment) -> Any:
     """On the selected entries: base + k x slope x amount, where the amount may be drawn.
 
     The base is the field as it stands for a translation, and otherwise owes nothing to earlier edits.
     """
     xp, values = field.__array_namespace__(), now.values
-    amount = values["offset"] + values["spread"] * (now.episode_draw.sum() + now.step_draw.sum())
-    amount = xp.where(values["logarithmic"] > 0, xp.exp(amount * values["logarithmic"]), amount) - values["pivot"]
+    amount = _amount(xp, values, now.episode_draw.sum() + now.step_draw.sum()) - values["pivot"]
     edited = values["kept"] * field + values["base"] + now.k * values["slope"] * amount
     return xp.where(values["selected"] > 0, edited, field)
 
@@ -31,7 +35,7 @@ class Edit(Mode):
         """By default, the amount multiplies the nominal value."""
         field = parameters.find(self.param).field
         nominal, selected = parameters.nominal(context.task.model, field), self._selected(context)
-        values = {
+        values: dict[str, Any] = {
             "offset": 1,
             "spread": 0,
             "logarithmic": 0,
@@ -44,7 +48,11 @@ class Edit(Mode):
         redrawn = context.schedule is not None
         stage = Stage("model", edit, field, *((Draw(), draw) if redrawn else (draw, Draw())), draws_at_reset=redrawn)
         reach = selected & ((values["base"] != 0) | (values["slope"] != 0))
-        return Effect(stage, values | {"selected": selected}, reach=reach)
+
+        def drawn(draw: np.ndarray) -> dict[str, Any]:
+            return {"param": self.param, "value": float(_amount(np, values, draw[0]))}
+
+        return Effect(stage, values | {"selected": selected}, reach=reach, drawn=drawn)
 
     def _selected(self, context: Context) -> np.ndarray:
         return parameters.selected(context.task.model, self.param, self.index)

@@ -1,7 +1,8 @@
 """Late actions, observations and rewards, and a control period that varies."""
 
 import math
-from typing import Annotated, ClassVar, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal
 
 import jax.numpy as jnp
 from jax import Array
@@ -22,6 +23,10 @@ def _capacity(longest: int) -> int:
     return max(8, 1 << longest.bit_length())
 
 
+def _uniform(name: str, low: float, high: float) -> Callable[[Any], dict[str, Any]]:
+    return lambda draw: {name: low + (high - low) * float(draw[0])}
+
+
 def _pushed(history: Array, newest: Array) -> Array:
     return jnp.concatenate([newest[None], history[:-1]])
 
@@ -38,7 +43,8 @@ def delay_action(action: Array, now: Moment) -> tuple[Array, Array]:
 def _action_delay(context: Context, low: int, high: int, each_step: bool) -> Effect:
     draw, memory = Draw("integer", 1), (_capacity(high), context.task.action_size + 1)
     stage = Stage("action", delay_action, episode_draw=draw, step_draw=draw if each_step else Draw(), memory=memory)
-    return Effect(stage, {"low": low}, high > 0, integer_bounds=(high - low + 1,) * 2)
+    drawn = None if each_step else lambda draw: {"steps": low + int(draw[0])}
+    return Effect(stage, {"low": low}, high > 0, integer_bounds=(high - low + 1,) * 2, drawn=drawn)
 
 
 class FixedDelay(Mode):
@@ -97,7 +103,12 @@ class ObservationDelay(Mode):
         draws = (Draw(), Draw("uniform", 1)) if self.resample == "step" else (Draw("uniform", 1), Draw())
         memory = (_capacity(math.ceil(longest / shortest_step)), task.observation_size + 1)
         stage = Stage("observation", delay_observation, "", *draws, memory, draws_at_reset=True)
-        return Effect(stage, {"low": self.low, "spread": self.high - self.low}, self.high > 0)
+        return Effect(
+            stage,
+            {"low": self.low, "spread": self.high - self.low},
+            self.high > 0,
+            drawn=_uniform("seconds", self.low, self.high),
+        )
 
 
 def vary_period(_substeps: Array, now: Moment) -> Array:
@@ -126,6 +137,7 @@ class VariablePeriod(Mode):
         return Effect(
             stage,
             {"low": self.lambda_low, "spread": self.lambda_high - self.lambda_low, "dt0": dt0, "timestep": timestep},
+            drawn=_uniform("rate", self.lambda_low, self.lambda_high),
         )
 
 

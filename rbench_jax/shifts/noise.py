@@ -23,7 +23,9 @@ def add_noise(signal: Array, now: Moment) -> Array:
 def noise_effect(stage: Stage, mean: float = 0, offset: Any = 0, spread: Any = 0) -> Effect:
     size = max(stage.step_draw.size, stage.episode_draw.size)
     values = {"mean": mean, "offset": offset, "spread": np.broadcast_to(spread, size)}
-    return Effect(stage, values, has_strength=any(map(np.any, values.values())))
+    return Effect(
+        stage, values, any(map(np.any, values.values())), drawn=lambda draw: {"bias": (offset + spread * draw).tolist()}
+    )
 
 
 class _Additive(Mode):

@@ -71,4 +71,5 @@ class Push(Mode):
             reach=np.outer(np.arange(model.nbody) > 0, np.arange(6) < 3),
             integer_bounds=(self.interval, 2),
             consumes=consumes,
+            drawn=lambda draw: {"first_onset": int(draw[0])},
         )

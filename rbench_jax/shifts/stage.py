@@ -30,10 +30,10 @@ class Moment(NamedTuple):
     t: Array
     episode_draw: Array
     step_draw: Array
-    memory: Array
-    dt: Array  # the length of the step just taken, in seconds
-    last: Array  # whether that step ended the episode
-    actor: Callable[[Array], Array] | None
+    memory: Array = None
+    dt: Array = None  # the length of the step just taken, in seconds
+    last: Array = None  # whether that step ended the episode
+    actor: Callable[[Array], Array] | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,8 @@ class Effect:
     integer_bounds: tuple[int, int] = (1, 1)
     #: (episode draw, row numbers) to the step draws that take a number from the stream. Row t + 1 is step t.
     consumes: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    #: The episode draw in the shift's own terms, for the episode's record.
+    drawn: Callable[[np.ndarray], dict[str, Any]] | None = None
     schedule: Schedule | None = None
     salt: int = 0
 

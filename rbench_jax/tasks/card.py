@@ -41,6 +41,7 @@ class TaskCard(Schema):
     max_episode_steps: Horizon | None = None
     score: ScoreRange | None = None
     observation: Observation | None = None
+    end_effector: Text | None = None
 
     @model_validator(mode="before")
     @classmethod

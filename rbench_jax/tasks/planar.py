@@ -28,6 +28,7 @@ def _same_all_along_x(model: mujoco.MjModel) -> bool:
 
 
 class HalfCheetah(Task):
+    end_effector = "ffoot"
     velocity_limit = np.inf
     argument_names: tuple[str, ...] = ("forward_reward_weight", "ctrl_cost_weight")
 
@@ -60,6 +61,7 @@ class HalfCheetah(Task):
 
 
 class Walker2d(HalfCheetah):
+    end_effector = "foot"
     velocity_limit = 10.0
     argument_names = (
         *HalfCheetah.argument_names,

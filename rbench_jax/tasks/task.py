@@ -26,6 +26,10 @@ class Verdict(NamedTuple):
     #: Named predicates that all hold while the robot is healthy.
     health: dict[str, Array]
     terminated: Array
+    #: Named predicates that all hold on success. A task without any has no notion of success.
+    goals: dict[str, Array] = {}  # noqa: RUF012
+    #: Further numbers to track, such as the distance to a goal.
+    statistics: dict[str, Array] = {}  # noqa: RUF012
 
 
 class Task(ABC):
@@ -33,6 +37,9 @@ class Task(ABC):
 
     #: Entries of qpos that the dynamics do not depend on. They are zeroed around a step, to spare float32.
     travelling: tuple[int, ...] = ()
+
+    #: The body to track, unless the card names another.
+    end_effector: str | None = None
 
     def __init__(self, env_id: str, env: Any) -> None:
         self.env_id, self.env = env_id, env.unwrapped

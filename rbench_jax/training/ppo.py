@@ -25,7 +25,9 @@ class Hyperparameters(NamedTuple):
     discount: float = 0.99
     gae_lambda: float = 0.95
     clip: float = 0.2
-    initial_log_std: float = 0.0
+    # Exploration fades on a schedule, so that training ends near the deterministic policy that is scored.
+    initial_log_std: float = -0.2
+    final_log_std: float = -2.5
 
 
 class Mlp(nn.Module):
@@ -85,6 +87,7 @@ class Experience(NamedTuple):
 class Ppo:
     def __init__(self, env: ShiftedEnv, updates: int, settings: Hyperparameters) -> None:
         self.env, self.settings = env, settings
+        self.fading = (settings.final_log_std - settings.initial_log_std) / updates
         self.actor, self.critic = Mlp(settings.hidden, env.action_size, 0.01), Mlp(settings.hidden, 1, 1.0)
         rate = optax.linear_schedule(settings.learning_rate, 0, updates * settings.epochs * settings.minibatches)
         self.optimiser = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(rate, eps=1e-5))
@@ -95,7 +98,7 @@ class Ppo:
         params = {
             "actor": self.actor.init(for_actor, blank),
             "critic": self.critic.init(for_critic, blank),
-            "log_std": jnp.full(self.env.action_size, self.settings.initial_log_std, float),
+            "log_std": jnp.full((), self.settings.initial_log_std, float),
         }
         envs = self.env.reset(jax.random.split(for_envs, self.settings.envs), lambda x: self._mean(params, moments, x))
         return Learner(params, self.optimiser.init(params), moments, Moments.of_nothing(), envs, envs.reward, key)
@@ -134,6 +137,7 @@ class Ppo:
         )
         minibatches = orders.reshape(-1, values.size // self.settings.minibatches)
         params, optimiser = lax.scan(descend, (learner.params, learner.optimiser), minibatches)[0]
+        params["log_std"] = learner.params["log_std"] + self.fading
         observations = learner.observations.including(seen.observation.reshape(values.size, -1))
         learner = Learner(params, optimiser, observations, returns, learner.envs, learner.discounted, key)
         return learner, seen.reward.mean(), seen.done.sum()
@@ -145,8 +149,10 @@ class Ppo:
         return jnp.squeeze(self.critic.apply(params["critic"], inputs), -1)
 
     def _log_density(self, params: dict[str, Any], inputs: Array, action: Array) -> Array:
-        deviation = (action - self.actor.apply(params["actor"], inputs)) * jnp.exp(-params["log_std"])
-        return -jnp.sum(deviation**2 / 2 + params["log_std"], axis=-1)
+        deviation = (action - self.actor.apply(params["actor"], inputs)) * jnp.exp(
+            -lax.stop_gradient(params["log_std"])
+        )
+        return -jnp.sum(deviation**2, axis=-1) / 2
 
     def _act(self, learner: Learner, key: Array) -> tuple[Learner, Experience]:
         def actor(observation: Array) -> Array:

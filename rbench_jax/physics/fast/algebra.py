@@ -42,9 +42,9 @@ def symmetric(matrix: np.ndarray) -> np.ndarray:
     return np.where(np.tri(len(matrix), dtype=bool), matrix, matrix.T)
 
 
-def sin_cos(angle: Term) -> tuple[Scalar, Scalar]:
+def sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:
     """In float32, Taylor series that are exact to rounding and, unlike XLA's sine, vectorise."""
-    if angle.graph.dtype != np.float32:
+    if not isinstance(angle, Term) or angle.graph.dtype != np.float32:
         return library_sin(angle), library_cos(angle)
     half_turns = floor(angle * (1 / math.pi) + 0.5)
     rest = angle - half_turns * _PI_HIGH - half_turns * _PI_LOW
@@ -60,9 +60,18 @@ def sin_cos(angle: Term) -> tuple[Scalar, Scalar]:
 
 
 def axis_rotation(axis: Vector, angle: Scalar) -> np.ndarray:
-    sin, cos = sin_cos(angle) if isinstance(angle, Term) else (math.sin(angle), math.cos(angle))
+    sin, cos = sin_cos(angle)
     along = np.outer(axis, axis)
     return along + (IDENTITY - along) * cos + cross_matrix(axis) * sin
+
+
+def axis_quaternion(axis: Vector, angle: Scalar) -> Vector:
+    sin, cos = sin_cos(angle * 0.5)
+    return vector([cos, *(axis * sin)])
+
+
+def quaternion_product(a: Vector, b: Vector) -> Vector:
+    return vector([a[0] * b[0] - a[1:] @ b[1:], *(b[1:] * a[0] + a[1:] * b[0] + cross(a[1:], b[1:]))])
 
 
 def quaternion_rotation(quaternion: Vector) -> np.ndarray:

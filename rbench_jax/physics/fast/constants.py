@@ -8,8 +8,8 @@ import numpy as np
 
 from rbench_jax.physics.engine import Params, Pattern
 from rbench_jax.physics.fast.algebra import constant, solve, zeros
-from rbench_jax.physics.fast.emit import as_function
 from rbench_jax.physics.fast.graph import Scalar, Vector
+from rbench_jax.physics.fast.kernel import as_function
 from rbench_jax.physics.fast.kinematics import kinematics
 from rbench_jax.physics.fast.model import SymbolicModel
 from rbench_jax.physics.fast.smooth import body_inertias, centre_of_mass
@@ -20,7 +20,7 @@ _SOURCES = {"body_mass", "body_inertia", "body_pos", "body_ipos", "jnt_pos", "do
 class InverseWeights:
     """Adds `dof_invweight0` and `body_invweight0` to shifted fields, where those bear on them."""
 
-    def __init__(self, mj: mujoco.MjModel, pattern: Pattern, platform: str, dtype: np.dtype) -> None:
+    def __init__(self, mj: mujoco.MjModel, pattern: Pattern, dtype: np.dtype) -> None:
         self.pattern: Pattern = {}
         if _SOURCES.isdisjoint(pattern):
             return
@@ -40,7 +40,7 @@ class InverseWeights:
             turning[:, chain] = pose.cdof[chain, :3].T
             for jacobian in (pose.jacobian(body, centre_of_mass(pose, body)), turning):
                 outputs.append(sum(map(response, jacobian)) / 3)
-        self._compute = as_function(outputs, platform)
+        self._compute = as_function(outputs)
 
     def __call__(self, params: Params) -> Params:
         if not self.pattern:

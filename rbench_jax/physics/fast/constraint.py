@@ -24,6 +24,8 @@ class Row(NamedTuple):
     weight: Scalar  # zero while the constraint is open
     target: Scalar
     dry_friction: Scalar = None
+    #: For a contact, its two geoms and the direction in the world of the force on the second.
+    pushes: tuple[tuple[int, int], Vector] | None = None
 
 
 class FloorContact(NamedTuple):
@@ -97,7 +99,7 @@ def _contact_softness(model: SymbolicModel, contact: Contact, compliance: Scalar
 def _self_contact(pose: Pose, contact: Contact, qvel: Vector) -> Row:
     one, other = (pose.jacobian(pose.model.mj.geom_bodyid[geom], contact.position) for geom in contact.geoms)
     direction, soft = contact.normal @ (other - one), _contact_softness(pose.model, contact, 1.0)
-    return Row(direction, soft.weight, soft.target(direction @ qvel))
+    return Row(direction, soft.weight, soft.target(direction @ qvel), pushes=(contact.geoms, contact.normal))
 
 
 def _floor_contact(pose: Pose, contact: Contact, velocities: list[Vector]) -> FloorContact:
@@ -110,7 +112,9 @@ def _floor_contact(pose: Pose, contact: Contact, velocities: list[Vector]) -> Fl
     for tangent in contact.tangents:
         offsets = [zeros(3)] if all(map(is_zero, tangent @ jacobian)) else [tangent * friction, tangent * -friction]
         for edge in contact.normal + np.stack(offsets):
-            rows.append(Row(edge, soft.weight * (2 / len(offsets)), soft.target(edge @ velocity)))
+            rows.append(
+                Row(edge, soft.weight * (2 / len(offsets)), soft.target(edge @ velocity), pushes=(contact.geoms, edge))
+            )
     return FloorContact(body, contact.position, rows)
 
 

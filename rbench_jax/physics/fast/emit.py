@@ -1,7 +1,7 @@
 """Turn a graph of symbolic scalars into JAX operations."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,25 +15,20 @@ _NEVER_FENCED = {"neg", "lt", "div", "sqrt"}
 _STORED = {"div", "sqrt"}
 
 
-def as_function(outputs: Sequence[Scalar], platform: str) -> Callable[[Mapping[str, Array]], Array]:
-    """A function from named arrays (lanes first) to `outputs`, as an array of lanes by outputs.
+Fence = Callable[[Array], Array]
 
-    Each free variable's source is a pair: the name of an array and an index into one lane of it.
-    """
-    variables = [term for term in needed_for(outputs, lambda _: False) if term.op == "variable"]
 
-    def evaluate(rows: Array) -> Array:
-        values = {term: lax.index_in_dim(rows, row, keepdims=False) for row, term in enumerate(variables)}
-        like = values[variables[0]]
-        emitter = _Emitter(like, xla_cpu.fence(like) if platform == "cpu" else None)
-        return jnp.stack(emitter.emit(outputs, values))
-
-    kernel = xla_cpu.one_kernel(evaluate) if platform == "cpu" else evaluate
-    return lambda arrays: kernel(jnp.stack([arrays[term.detail[0]][:, *term.detail[1]] for term in variables])).T
+def evaluate(
+    inputs: Sequence[Term], outputs: Sequence[Scalar], make_fence: Callable[[Array], Fence] | None, rows: Array
+) -> Array:
+    """`rows` holds one input per row, and the result one output per row."""
+    values = {term: lax.index_in_dim(rows, row, keepdims=False) for row, term in enumerate(inputs)}
+    like = values[inputs[0]]
+    return jnp.stack(_Emitter(like, make_fence(like) if make_fence else None).emit(outputs, values))
 
 
 class _Emitter:
-    def __init__(self, like: Array, fence: Callable[[Array], Array] | None) -> None:
+    def __init__(self, like: Array, fence: Fence | None) -> None:
         self.like, self.fence = like, fence
 
     def emit(self, outputs: Sequence[Scalar], values: dict[Term, Any]) -> list[Array]:

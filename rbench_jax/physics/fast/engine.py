@@ -1,41 +1,117 @@
 """The fast engine: builds the symbolic step once and evaluates it on lanes."""
 
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from rbench_jax.errors import InputError
 from rbench_jax.physics.engine import Engine, Params, Pattern, Physics
 from rbench_jax.physics.fast.algebra import zeros
 from rbench_jax.physics.fast.constants import InverseWeights
-from rbench_jax.physics.fast.emit import as_function
-from rbench_jax.physics.fast.integrate import Carry, integrate, make_problem
-from rbench_jax.physics.fast.model import SymbolicModel, variables
+from rbench_jax.physics.fast.graph import Vector, less
+from rbench_jax.physics.fast.integrate import Carry, Solver, make_problem, one_pass, passes_per_substep
+from rbench_jax.physics.fast.kernel import as_function
+from rbench_jax.physics.fast.model import SymbolicModel
+from rbench_jax.physics.fast.solver import row_forces, solve_constraints, solve_smoothly
 from rbench_jax.physics.fast.support import step_gaps
+
+Arrays = dict[str, Array]
 
 
 class FastEngine(Engine):
     name = "fast"
-    lacks = staticmethod(step_gaps)
 
-    def __init__(self, model: mujoco.MjModel, pattern: Pattern, platform: str, dtype: np.dtype) -> None:
-        super().__init__(model, pattern, platform, dtype)
-        self._inverse_weights = InverseWeights(model, pattern, platform, dtype)
-        symbolic = SymbolicModel(model, {**pattern, **self._inverse_weights.pattern}, dtype)
+    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype) -> None:
+        super().__init__(model, pattern, dtype)
+        self._inverse_weights = InverseWeights(model, pattern, dtype)
+        self._symbolic = symbolic = SymbolicModel(model, {**pattern, **self._inverse_weights.pattern}, dtype)
+        state, self._ctrl = symbolic.inputs("state", model.nq + model.nv), symbolic.inputs("ctrl", model.nu)
+        self._problem = make_problem(symbolic, state, self._ctrl)
+        self.warm_start_size = len(self._problem.constraints.rows)
+        self._passes = symbolic.inputs("substeps", 1)[0] * passes_per_substep(model)
+        base = state if passes_per_substep(model) > 1 else state[:0]
+        self._start = Carry(
+            state, symbolic.inputs("warm_start", self.warm_start_size), zeros(1), base, zeros(len(base))
+        )
+        self._kept = len(state) + self.warm_start_size + 1
 
-        def inputs(name: str, size: int) -> np.ndarray:
-            return variables(symbolic.graph, name, np.ones(size, bool))
-
-        state, ctrl = np.concatenate([inputs("qpos", model.nq), inputs("qvel", model.nv)]), inputs("ctrl", model.nu)
-        self.warm_start_size = len(make_problem(symbolic, state, ctrl).constraints.rows)
-        start = Carry(state, inputs("warm_start", self.warm_start_size), zeros(1))
-        end = integrate(symbolic, start, ctrl, inputs("substeps", 1)[0])
-        self._step = as_function(list(np.concatenate(end)), platform)
+    @staticmethod
+    def lacks(model: mujoco.MjModel) -> list[str]:
+        return step_gaps(model)
 
     def set_const(self, params: Params) -> Params:
         return self._inverse_weights(params)
 
     def step(self, params: Params, state: Physics, ctrl: Array, substeps: Array) -> tuple[Physics, Array]:
-        end = self._step({**params, **state._asdict(), "ctrl": ctrl, "substeps": substeps[:, None].astype(self.dtype)})
-        qpos, qvel, warm_start = jnp.split(end[:, :-1], [self.model.nq, self.model.nq + self.model.nv], axis=1)
-        return Physics(qpos, qvel, warm_start), end[:, -1]
+        return self.differentiable_step(params, state, ctrl, substeps, None)
+
+    def differentiable_step(
+        self, params: Params, state: Physics, ctrl: Array, substeps: Array, most: int | None
+    ) -> tuple[Physics, Array]:
+        # One kernel is fastest, but reverse mode needs the carry of every pass, which only a scan can keep.
+        advance = jax.custom_jvp(lambda arrays: self._whole_step(arrays))
+        advance.defjvp(partial(jax.jvp, partial(self._pass_by_pass, most)))
+        end = advance(self._arrays(params, state, ctrl) | {"substeps": substeps[:, None].astype(self.dtype)})
+        return Physics(*jnp.split(end[:, :-1], [self.model.nq, self.model.nq + self.model.nv], axis=1)), end[:, -1]
+
+    def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
+        forces = self._contact_forces(self._arrays(params, state, ctrl))
+        return forces.reshape(len(forces), self.model.nbody, self.model.nbody, 3)
+
+    @staticmethod
+    def _arrays(params: Params, state: Physics, ctrl: Array) -> Arrays:
+        return {**params, "state": jnp.hstack([state.qpos, state.qvel]), "warm_start": state.warm_start, "ctrl": ctrl}
+
+    def _pass(self, solver: Solver, count: Any, *carry: Vector) -> Carry:
+        return one_pass(self._symbolic, self._ctrl, self._passes, solver, count, Carry(*carry))
+
+    @cached_property
+    def _whole_step(self) -> Callable[[Arrays], Array]:
+        end = self._symbolic.graph.loop(
+            lambda count, *_: less(count, self._passes), partial(self._pass, solve_constraints), *self._start
+        )
+        return as_function(list(np.concatenate(end)[: self._kept]))
+
+    @cached_property
+    def _one_pass(self) -> Callable[[Arrays], Array]:
+        sizes = np.cumsum(list(map(len, self._start)))
+        count, carry = (
+            self._symbolic.inputs("count", 1)[0],
+            np.split(self._symbolic.inputs("carry", sizes[-1]), sizes[:-1]),
+        )
+
+        def outputs(solver: Solver) -> list[Any]:
+            return list(np.concatenate(self._pass(solver, count, *carry)))
+
+        return as_function(outputs(solve_constraints), partial(outputs, solve_smoothly))
+
+    def _pass_by_pass(self, most: int | None, arrays: Arrays) -> Array:
+        if most is None:
+            raise InputError("a step of varying length (latency/substep) cannot be differentiated. Remove that shift")
+        blank, base = jnp.zeros_like(arrays["substeps"]), arrays["state"][:, : len(self._start.base)]
+        start = jnp.hstack([arrays["state"], arrays["warm_start"], blank, base, jnp.zeros_like(base)])
+        counts = jnp.arange(most * passes_per_substep(self.model), dtype=self.dtype)
+
+        @jax.checkpoint
+        def advance(carry: Array, count: Array) -> tuple[Array, None]:
+            return self._one_pass(arrays | {"carry": carry, "count": blank + count}), None
+
+        return lax.scan(advance, start, counts)[0][:, : self._kept]
+
+    @cached_property
+    def _contact_forces(self) -> Callable[[Arrays], Array]:
+        forces, solution = (
+            zeros(self.model.nbody, self.model.nbody, 3),
+            solve_constraints(self._problem, self._start.warm_start, 1.0),
+        )
+        for row, force in zip(self._problem.constraints.rows, row_forces(self._problem, solution), strict=True):
+            if row.pushes:
+                first, second = self.model.geom_bodyid[list(row.pushes[0])]
+                forces[second, first] += row.pushes[1] * force
+        return as_function(list((forces - forces.swapaxes(0, 1)).flat))

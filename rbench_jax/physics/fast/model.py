@@ -10,7 +10,7 @@ from rbench_jax.physics.fast.algebra import constant, zeros
 from rbench_jax.physics.fast.graph import Graph
 
 
-def variables(graph: Graph, name: str, pattern: np.ndarray) -> np.ndarray:
+def _variables(graph: Graph, name: str, pattern: np.ndarray) -> np.ndarray:
     """Symbolic entries of the input array `name`, with zeros outside `pattern`."""
     entries = zeros(*pattern.shape)
     for index in zip(*np.nonzero(pattern), strict=True):
@@ -24,12 +24,15 @@ class SymbolicModel:
     def __init__(self, mj: mujoco.MjModel, pattern: Pattern, dtype: np.dtype) -> None:
         self.mj, self.graph = mj, Graph(dtype)
         self._fields = {APPLIED_FORCE: zeros(mj.nbody, 6)}
-        self._fields |= {name: variables(self.graph, name, entries) for name, entries in pattern.items()}
+        self._fields |= {name: _variables(self.graph, name, entries) for name, entries in pattern.items()}
         #: Per body, the degrees of freedom that move it, from the root outwards.
         self.chains: list[list[int]] = [[]]
         for body in range(1, mj.nbody):
             own = range(mj.body_dofadr[body], mj.body_dofadr[body] + mj.body_dofnum[body])
             self.chains.append([*self.chains[mj.body_parentid[body]], *own])
+
+    def inputs(self, name: str, size: int) -> np.ndarray:
+        return _variables(self.graph, name, np.ones(size, bool))
 
     def __getitem__(self, field: str) -> np.ndarray:
         if field not in self._fields:

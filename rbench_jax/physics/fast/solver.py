@@ -93,6 +93,21 @@ def _residuals(problem: Problem, qacc: Vector) -> Vector:
     return vector(residuals)
 
 
+def row_forces(problem: Problem, solution: Solution) -> list[Scalar]:
+    rows = problem.constraints.rows
+    pieces, residuals = map(_linearised, rows, solution.residuals), _residuals(problem, solution.qacc)
+    return [
+        offset - stiffness * (residual + row.target)
+        for row, (stiffness, offset), residual in zip(rows, pieces, residuals, strict=True)
+    ]
+
+
+def solve_smoothly(problem: Problem, warm_start: Vector, wanted: Scalar) -> Solution:
+    """The same answer, as one linear solve on the pieces that it lies on. Its derivative is the implicit one."""
+    solution = solve_constraints(problem, warm_start, wanted)
+    return solution._replace(qacc=_minimise(problem, solution.residuals) * wanted)
+
+
 def solve_constraints(problem: Problem, warm_start: Vector, wanted: Scalar) -> Solution:
     """Solve where `wanted` is 1. A settled lane holds still while others iterate, so lanes stay independent."""
     graph, rows = problem.pose.model.graph, problem.constraints.rows

@@ -7,11 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import xla_metadata
 
 #: On this many small fusions, level 1 is faster than the default both to compile and to run.
 COMPILER_OPTIONS = {"xla_backend_optimization_level": 1}
+#: Lanes to a block: enough to fill vector registers, and few enough to stay in the first-level cache.
+BLOCK = 32
 #: A shared value that took this many operations is cheaper to store than to recompute.
 FENCE_COST = 5
 
@@ -29,7 +32,10 @@ def fence(like: Array) -> Callable[[Array], Array]:
 
 
 def one_kernel(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Compile `function`, loops included, as one kernel in place of thousands of dispatched ones."""
+    """Compile `function`, loops included, as one kernel in place of thousands of dispatched ones.
+
+    Give it one array, of one block: JAX 0.10 aborts on some mixes of operands, and on arrays that it would split.
+    """
     if _MARKS_CALLS:
         return getattr(xla_metadata, "xla_metadata_call")(function, **_ONE_KERNEL)  # noqa: B009
     call = jax.jit(function)
@@ -38,3 +44,13 @@ def one_kernel(function: Callable[..., Array]) -> Callable[..., Array]:
         return xla_metadata.set_xla_metadata(call(*args), **_ONE_KERNEL)
 
     return marked
+
+
+def in_blocks(function: Callable[[Array], Array], rows: Array) -> Array:
+    """Apply `function` to the columns of `rows`, a block of lanes at a time."""
+    lanes = rows.shape[1]
+    if lanes <= BLOCK:
+        return function(rows)
+    padded = jnp.pad(rows, ((0, 0), (0, -lanes % BLOCK)), mode="edge")
+    results = lax.map(function, padded.reshape(len(rows), -1, BLOCK).swapaxes(0, 1))
+    return results.swapaxes(0, 1).reshape(results.shape[1], -1)[:, :lanes]

@@ -26,7 +26,7 @@ def read_normalizer(path: Path) -> Normalizer | None:
     """None if the file says that only rewards were normalised."""
     with located(path), damage_reported(), path.open("rb") as file:
         content = read_arrays(path) if path.suffix.lower() == ".npz" else read_pickle(file)
-        keys = content.keys() if isinstance(content, dict) else set()
+        keys = set(content if isinstance(content, dict) else ())
         if "norm_obs" in keys and not content["norm_obs"]:
             return None
         if "obs_rms" in keys:

@@ -80,6 +80,9 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Selu": lambda x, alpha=1.6732632, gamma=1.050701: gamma * jax.nn.elu(x, alpha),
     "LeakyRelu": lambda x, alpha=0.01: jax.nn.leaky_relu(x, alpha),
     "Gelu": lambda x, approximate=b"none": jax.nn.gelu(x, approximate == b"tanh"),
+    "ReduceMean": lambda x, axes=None, keepdims=1, **_: x.mean(
+        None if axes is None else tuple(axes), keepdims=bool(keepdims)
+    ),
     "Gemm": _gemm,
     "Clip": _clip,
     "Slice": _slice,
@@ -163,7 +166,8 @@ def load(path: Path, _hints: Hints) -> Policy:
         values: dict[str, Any] = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
         values |= stored | weights | {inputs[0]: observation.reshape(shapes[inputs[0]]), "": None}
         for node, attributes in nodes:
-            result = _OPERATORS[node.op_type](*(values[name] for name in node.input), **attributes)
+            with jax.numpy_rank_promotion("allow"):
+                result = _OPERATORS[node.op_type](*(values[name] for name in node.input), **attributes)
             values |= dict(zip(node.output, result if isinstance(result, list) else [result], strict=False))
         return values[action].ravel()
 

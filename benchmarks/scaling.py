@@ -1,0 +1,53 @@
+"""Step rate and peak memory as the episodes and the runs multiply, on Hopper and Part 1."""
+
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+from common import bundled_as_npz, rate, timed_eval
+
+import rbench_jax
+
+
+def episodes(folder, policy):
+    print("| episodes | live steps/s | process s | peak MB |\n|--:|--:|--:|--:|")
+    job = ["--task", "hopper", "--policy", policy, "--grid", "part1", "--episodes"]
+    timed_eval(folder, *job, 1)
+    for count in (1, 20, 200, 2000):
+        timing = timed_eval(folder, *job, count)
+        print(f"| {25 * count:,} | {rate(timing):,.0f} | {timing['wall']:.1f} | {timing['memory']:.0f} |", flush=True)
+
+
+def runs(folder, policy, count):
+    arrays = dict(np.load(policy))
+    for seed in range(count):
+        run = Path(folder, f"runs{count}", f"seed{seed}")
+        (run / "ckpt").mkdir(parents=True)
+        (run / "config.yaml").write_text(json.dumps({"task": "hopper"}))
+        np.savez(run / "ckpt" / "step_1.npz", **arrays | {"b2": arrays["b2"] + 1e-4 * seed})
+    compiles = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: compiles.append("backend_compile" in event)
+    )
+    started = time.perf_counter()
+    results = rbench_jax.evaluate_runs(Path(folder, f"runs{count}"), grids=["part1"]).results
+    timings = [result.data["timing"] for result in results]
+    batch_rate = sum(t["env_steps"] for t in timings) / (
+        time.perf_counter() - started - sum(t["compile_seconds"] for t in timings)
+    )
+    compiled = sum(compiles)
+    single = np.median([rate(rbench_jax.evaluate(policy, task="hopper").data["timing"]) for _ in range(5)])
+    print(
+        f"\n{count} runs, loading and saving included: {batch_rate:,.0f} steps/s, "
+        f"{batch_rate / single:.0%} of one run's; {compiled} compiled"
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        policy = bundled_as_npz("hopper", f"{folder}/policy.npz", width=256)
+        episodes(folder, policy)
+        runs(folder, policy, 25)

@@ -1,0 +1,156 @@
+"""The built-in families of step statistics, and the user's own.
+
+A family maps (step, memory) to (named values, memory). Memory holds what finite differences and counts need.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from jax import Array
+
+from rbench_jax.errors import InputError
+from rbench_jax.metrics.step import Step
+from rbench_jax.physics.fast.collision import colliding_pairs
+
+Values = dict[str, Array]
+Statistic = Callable[[Step], Any]
+
+#: A body is in contact when the net contact force on it is above this, in newtons.
+CONTACT_THRESHOLD = 1e-3
+
+
+@dataclass(frozen=True)
+class Family:
+    def begin(self, start: Step) -> Any:
+        return ()
+
+    def measure(self, step: Step, memory: Any) -> tuple[Values, Any]:
+        raise NotImplementedError
+
+
+def _norm(vector: Array) -> Array:
+    return jnp.sqrt(jnp.sum(vector * vector, axis=-1))
+
+
+def _body_names(model: mujoco.MjModel) -> list[str]:
+    return [model.body(body).name or f"body{body}" for body in range(model.nbody)]
+
+
+@dataclass(frozen=True)
+class Joints(Family):
+    """Hinges and slides, less the unpowered ones that only place a root body in the world."""
+
+    def begin(self, start: Step) -> Any:
+        return start.qvel
+
+    def measure(self, step: Step, memory: Any) -> tuple[Values, Any]:
+        model = step.model
+        on_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
+        drives = on_joint & (model.actuator_trnid[:, 0] == np.arange(model.njnt)[:, None])
+        single = model.jnt_type >= int(mujoco.mjtJoint.mjJNT_SLIDE)
+        joints = np.flatnonzero(single & ((model.body_parentid[model.jnt_bodyid] > 0) | drives.any(axis=1)))
+        limits = np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-np.inf, np.inf])
+        torques = step.params.get("actuator_gear", model.actuator_gear)[:, 0] * jnp.clip(step.ctrl, *limits.T)
+        dofs = model.jnt_dofadr[joints]
+        quantities = {
+            "pos": [step.qpos[address] for address in model.jnt_qposadr[joints]],
+            "vel": [step.qvel[dof] for dof in dofs],
+            "accel": [(step.qvel[dof] - memory[dof]) / step.dt for dof in dofs],
+            "effort": [
+                sum(torques[motor] * model.actuator_gainprm[motor, 0] for motor in np.flatnonzero(drives[joint]))
+                for joint in joints
+            ],
+        }
+        if model.actuator_biastype.any() or model.actuator_gaintype.any() or model.na:
+            del quantities["effort"]  # only a plain motor's force follows from its command
+        values = {
+            f"joint_{name}_norm": jnp.sqrt(sum(part * part for part in parts)) for name, parts in quantities.items()
+        }
+        for name, parts in quantities.items():
+            values |= {
+                f"joint_{name}/{model.joint(joint).name or joint}": part
+                for joint, part in zip(joints, parts, strict=True)
+            }
+        return values, step.qvel
+
+
+@dataclass(frozen=True)
+class EndEffector(Family):
+    body: str
+
+    def begin(self, start: Step) -> Any:
+        position = start.position(self.body)
+        return position, jnp.zeros_like(position)
+
+    def measure(self, step: Step, memory: Any) -> tuple[Values, Any]:
+        position = step.position(self.body)
+        velocity = (position - memory[0]) / step.dt
+        values = {f"ee_pos_{axis}": part for axis, part in zip("xyz", position, strict=True)}
+        values |= {f"ee_quat_{axis}": part for axis, part in zip("wxyz", step.orientation(self.body), strict=True)}
+        values |= {"ee_vel_norm": _norm(velocity), "ee_accel_norm": _norm(velocity - memory[1]) / step.dt}
+        return values, (position, velocity)
+
+
+@dataclass(frozen=True)
+class Contacts(Family):
+    """Of the robot, which is the first tree of bodies."""
+
+    def begin(self, start: Step) -> Any:
+        return jnp.zeros(2, start.qpos.dtype)
+
+    def measure(self, step: Step, memory: Any) -> tuple[Values, Any]:
+        model, forces, names = step.model, step.contact_forces(), _body_names(step.model)
+        robot = model.body_rootid == 1
+        net, touching = forces.sum(axis=1)[robot], _norm(forces) > CONTACT_THRESHOLD
+        with_others, with_itself = touching[robot][:, ~robot].any(axis=1), touching[robot][:, robot]
+        counts = memory + jnp.stack([with_others.sum(), with_itself.sum() / 2]).astype(memory.dtype)
+        values = {
+            "contact_force_norm": _norm(net).sum(),
+            "bodies_in_contact": (_norm(net) > CONTACT_THRESHOLD).sum(),
+            "env_collision_count": counts[0],
+            "self_collision_count": counts[1],
+        }
+        vectors = {
+            f"contact_force/{names[body]}": force for body, force in zip(np.flatnonzero(robot), net, strict=True)
+        }
+        for geoms in [*colliding_pairs(model), *zip(model.pair_geom1, model.pair_geom2, strict=True)]:
+            other, body = sorted(model.geom_bodyid[list(geoms)], key=lambda body: (robot[body], body))
+            if robot[body]:
+                vectors[f"contact_pair/{names[body]}/{names[other]}"] = forces[body, other]
+        return values | {
+            f"{name}/{axis}": vector[i] for name, vector in vectors.items() for i, axis in enumerate("xyz")
+        }, counts
+
+
+@dataclass(frozen=True)
+class Custom(Family):
+    """A user's function. `token` is new at each call, since a function may close over values that change."""
+
+    name: str
+    function: Statistic
+    token: object
+
+    def measure(self, step: Step, memory: Any) -> tuple[Values, Any]:
+        result = self.function(step)
+        values = dict(result) if isinstance(result, Mapping) else {self.name: result}
+        for name, value in values.items():
+            if value is None or jnp.shape(value):
+                raise InputError(f"the statistic {name!r} should be one number per step, or a dict of such numbers")
+        return values, memory
+
+
+@dataclass(frozen=True)
+class Motion(Family):
+    """What it takes to draw the episode again: qpos and the shifted model."""
+
+    def measure(self, step: Step, memory: Any) -> tuple[Values, Any]:
+        fields = {"dt": step.dt, "qpos": step.qpos} | {
+            name: step.params[name] for name in ("body_pos", "geom_pos", "geom_size") if name in step.params
+        }
+        return {
+            f"motion/{name}/{i}": value for name, values in fields.items() for i, value in enumerate(values.ravel())
+        }, memory

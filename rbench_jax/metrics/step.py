@@ -1,0 +1,65 @@
+"""One control step of one episode, as a statistic sees it."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import mujoco
+from jax import Array
+
+from rbench_jax.physics.engine import Engine, Params, Physics
+from rbench_jax.physics.fast.frames import body_frame
+from rbench_jax.shifts.selection import names_of, select
+
+
+@functools.lru_cache(256)
+def _frame(engine: Engine, body: int) -> Any:
+    return body_frame(engine.model, engine.pattern, engine.dtype, body)
+
+
+def frame_of(engine: Engine, params: Params, qpos: Array, body: str) -> Array:
+    """One lane's xpos and xquat of a body, joined."""
+    number = select(names_of(engine.model, "body"), body, "body")[0]
+    return _frame(engine, number)(*jax.tree.map(lambda leaf: leaf[None], (params, qpos)))[0]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Everything is as it stands at the end of the step. Statistics are JAX functions of it."""
+
+    t: Array  # control steps so far, from 1
+    dt: Array
+    observation: Array  # what the policy saw, shifts included
+    action: Array  # what the policy gave
+    ctrl: Array  # what the motors were given, after action shifts and delays
+    reward: Array
+    physics: Physics
+    params: Params
+    engine: Engine
+
+    @property
+    def qpos(self) -> Array:
+        return self.physics.qpos
+
+    @property
+    def qvel(self) -> Array:
+        return self.physics.qvel
+
+    @property
+    def model(self) -> mujoco.MjModel:
+        """The nominal model, for names and sizes."""
+        return self.engine.model
+
+    def position(self, body: str) -> Array:
+        return frame_of(self.engine, self.params, self.qpos, body)[:3]
+
+    def orientation(self, body: str) -> Array:
+        """A quaternion: w, x, y, z."""
+        return frame_of(self.engine, self.params, self.qpos, body)[3:]
+
+    def contact_forces(self) -> Array:
+        """The force on each body from each other, as bodies x bodies x 3. It costs one more contact solve."""
+        return self.engine.contact_forces(
+            *jax.tree.map(lambda leaf: leaf[None], (self.params, self.physics, self.ctrl))
+        )[0]

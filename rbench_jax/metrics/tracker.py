@@ -1,0 +1,115 @@
+"""Accumulates each episode's statistics on the device, so that memory does not grow with the horizon."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rbench_jax.errors import InputError
+from rbench_jax.metrics.statistics import Family, Values
+from rbench_jax.metrics.step import Step
+from rbench_jax.rollout.environment import Environment, Episode, State
+from rbench_jax.rollout.tracker import Tracker, Transition
+from rbench_jax.tasks.task import Verdict
+
+CONJUNCT, WHOLE_GOAL = "goal_conj_", "goal_success"
+
+
+class Names(NamedTuple):
+    """The statistics' columns. The predicates come first: health, then goals, then the whole goal."""
+
+    statistics: tuple[str, ...]
+    health: tuple[str, ...]
+    goals: tuple[str, ...]
+
+    @property
+    def conjuncts(self) -> tuple[str, ...]:
+        return self.health + self.goals
+
+    @property
+    def predicates(self) -> int:
+        return len(self.conjuncts) + bool(self.conjuncts)
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass, data_fields=["sums", "predicates", "memory"], meta_fields=["names"]
+)
+@dataclass(frozen=True)
+class Summary:
+    #: Each statistic's total, least, most and latest value.
+    sums: tuple[Any, Any, Any, Any]
+    #: Each predicate's first value, the step when it first held (else 0), and its value at the first failure.
+    predicates: tuple[Any, Any, Any]
+    memory: Any
+    names: Names
+
+
+@dataclass(frozen=True)
+class MetricsTracker(Tracker):
+    """Each step's row holds the predicates as bits where they have changed (else -1), then any traces."""
+
+    families: tuple[Family, ...]
+    traces: bool = False
+
+    def begin(self, environment: Environment, episode: Episode, state: State) -> Summary:
+        def on_lane(episode: Episode, state: State) -> Summary:
+            still, physics, one = jnp.zeros(environment.task.action_size, environment.dtype), state.physics, state.t + 1
+            start = Step(
+                state.t, one, state.observation, still, still, state.t, physics, state.model, environment.engine
+            )
+            memory = [family.begin(start) for family in self.families]
+            verdict = environment.task.judge(episode.setting.arguments, physics, physics, still, one)
+            names = Names(
+                tuple(self._measure(start, verdict, memory)[0]),
+                tuple(sorted(verdict.health)),
+                tuple(sorted(verdict.goals)),
+            )
+            zero = jnp.zeros(len(names.statistics), environment.dtype)
+            flags = zero[: names.predicates]
+            return Summary((zero, zero + jnp.inf, zero - jnp.inf, zero), (flags, flags, flags + 1), memory, names)
+
+        return jax.vmap(on_lane)(episode, state)
+
+    def update(self, environment: Environment, summary: Summary, step: Transition) -> tuple[Summary, Array]:
+        def on_lane(summary: Summary, step: Transition) -> tuple[Summary, Array]:
+            outcome, names, t = step.outcome, summary.names, step.after.t
+            seen = (step.before.observation, step.action, outcome.ctrl, outcome.reward)
+            now = Step(t, outcome.dt, *seen, outcome.physics, outcome.params, environment.engine)
+            named, memory = self._measure(now, outcome.verdict, summary.memory)
+            values = jnp.stack([jnp.asarray(named[name], environment.dtype) for name in names.statistics])
+            (total, least, most, latest), (first, first_held, at_failure) = summary.sums, summary.predicates
+            sums = (total + values, jnp.minimum(least, values), jnp.maximum(most, values), values)
+            flags, unfailed = values[: names.predicates], jnp.all(least[: len(names.health)] > 0)
+            predicates = (
+                jnp.where(t == 1, flags, first),
+                jnp.where(first_held > 0, first_held, flags * t),
+                jnp.where(unfailed, flags, at_failure),
+            )
+            changed = (t == 1) | jnp.any(flags != latest[: names.predicates])
+            bits = jnp.where(changed, jnp.sum(flags * 2 ** jnp.arange(names.predicates)), -1)
+            row = jnp.append(bits, values) if self.traces else bits[None][: names.predicates]
+            return Summary(
+                sums, predicates, jax.tree.map(lambda new, old: new.astype(old.dtype), memory, summary.memory), names
+            ), row
+
+        return jax.vmap(on_lane)(summary, step)
+
+    def _measure(self, step: Step, verdict: Verdict, memories: list[Any]) -> tuple[Values, list[Any]]:
+        values = {
+            f"{CONJUNCT}{name}": held
+            for group in (verdict.health, verdict.goals)
+            for name, held in sorted(group.items())
+        }
+        if values:
+            values[WHOLE_GOAL] = jnp.stack(list(values.values())).all()
+        values |= dict(sorted((verdict.reward_terms | verdict.statistics).items()))
+        updated = []
+        for family, memory in zip(self.families, memories, strict=True):
+            own, memory = family.measure(step, memory)
+            for name in own.keys() & {*values, "step"}:
+                raise InputError(f"there is already a statistic named {name!r}. Give yours another name")
+            values, updated = values | own, [*updated, memory]
+        return values, updated

@@ -1,0 +1,114 @@
+"""A symbolic computation as one JAX primitive, which can be jitted, mapped and differentiated.
+
+Being a primitive lets it take the CPU hints only when it is lowered for a CPU, fold a `vmap` into its
+lanes, and have derivatives that are kernels as fast as itself.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from rbench_jax.physics.fast import derivative, xla_cpu
+from rbench_jax.physics.fast.emit import evaluate
+from rbench_jax.physics.fast.graph import Scalar, Term, needed_for
+
+
+class Kernel:
+    """From a matrix of inputs by lanes to one of outputs by lanes.
+
+    `smooth` builds the same outputs in a form that can be differentiated, where `outputs` cannot be.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Term], outputs: Sequence[Scalar], smooth: Callable[[], Sequence[Scalar]] | None = None
+    ) -> None:
+        self.inputs, self.outputs, self._smooth = list(inputs), list(outputs), smooth or (lambda: outputs)
+
+    def _derived(self, differentiate: Callable[..., list[Scalar]], seeds: int) -> "Kernel":
+        extra = [self.inputs[0].graph.variable() for _ in range(seeds)]
+        return Kernel([*self.inputs, *extra], differentiate(self._smooth(), self.inputs, extra))
+
+    @cached_property
+    def tangent(self) -> "Kernel":
+        return self._derived(derivative.tangents, len(self.inputs))
+
+    @cached_property
+    def adjoint(self) -> "Kernel":
+        return self._derived(derivative.cotangents, len(self.outputs))
+
+    def evaluate(self, rows: Array, on_cpu: bool) -> Array:
+        if on_cpu:
+            return xla_cpu.in_blocks(
+                xla_cpu.one_kernel(partial(evaluate, self.inputs, self.outputs, xla_cpu.fence)), rows
+            )
+        return evaluate(self.inputs, self.outputs, None, rows)
+
+    @cached_property
+    def jitted(self) -> Callable[[Array], Array]:
+        return jax.jit(partial(_apply.bind, kernel=self))
+
+    def __repr__(self) -> str:
+        return f"Kernel({len(self.inputs)} to {len(self.outputs)})"
+
+
+def as_function(
+    outputs: Sequence[Scalar], smooth: Callable[[], Sequence[Scalar]] | None = None
+) -> Callable[[Mapping[str, Array]], Array]:
+    """A function from named arrays (lanes first) to `outputs`, as an array of lanes by outputs.
+
+    Each free variable's source is a pair: the name of an array and an index into one lane of it.
+    """
+    kernel = Kernel([term for term in needed_for(outputs, lambda _: False) if term.op == "variable"], outputs, smooth)
+
+    def apply(arrays: Mapping[str, Array]) -> Array:
+        rows = jnp.stack([arrays[term.detail[0]][:, *term.detail[1]] for term in kernel.inputs])
+        return _apply.bind(rows, kernel=kernel).T
+
+    return apply
+
+
+def _shape(rows: Any, *_: Any, kernel: Kernel) -> Any:
+    return rows.update(shape=(len(kernel.outputs), rows.shape[1]), weak_type=False)
+
+
+def _as_more_lanes(
+    primitive: Primitive, args: Sequence[Array], axes: Sequence[int | None], *, kernel: Kernel
+) -> tuple[Array, int]:
+    size = next(arg.shape[axis] for arg, axis in zip(args, axes, strict=True) if axis is not None)
+    stacked = [
+        jnp.repeat(arg[:, None], size, 1) if axis is None else jnp.moveaxis(arg, axis, 1)
+        for arg, axis in zip(args, axes, strict=True)
+    ]
+    result = primitive.bind(*(rows.reshape(len(rows), -1) for rows in stacked), kernel=kernel)
+    return result.reshape(len(result), size, -1), 1
+
+
+def _push_forward(rows: Array, changes: Array, *, kernel: Kernel) -> Array:
+    return _apply.bind(jnp.concatenate([rows, changes]), kernel=kernel.tangent)
+
+
+def _pull_back(weights: Any, rows: Array, _changes: Any, *, kernel: Kernel) -> tuple[None, Array]:
+    return None, _apply.bind(jnp.concatenate([rows, ad.instantiate_zeros(weights)]), kernel=kernel.adjoint)
+
+
+def _lowering(on_cpu: bool) -> Any:
+    return mlir.lower_fun(lambda rows, *, kernel: kernel.evaluate(rows, on_cpu), multiple_results=False)
+
+
+_apply, _linearised = Primitive("rbench_kernel"), Primitive("rbench_kernel_tangent")
+for _primitive in (_apply, _linearised):
+    _primitive.def_abstract_eval(_shape)
+    batching.primitive_batchers[_primitive] = partial(_as_more_lanes, _primitive)
+_apply.def_impl(lambda rows, *, kernel: kernel.jitted(rows))
+mlir.register_lowering(_apply, _lowering(on_cpu=False))
+mlir.register_lowering(_apply, _lowering(on_cpu=True), platform="cpu")
+ad.defjvp(_apply, lambda changes, rows, *, kernel: _linearised.bind(rows, changes, kernel=kernel))
+_linearised.def_impl(_push_forward)
+mlir.register_lowering(_linearised, mlir.lower_fun(_push_forward, multiple_results=False))
+ad.primitive_transposes[_linearised] = _pull_back

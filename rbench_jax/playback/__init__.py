@@ -1,0 +1,1 @@
+"""Run a scored episode again, and show it."""

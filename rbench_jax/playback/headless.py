@@ -1,0 +1,20 @@
+"""Choose how MuJoCo renders without a screen. This must happen before MuJoCo is first imported."""
+
+import ctypes.util
+import importlib.util
+import os
+import sys
+
+from rbench_jax.errors import InputError
+
+REMEDY = "On Debian or Ubuntu, `apt install libosmesa6`; on a GPU node, set MUJOCO_GL=egl; or pass --no-video"
+
+
+def prepare_rendering() -> None:
+    if not importlib.util.find_spec("imageio_ffmpeg"):
+        raise InputError("video needs the extra: pip install 'rbench-jax[video]'. Or pass --no-video")
+    if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
+        if ctypes.util.find_library("OSMesa"):
+            os.environ["MUJOCO_GL"] = "osmesa"
+        elif "DISPLAY" not in os.environ:
+            raise InputError(f"there is no screen and no OSMesa library to render with. {REMEDY}")

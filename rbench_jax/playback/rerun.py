@@ -1,0 +1,144 @@
+"""Rebuild the job behind a result, and trace single episodes of it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from rbench_jax.errors import InputError, located, unknown
+from rbench_jax.metrics.statistics import Motion
+from rbench_jax.policies.hints import Hints
+from rbench_jax.policies.load import load_policy
+from rbench_jax.protocol.filing import Scored
+from rbench_jax.protocol.grid import parse_grid
+from rbench_jax.protocol.job import Job
+from rbench_jax.protocol.options import Options
+from rbench_jax.protocol.plan import Plan
+from rbench_jax.protocol.result import Result
+from rbench_jax.protocol.run_directory import Run
+from rbench_jax.protocol.scoring import Scorer
+from rbench_jax.protocol.subject import Subject
+from rbench_jax.rollout import scheduler
+from rbench_jax.rollout.program import Status
+from rbench_jax.rollout.scenario import Scenario
+from rbench_jax.rollout.work import Lanes, Recorder, Work
+from rbench_jax.tasks.card import parse_card
+
+
+@dataclass
+class Trace(Recorder):
+    """One episode, step by step."""
+
+    title: str
+    scenario: Scenario
+    episode_return: float = np.nan
+    ending: str = ""
+
+    def __post_init__(self) -> None:
+        self._rows: list[np.ndarray] = []
+        self.columns: dict[str, np.ndarray] = {}
+
+    def stepped(self, lanes: Lanes, steps: np.ndarray, rows: np.ndarray, blank_summary: Any) -> None:
+        self._rows.append(rows[: steps[0], 0, 1:])
+
+    def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
+        self.columns = dict(zip(summary.names.statistics, np.concatenate(self._rows).T, strict=True))
+        causes = [name for name, held in zip(summary.names.health, summary.predicates[2][0], strict=False) if not held]
+        self.ending = (
+            "diverged" if status[0] == Status.DIVERGED else f"fell ({', '.join(causes)})" if causes else "ended"
+        )
+        self.episode_return = np.nan if status[0] == Status.DIVERGED else float(lanes.totals[0, 1])
+
+    def motion(self, field: str) -> np.ndarray | None:
+        """A field's values, as steps x entries."""
+        parts = [values for name, values in self.columns.items() if name.startswith(f"motion/{field}/")]
+        return np.stack(parts, axis=1) if parts else None
+
+    @property
+    def seconds(self) -> np.ndarray:
+        return np.cumsum(self.columns["motion/dt/0"], dtype=float)
+
+
+def choose_episode(result: Result, condition: str, episode: str) -> int:
+    """A position in the condition's `returns`. The worst is one that diverged, if any did."""
+    if condition not in result.conditions:
+        raise InputError(unknown("condition", condition, result.conditions))
+    if "skipped" in result[condition]:
+        raise InputError(f"{condition!r} was skipped, so it has no episodes")
+    returns = np.array(result[condition]["returns"], float)
+    if episode == "worst":
+        return int(returns.argmin())
+    if not episode.isdecimal() or int(episode) >= len(returns):
+        raise InputError(f"--episode should be 'worst', or a number from 0 to {len(returns) - 1}")
+    return int(episode)
+
+
+def _find(result: Result, recorded: str) -> Path:
+    """The run may have moved with its result, or the command may be run from another folder."""
+    assert result.path
+    path, run = Path(recorded), Path(result.data["run"])
+    moved = (
+        [result.path.resolve().parent.parent / path.relative_to(run)]
+        if path.is_relative_to(run) and path != run
+        else []
+    )
+    return next((place for place in (*moved, result.provenance["working_directory"] / path) if place.exists()), path)
+
+
+def job_of(result: Result, checkpoint: int) -> Job:
+    data, provenance = result.data, result.provenance
+    if not provenance:
+        raise InputError(
+            "another tool wrote this result, and it does not record its shifts. Score the run with rbench_jax.eval"
+        )
+    hints = Hints(**provenance["policy_options"])
+    if hints.normalizer and str(hints.normalizer).lower() != "none":
+        hints = replace(hints, normalizer=_find(result, str(hints.normalizer)))
+    if provenance["config"]:
+        config = _find(result, provenance["config"])
+        algorithm = Run.open(config.parent, config).config.algorithm
+        hints = replace(hints, algorithm=algorithm.name, hparams=algorithm.hparams)
+    path = _find(result, np.atleast_1d(data["checkpoint"])[checkpoint])
+    if not path.exists():
+        raise InputError(
+            f"its policy {str(path)!r} is not a file here. Put it back, or save a function policy and score the file"
+        )
+    policy, card = load_policy(path, hints), parse_card(data["task"], Path())
+    if policy.digest != provenance["checkpoint_digests"][checkpoint]:
+        raise InputError(
+            f"{path} has changed since it was scored, so a replay would show another policy. Score it again"
+        )
+    with located("its grid"):
+        plan = Plan.bind(card, parse_grid(provenance["grid"], "its grid", Path()), data["horizon"])
+    settings = {
+        "engine": data["engine"],
+        "precision": provenance["precision"],
+        "attack_recurrent": provenance["attack_recurrent"],
+    }
+    subject = Subject(data["method"], card, data["checkpoint_rule"], [str(path)], [policy], hints, Path())
+    return Job.prepare(subject, plan, Options(seed=data["seed"], episodes=data["episodes"], **settings), None)
+
+
+def trace_beside_nominal(job: Job, condition: str, episode: int) -> list[Trace]:
+    """The whole grid's program runs it, since a program of another structure would round differently."""
+    scorer, policy, plan = Scorer(job.hardware), job.subject.policies[0], job.plan
+    position = [own.name for own in plan.grid.conditions].index(condition)
+    with jax.enable_x64(job.hardware.dtype == np.float64):
+        scenarios = scorer.with_ref_std(scored := Scored.blank(job), policy, plan.scenarios)
+        shifted, task = scenarios[position], scenarios[position].task
+        alike = tuple(own for number, own in enumerate(scenarios) if own.task == task and number not in job.skipped)
+        nominal = next((own for own in alike if not own.shifts and own.task is plan.nominal.task), plan.nominal)
+        traces, works = [Trace(condition, shifted), Trace("nominal", nominal)], []
+        for trace in traces:
+            members = alike if trace.scenario in alike else (trace.scenario,)
+            tracker = job.tracker(trace.scenario.task)
+            tracker = replace(tracker, families=(*tracker.families, Motion()), traces=True)
+            seeds, lanes = job.seeds[episode : episode + 1], job.hardware.lanes(len(members) * len(job.seeds))
+            works.append(
+                Work(scorer.ensemble(members), [members.index(trace.scenario)], policy, seeds, tracker, trace, lanes)
+            )
+        scorer.compile(scored, works)
+    list(scheduler.run(works, job.hardware, lambda _: None))
+    return traces

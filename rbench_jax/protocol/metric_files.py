@@ -1,0 +1,76 @@
+"""eval_results.json, eval_episodes.json and step_metrics/, written in chunks beside a result."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import orjson
+
+from rbench_jax.files.atomic import replacing
+from rbench_jax.metrics.episode import Aggregate
+from rbench_jax.metrics.spool import scratch_file
+from rbench_jax.protocol.episodes import EpisodeTable
+from rbench_jax.protocol.result import EPISODES_FILE, FORMAT_VERSION, METRICS_FILE, PRODUCT
+
+
+def _json(value: Any) -> str:
+    """Strict JSON: NaN and infinity become null."""
+    return orjson.dumps(value, default=str, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+
+
+def _write_joined(file: TextIO, pieces: Iterable[str], separator: str = ",\n") -> None:
+    file.writelines(separator * bool(number) + piece for number, piece in enumerate(pieces))
+
+
+def _write_metrics(file: TextIO, table: EpisodeTable, data: dict[str, Any]) -> None:
+    head = {
+        "product": PRODUCT,
+        "format_version": FORMAT_VERSION,
+        "provenance": {key: value for key, value in data["provenance"].items() if key != "grid"},
+        "args": table.job.options.model_dump(exclude={"statistics", "task"})
+        | {key: data[key] for key in ("run", "task", "seed", "episodes", "horizon", "engine")},
+        "num_episodes": table.size,
+        "elapsed_seconds": data["timing"]["compile_seconds"] + data["timing"]["rollout_seconds"],
+    }
+    file.write(_json(head)[:-1] + ',\n"per_episode":{\n')
+    overall, blocks = Aggregate(len(table.metrics)), []
+    with scratch_file() as transposed:  # rows come an episode at a time, and are wanted a metric at a time
+        for chunk in table.chunks():
+            overall.add(chunk.values)
+            blocks.append((transposed.tell(), 8 * len(chunk.numbers)))
+            transposed.write(chunk.values.T.tobytes())
+
+        def piece(column: int, start: int, size: int) -> str:
+            transposed.seek(start + column * size)
+            return _json(np.frombuffer(transposed.read(size)))[1:-1]
+
+        for column, name in enumerate(table.metrics):
+            file.write(",\n" * bool(column) + f"{_json(name)}:[")
+            _write_joined(file, (piece(column, *block) for block in blocks), ",")
+            file.write("]")
+    file.write(f'}},\n"metrics":{_json(overall.by_name(table.metrics))},\n"metrics_per_condition":{{\n')
+    conditions = table.job.plan.grid.conditions
+    _write_joined(
+        file, (f"{_json(conditions[i].name)}:{_json(own.by_name(table.metrics))}" for i, own in table.by_condition())
+    )
+    file.write("}}\n")
+
+
+def write_metric_files(folder: Path, table: EpisodeTable, data: dict[str, Any]) -> None:
+    """The metrics file goes last, so that its presence shows the folder to be complete."""
+    steps, options = folder / "step_metrics", table.job.options
+    if options.overwrite:  # earlier traces may be of other episodes
+        shutil.rmtree(steps, ignore_errors=True)
+    if options.save_step_metrics:
+        steps.mkdir(parents=True, exist_ok=True)
+        with table.scored.staging as staging:
+            for trace in Path(staging).iterdir():
+                trace.replace(steps / trace.name)
+    with replacing(folder / EPISODES_FILE) as file:
+        file.write("[\n")
+        _write_joined(file, map(_json, table.records()))
+        file.write("\n]\n")
+    with replacing(folder / METRICS_FILE) as file:
+        _write_metrics(file, table, data)

@@ -1,0 +1,37 @@
+"""Show a scored episode beside the same seed under nominal, as a video and a plot of its statistics."""
+
+import argparse
+from pathlib import Path
+
+from rbench_jax.cli import command
+from rbench_jax.playback.headless import prepare_rendering
+
+
+def main(arguments: list[str] | None = None) -> int:
+    flags = command.Parser("replay", __doc__)
+    flags.add_argument("result", type=Path, metavar="RESULT", help="a result file, such as run/eval/part1_mujoco.json")
+    flags.add_argument("--condition", required=True, metavar="NAME")
+    flags.add_argument(
+        "--episode", default="worst", metavar="I|worst", help="a position in the returns (default: worst)"
+    )
+    flags.add_argument("--out", type=Path, metavar="DIR", help="default: <grid>/replays beside the result")
+    flags.add_argument("--video", action=argparse.BooleanOptionalAction, default=True, help="render (default: on)")
+    given = flags.parse_args(arguments)
+    if given.video:
+        prepare_rendering()
+    from rbench_jax.playback.files import replay
+    from rbench_jax.rollout.compile_cache import enable_compile_cache
+
+    enable_compile_cache()
+    status = 0
+    for differs, line in replay(given.result, given.condition, given.episode, given.out, given.video):
+        if differs:
+            command.say(f"warning: {line}")
+            status = 1
+        else:
+            print(command.printable(line), flush=True)
+    return status
+
+
+if __name__ == "__main__":
+    command.run(main)

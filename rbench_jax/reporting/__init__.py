@@ -1,0 +1,1 @@
+"""From result files to the tables and figures of a paper."""

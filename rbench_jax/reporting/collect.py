@@ -1,0 +1,91 @@
+"""Find result files, ours and RobustRLlib's, and learn which method and task each belongs to."""
+
+import glob
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rbench_jax.errors import InputError, located
+from rbench_jax.files.yaml_text import read_yaml
+from rbench_jax.protocol.result import EPISODES_FILE, METRICS_FILE, Result
+
+UNKNOWN_TASK = "unknown task"
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One trained policy's result on one grid."""
+
+    path: Path
+    result: Result
+    grid: str
+    method: str
+    card: dict[str, Any]
+
+    @property
+    def task(self) -> str:
+        return str(self.card.get("env_id", UNKNOWN_TASK))
+
+    @property
+    def is_diagnostic(self) -> bool:
+        data = self.result.data
+        return bool(data.get("diagnostic", data.get("checkpoint_rule") == "file"))
+
+
+def _without_task(name: str, task: str) -> str:
+    """`iql_hopper` and `iql_walker2d` are one method, so that it can be averaged over tasks."""
+    family = re.escape(re.sub(r"-v\d+\w*$", "", task))
+    return re.sub(rf"^{family}(-v\d)?[-_ ]|[-_ ]{family}(-v\d)?(?=$|[-_ ])", "", name, flags=re.IGNORECASE) or name
+
+
+def _entry(path: Path, result: Result) -> Entry:
+    data = result.data
+    if result.provenance:
+        name, card, grid = data["method"], data["task"], result.provenance["grid"]["name"]
+    else:
+        config_path = path.resolve().parent.parent / "config.yaml"
+        config = read_yaml(config_path) if config_path.is_file() else {}
+        config = config if isinstance(config, dict) else {}
+        run = Path(str(data.get("run") or config_path.parent))
+        name = config.get("name") or (run.parent.name if re.fullmatch(r"seed_?\d+", run.name) else run.name)
+        card, grid = config["task"] if isinstance(config.get("task"), dict) else {}, path.stem
+    return Entry(path, result, grid, _without_task(str(name), str(card.get("env_id", UNKNOWN_TASK))), card)
+
+
+def _check_numbers(result: Result) -> None:
+    for name, entry in result.conditions.items():
+        if "skipped" not in entry and not isinstance(entry.get(result.measure, ""), int | float | None):
+            raise InputError(f"has no number under {result.measure!r}. Score the run again", f"condition {name!r}")
+
+
+def _results_in(folder: Path) -> Iterator[tuple[Path, Result]]:
+    """Other JSON files are passed over, but one that lies where results do must be a result."""
+    for path in sorted(folder.rglob("*.json")):
+        if path.name in (METRICS_FILE, EPISODES_FILE) or "ckpt" in path.relative_to(folder).parts:
+            continue
+        try:
+            yield path, Result.load(path)
+        except InputError as error:
+            if "not a result file" not in error.problem and (
+                path.parent.name == "eval" or (path.parent / ".lock").exists()
+            ):
+                raise
+
+
+def collect(sources: Sequence[str | Path]) -> list[Entry]:
+    entries: dict[Path, Entry] = {}
+    for source in map(Path, sources):
+        for match in (
+            [source] if source.exists() else sorted(map(Path, glob.glob(str(source), recursive=True))) or [source]
+        ):
+            for path, result in _results_in(match) if match.is_dir() else [(match, Result.load(match))]:
+                with located(path):
+                    _check_numbers(result)
+                entries.setdefault(path.resolve(), _entry(path, result))
+    if not entries:
+        raise InputError(
+            "no result files here. Score the runs first, with python -m rbench_jax.eval", *map(str, sources)
+        )
+    return list(entries.values())

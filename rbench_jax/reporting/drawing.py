@@ -1,0 +1,42 @@
+"""Matplotlib without global state, and with names drawn as the text that they are."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+_STYLE: Any = {
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 130,
+    "svg.fonttype": "none",  # a browser has fonts for scripts that Matplotlib's lack
+}
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    """Figures must be both built and saved inside."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing|Matplotlib currently does not support|constrained_layout not applied"
+        )
+        yield
+
+
+def panels(
+    count: int, title: str, per_row: int = 4, size: tuple[float, float] = (3.3, 2.8), **shared: Any
+) -> tuple[Figure, list[Any]]:
+    columns, rows = min(count, per_row), math.ceil(count / per_row)
+    figure = Figure((size[0] * columns + 1.4, size[1] * rows + 0.4), layout="constrained")
+    figure.suptitle(title)
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    for spare in axes[count:]:
+        spare.set_visible(False)
+    return figure, axes[:count]

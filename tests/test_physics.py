@@ -1,0 +1,108 @@
+"""The fast engine against C MuJoCo, one control step at a time."""
+
+import copy
+import operator
+from pathlib import Path
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+from gymnasium_loop import NumpyPolicy
+from helpers import ENV_IDS
+
+from rbench_jax import InputError
+from rbench_jax.physics.choose import engine_class
+from rbench_jax.physics.fast.engine import FastEngine
+from rbench_jax.physics.fast.xla_cpu import COMPILER_OPTIONS
+
+FIELDS = ("opt.gravity", "body_pos", "actuator_gear", "body_mass", "dof_frictionloss")
+EXTREMES = [(field, factor) for field in FIELDS[:4] for factor in (0.6, 1.4)] + [("dof_frictionloss", 15.0)]
+HOPPER_XML = Path(gymnasium.__file__).parent / "envs/mujoco/assets/hopper.xml"
+
+
+def situations(model, data):
+    on_floor = {model.geom(contact.geom2).name for contact in data.contact if contact.geom1 == 0}
+    return {
+        "flight": data.ncon == 0,
+        "touchdown": any("foot" in name for name in on_floor),
+        "joint limit": (data.efc_type == mujoco.mjtConstraint.mjCNSTR_LIMIT_JOINT).any(),
+        "self-contact": any(contact.geom1 != 0 for contact in data.contact),
+        "lying": any("torso" in name for name in on_floor),
+    }
+
+
+def transitions(task, policy):
+    """The policy runs, then random held actions throw the robot over, under each extreme shift."""
+    env, rng, rows, seen = gymnasium.make(ENV_IDS[task]).unwrapped, np.random.default_rng(0), [], set()
+    for field, factor in EXTREMES:
+        model = copy.copy(env.model)
+        if field == "dof_frictionloss":
+            model.dof_frictionloss[3:] = factor
+        else:
+            operator.attrgetter(field)(model)[:] *= factor
+        mujoco.mj_setConst(model, data := mujoco.MjData(model))
+        mujoco.mj_resetData(model, data)
+        data.qpos += rng.uniform(-0.005, 0.005, model.nq)
+        for t in range(500):
+            if t < 150:
+                data.ctrl = policy(np.r_[data.qpos[1:], data.qvel])
+            elif t % 20 == 0:
+                data.ctrl = rng.uniform(-1.2, 1.2, model.nu)
+            if t == 300:
+                data.qpos[1:3] += 0.3, 2.5
+            row = {name: operator.attrgetter(name)(model).copy() for name in FIELDS}
+            row |= {"qpos": data.qpos.copy(), "qvel": data.qvel.copy(), "ctrl": data.ctrl.copy()}
+            mujoco.mj_step(model, data, env.frame_skip)
+            rows.append(row | {"end": np.r_[data.qpos, data.qvel]})
+            seen |= {name for name, found in situations(model, data).items() if found}
+    return env, {name: np.array([row[name] for row in rows]) for name in rows[0]}, seen
+
+
+def errors(env, rows, dtype):
+    with jax.enable_x64(dtype == np.float64):
+        pattern = {field: (rows[field] != 0).any(axis=0) for field in FIELDS}
+        engine = FastEngine(env.model, pattern, np.dtype(dtype))
+
+        def step(rows):
+            params, start = (
+                engine.set_const({field: rows[field] for field in FIELDS}),
+                engine.start(rows["qpos"], rows["qvel"]),
+            )
+            return engine.step(params, start, rows["ctrl"], jnp.full(len(rows["ctrl"]), env.frame_skip))
+
+        end, capped = jax.jit(step, compiler_options=COMPILER_OPTIONS)(jax.tree.map(lambda x: x.astype(dtype), rows))
+    assert not np.any(capped)
+    return np.abs(np.hstack([end.qpos, end.qvel]) - rows["end"]).max(axis=1)
+
+
+@pytest.mark.parametrize("task", ENV_IDS)
+def test_one_step_matches_c(task, npz):
+    env, rows, seen = transitions(task, NumpyPolicy(npz(task)))
+    assert seen >= {"flight", "touchdown", "joint limit", "lying"} | ({"self-contact"} if task == "hopper" else set())
+    # C stops its own solver at a tolerance of 1e-8 in cost, which is about 1e-5 in velocity.
+    assert errors(env, rows, np.float64).max() < 1e-4
+    median, rare = np.quantile(errors(env, rows, np.float32), [0.5, 0.99])
+    assert median < 2e-5
+    assert rare < 2e-3
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "feature"),
+    [
+        ('integrator="RK4"', 'integrator="implicit"', "implicit integrators"),
+        ('integrator="RK4"', 'integrator="RK4" cone="elliptic"', "cone"),
+        ('integrator="RK4"', 'integrator="RK4" noslip_iterations="3"', "noslip"),
+        ('size="0.06 0.195" type="capsule"', 'size="0.06 0.06 0.195" type="box"', "plane-box contacts"),
+        ('condim="3"', 'condim="6"', "condim 6"),
+        ("<actuator>", '<equality><joint joint1="leg_joint"/></equality><actuator>', "equality"),
+        ("<actuator>", '<actuator><position joint="leg_joint" kp="3"/>', "actuator_biastype"),
+    ],
+)
+def test_fast_refuses_by_name_and_auto_falls_back(old, new, feature):
+    model = mujoco.MjModel.from_xml_string(HOPPER_XML.read_text().replace(old, new))
+    with pytest.raises(InputError, match=feature):
+        engine_class("fast", [model])
+    assert engine_class("auto", [model]).name == "mujoco"

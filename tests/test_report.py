@@ -1,0 +1,165 @@
+"""Roll-ups, pooling over seeds, and the report's formats."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import command, make_run, scale
+
+import rbench_jax
+from rbench_jax import InputError, Result
+from rbench_jax.protocol.grid import load_grid
+from rbench_jax.reporting.report import Report
+from rbench_jax.reporting.statistics import interquartile_mean, probability_of_improvement
+
+# RobustRLlib's published PPO row for Hopper, from factor 0.6 to 1.4.
+PUBLISHED = {
+    "gear": [10.3, 11.2, 13.9, 27.9, 85.5, 51.6, 31.5, 16.5],
+    "gravity": [42.3, 45.9, 50.6, 79.0, 59.2, 26.4, 19.5, 15.3],
+    "morphology": [13.1, 17.2, 19.9, 25.9, 52.9, 40.1, 34.4, 28.2],
+}
+FACTORS = [0.6, 0.7, 0.8, 0.9, 1.1, 1.2, 1.3, 1.4]
+
+
+def part1(added=0.0):
+    conditions = {"nominal": {"score": 100.0}}
+    for condition in load_grid("part1").conditions[1:]:
+        score = PUBLISHED[condition.labels["axis"]][FACTORS.index(condition.labels["severity"])]
+        conditions[condition.name] = {"score": score + added, "return_std": 999, **condition.labels}
+    return conditions
+
+
+def upstream(method, train_seed, conditions, env_id="Hopper-v5", **header):
+    """A run as RobustRLlib's evaluator leaves it."""
+    name = f"{method}_{env_id[:-3].lower()}"
+    run = Path("runs", name.replace("/", ""), f"seed{train_seed}")
+    (run / "eval").mkdir(parents=True)
+    (run / "config.yaml").write_text(json.dumps({"name": name, "task": {"env_id": env_id}}))
+    data = {
+        "run": str(run),
+        "checkpoint_rule": "last",
+        "checkpoint": "x",
+        "seed": 10000,
+        "episodes": 20,
+        "conditions": conditions,
+    }
+    (run / "eval/part1_mujoco.json").write_text(json.dumps(data | header))
+
+
+def sheet(title, task="Hopper-v5"):
+    return next(sheet.rows for sheet in Report.of(["runs"]).sheets if (sheet.title, sheet.task) == (title, task))
+
+
+def test_the_published_row_is_reproduced():
+    overall = Result({"conditions": part1()}).rollups["axis"]["All"]
+    assert {name: round(mean.value, 1) for name, mean in overall.items()} == {
+        "Q1": 55.1,
+        "Q2": 33.8,
+        "Q3": 26.6,
+        "Q4": 20.9,
+        "All": 34.1,
+    }
+
+
+def test_retention_channels_and_area():
+    scores = {"nominal": 80, "a": 40, "b": 20, "compound": 8}
+    kept = Result({"conditions": {name: {"score": score} for name, score in scores.items()}}).rollups["retention"]
+    assert [row["retention %"].value for row in kept.values()] == [50, 25, 10, 12.5]
+    line = {f"c{x}": {"score": y, "axis": "a", "severity": x, "channel": "o"} for x, y in ((3, 0), (0, 60), (1, 30))}
+    tables = Result({"conditions": line | {"mad": {"skipped": "why", "channel": "o"}}}).rollups
+    assert tables["channel"]["o"]["mean"] == (30, ("mad",), ())
+    assert {name: mean.value for name, mean in tables["across"]["a"].items()} == {"mean": 30, "worst": 0, "area": 25}
+
+
+def test_spread_is_over_seeds_and_tasks_weigh_equally():
+    for seed in range(3):
+        upstream("ppo", seed, part1(2.0 * seed))
+    upstream("ppo", 0, part1(22), "Walker2d-v5")
+    upstream("iql", 0, part1(100))
+    table = sheet("by quartile")
+    assert table["ppo"]["All"][:3] == pytest.approx((36.1, 3, 2.0), abs=0.05)
+    assert table["iql"]["All"].sd is sheet("interquartile mean")["iql"]["IQM"].interval is None
+    assert sheet("by quartile", "all tasks")["ppo"]["All"].value == pytest.approx(46.1, abs=0.05)
+    assert sheet("probability of improvement")["iql"]["ppo"].value == 1
+    assert "iql" in Report.of(["runs"]).notes[0]
+
+
+def test_bootstrap_statistics():
+    assert interquartile_mean([np.array([[0, 1, 2, 3], [4, 5, 6, 1000.0]])]).value == 3.5
+    chance = probability_of_improvement([(np.array([[1.0], [3.0]]), np.array([[1.0], [2.0]]))])
+    assert (chance.value, chance.interval) == (0.625, (0.0, 1.0))
+    # Seeds are resampled whole: a hundred identical conditions add no certainty.
+    assert interquartile_mean([np.repeat([[0.0], [10.0]], 100, axis=1)]).interval == (0, 10)
+
+
+@pytest.mark.parametrize(
+    ("header", "named"),
+    [
+        ({"seed": 1}, "seed: 10000 against 1"),
+        ({"episodes": 5}, "episodes: 20 against 5"),
+        ({"checkpoint_rule": "best"}, "checkpoint rule: last against best"),
+        ({"conditions": part1() | {"extra": {"score": 1}}}, "only one has 'extra'"),
+        ({"conditions": part1() | {"gear_0.6": {"score": 1, "axis": "other"}}}, "labels of 'gear_0.6'"),
+    ],
+)
+def test_unlike_results_are_not_pooled(header, named):
+    upstream("ppo", 0, part1())
+    upstream("ppo", 1, **{"conditions": part1()} | header)
+    with pytest.raises(InputError, match=named):
+        Report.of(["runs"])
+
+
+def test_skipped_diverged_and_diagnostic_results_are_said():
+    upstream("rnn", 0, part1() | {"gear_0.6": {"skipped": "why"}})
+    upstream("nan", 0, part1())
+    upstream("nan", 1, part1() | {"gear_0.6": part1()["gear_0.6"] | {"score": None, "diverged": 2}})
+    upstream("peek", 0, part1(), checkpoint_rule="file")
+    table, printed = sheet("by quartile"), command("report", "runs").stdout
+    assert table["nan"]["All"].value is None
+    assert table["nan"]["Q1"].value is not None
+    assert table["rnn"]["All"].skipped == ("gear_0.6",)
+    assert "peek" not in table
+    assert all(text in printed for text in ("Leaves out skipped cells: gear_0.6", "diverged", "it is a diagnostic"))
+
+
+def test_names_stay_text():
+    name = r"=1+<b>x</b>|$\alpha{%"
+    upstream(name, 0, part1())
+    Report.of(["runs"]).write(Path("out"))
+    assert "<b>" not in Path("out/report.html").read_text()
+    assert r"\$\textbackslash{}alpha\{\%" in Path("out/report.tex").read_text()
+    assert r"\<b\>x\</b\>\|\$" in Path("out/report.md").read_text()
+    with Path("out/report.csv").open() as file:
+        assert next(csv.DictReader(file))["row"] == f"'{name}"
+
+
+def test_our_results_from_scoring_to_figures(npz):
+    shifts = [scale("gravity", "$g"), scale("actuator_gear", "$m", index="all")]
+    grid = {
+        "name": "g",
+        "episodes": 1,
+        "grid": [{"name": "map", "sweep": {"g": [0.9, 1.1], "m": [0.5, 1, 2]}, "shifts": shifts}],
+    }
+    for seed in (1, 2):
+        make_run(f"runs/mine/seed{seed}", npz(), steps=(seed,))
+    results = rbench_jax.evaluate_runs("runs", grids=[grid]).results
+    rbench_jax.evaluate("runs/mine/seed1", grid=grid, out="runs/again")
+    results[1].data["provenance"]["mujoco"] = "3.3.0"
+    results[1].path.write_text(json.dumps(results[1].data))
+    report = Report.of(["runs"])
+    report.write(Path("out"))
+    assert sheet("by condition")["map_g=0.9_m=2"]["mine"].sd == pytest.approx(
+        np.std([r["map_g=0.9_m=2"]["score"] for r in results], ddof=1)
+    )
+    assert ["same policy" in report.notes[0], "MuJoCo versions" in report.notes[1]] == [True, True]
+    assert sorted(path.name for path in Path("out/figures").iterdir()) == [
+        "g_Hopper-v5_map_map.pdf",
+        "g_Hopper-v5_map_map.png",
+    ]
+    assert "http" not in Path("out/report.html").read_text().split("base64")[0]
+    results[1].data["provenance"]["grid_digest"] = "other"
+    results[1].path.write_text(json.dumps(results[1].data))
+    with pytest.raises(InputError, match="digest"):
+        Report.of(["runs"])

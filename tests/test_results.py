@@ -1,0 +1,152 @@
+"""Checkpoint rules, the result file, and the command that writes it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import command, make_run
+
+import rbench_jax
+from rbench_jax import InputError
+from rbench_jax.protocol.record import summarise
+from rbench_jax.protocol.run_directory import Run
+from rbench_jax.tasks.card import load_card
+
+QUICK = {"grid": "nominal", "episodes": 2}
+
+
+def test_statistics_follow_the_protocol():
+    entry = summarise(np.arange(11.0) * 720, np.full(11, 10), load_card("hopper").score)
+    assert entry["score"] == pytest.approx(111.2, abs=0.05)
+    assert (entry["return_mean"], entry["return_min"], entry["cvar"], entry["n_episodes"]) == (3600, 0, 360, 11)
+    assert entry["return_std"] == pytest.approx(720 * 10**0.5)
+    assert "score" not in summarise(np.ones(30), np.ones(30), None)
+
+
+def test_checkpoint_rules(npz):
+    run = Run.open(make_run("run", npz(), steps=(9, 100, 20, "best_step_500")))
+    Path("run/ckpt/vecnorm.pkl").touch()
+    Path("run/ckpt/step_200.orbax-checkpoint-tmp").mkdir()
+    picked = {rule: [path.stem for path in run.checkpoints(rule)] for rule in ("last", "last:2", "best")}
+    assert picked == {"last": ["step_100"], "last:2": ["step_20", "step_100"], "best": ["best_step_500"]}
+    with pytest.raises(InputError, match="needs 4"):
+        run.checkpoints("last:4")
+
+
+def test_last_k_pools_the_same_seeds_in_training_order(npz):
+    run = make_run("run", npz(), steps=(9, 100), algorithm={"checkpoint": "last:2"})
+    pooled = rbench_jax.evaluate(run, **QUICK)
+    singles = [rbench_jax.evaluate(run, ckpt=run / f"ckpt/step_{step}.npz", **QUICK) for step in (9, 100)]
+    assert pooled["nominal"]["returns"] == singles[0]["nominal"]["returns"] + singles[1]["nominal"]["returns"]
+    assert (pooled.data["checkpoint_rule"], pooled.data["diagnostic"], len(pooled.data["checkpoint"])) == (
+        "last:2",
+        False,
+        2,
+    )
+    assert (singles[0].data["checkpoint_rule"], singles[0].data["diagnostic"]) == ("file", True)
+    assert rbench_jax.evaluate(run, horizon=5, **QUICK).data["diagnostic"]
+    assert not (run / "eval").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"seed": 1}, "seed"),
+        ({"episodes": 3}, "episodes"),
+        ({"horizon": 9}, "horizon"),
+        ({"checkpoint": "best"}, "policy, checkpoint rule"),
+        ({"task": {"env_id": "Hopper-v5"}}, "task"),
+        ({"grid": {"name": "nominal", "grid": [{"name": "other"}]}}, "grid"),
+    ],
+)
+def test_a_result_is_replaced_only_by_its_like(change, named, npz):
+    run = make_run("run", npz(), steps=(1, "best"))
+    for _ in range(2):
+        saved = rbench_jax.evaluate(run, out="out", **QUICK).path.read_bytes()
+    with pytest.raises(InputError, match=f"differs in {named}.*--overwrite"):
+        rbench_jax.evaluate(run, out="out", **QUICK | change)
+    assert Path("out/nominal.json").read_bytes() == saved
+    assert rbench_jax.evaluate(run, out="out", overwrite=True, **QUICK | change).path.read_bytes() != saved
+
+
+@pytest.mark.parametrize(
+    "content", ['{"run": "x", "conditions": {}}', "notes", '{"format_version": 99, "conditions": {}}']
+)
+def test_another_tools_file_is_kept(content, npz, compiles):
+    Path("part3_hopper.json").write_text(content)
+    with pytest.raises(InputError, match="did not write"):
+        rbench_jax.evaluate(npz(), task="hopper", grid="part3", out=".")
+    assert not compiles
+    assert Path("part3_hopper.json").read_text() == content
+
+
+def test_a_grids_name_cannot_leave_the_folder(npz):
+    result = rbench_jax.evaluate(
+        npz(), task="hopper", grid={"name": "../up", "episodes": 1, "grid": [{"name": "n"}]}, out="out"
+    )
+    assert result.path.parent == Path("out")
+
+
+def test_the_main_job_and_a_damaged_or_unusable_cache(tmp_path):
+    def score(cache):
+        done = command("eval", "--grid", "part1", "--episodes", 2, env=os.environ | {"RBENCH_JAX_CACHE": str(cache)})
+        assert done.returncode == 0, done.stderr
+        assert "Warning" not in done.stderr
+        return done, json.loads(Path("hopper_ppo_seed0_eval/part1_mujoco.json").read_text())
+
+    done, data = score(tmp_path / "cache")
+    assert "bundled run hopper_ppo" in done.stderr
+    assert all(text in done.stdout for text in ("morphology_0.6", "Q4", "All"))
+    assert {
+        "run",
+        "checkpoint_rule",
+        "checkpoint",
+        "seed",
+        "episodes",
+        "format_version",
+        "task",
+        "horizon",
+    } < data.keys()
+    assert data["timing"]["env_steps"] == sum(2 * entry["episode_length_mean"] for entry in data["conditions"].values())
+    assert data["provenance"]["mujoco"].startswith("4.")
+    entry = max((tmp_path / "cache").rglob("*-cache"), key=lambda path: path.stat().st_size)
+    entry.write_bytes(entry.read_bytes()[:999])
+    assert score(tmp_path / "cache")[1]["conditions"] == data["conditions"]
+    assert not entry.exists()
+    Path("file").touch()
+    assert score(tmp_path / "file")[1]["conditions"] == data["conditions"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--grid", "prat1"], "Did you mean 'part1'?"),
+        (["--grid", "absent.yaml"], "absent.yaml: No such file"),
+        (["--task", "hoper"], "Did you mean 'hopper'?"),
+        (["--run", "absent"], "absent: no such folder"),
+        (["--policy", __file__], "Pass --task"),
+        (["--policy", __file__, "--task", "hopper"], "not a Stable-Baselines3 zip"),
+        (["--episodes", "0"], "'episodes' should be greater"),
+        (["--checkpoint", "first"], "unknown checkpoint rule"),
+        (["--device", "tpu"], "no device 'tpu'"),
+        (["--out", __file__], "Choose another --out"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(arguments, message):
+    done = command("eval", *arguments)
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert len(done.stderr.splitlines()) == 1
+
+
+def test_importing_changes_no_jax_setting():
+
+    script = (
+        "import jax; before = dict(jax.config.values); import rbench_jax.api; assert before.items() <= "
+        "jax.config.values.items()"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
