@@ -52,7 +52,7 @@ def log(wandb: Any, results: Sequence[Result]) -> None:
     aggregates = [
         _identity(result) | {"metric": name} | row for result in results for name, row in result.metrics().items()
     ]
-    if len(episodes) < sum(row.get("n_episodes", 0) for row in scores):
+    if len(episodes) < sum(int(row.get("n_episodes", 0)) for row in scores):
         say(
             f"warning: the W&B table takes the first {share:,} episodes of each result. eval_episodes.json has them all"
         )

@@ -47,7 +47,7 @@ class Spool:
         )
         return Summary(tuple(parts[:4]), tuple(parts[4:]), (), self.names), map(
             self._read_changes, places.astype(int).tolist()
-        )  # type: ignore[arg-type]
+        )
 
     def _read_changes(self, place: list[int]) -> np.ndarray:
         self._changes.seek(4 * place[0])

@@ -40,9 +40,9 @@ class Names(NamedTuple):
 @dataclass(frozen=True)
 class Summary:
     #: Each statistic's total, least, most and latest value.
-    sums: tuple[Any, Any, Any, Any]
+    sums: tuple[Any, ...]
     #: Each predicate's first value, the step when it first held (else 0), and its value at the first failure.
-    predicates: tuple[Any, Any, Any]
+    predicates: tuple[Any, ...]
     memory: Any
     names: Names
 
@@ -106,7 +106,7 @@ class MetricsTracker(Tracker):
         if values:
             values[WHOLE_GOAL] = jnp.stack(list(values.values())).all()
         values |= dict(sorted((verdict.reward_terms | verdict.statistics).items()))
-        updated = []
+        updated: list[Any] = []
         for family, memory in zip(self.families, memories, strict=True):
             own, memory = family.measure(step, memory)
             for name in own.keys() & {*values, "step"}:

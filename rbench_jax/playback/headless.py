@@ -13,6 +13,8 @@ REMEDY = "On Debian or Ubuntu, `apt install libosmesa6`; on a GPU node, set MUJO
 def prepare_rendering() -> None:
     if not importlib.util.find_spec("imageio_ffmpeg"):
         raise InputError("video needs the extra: pip install 'rbench-jax[video]'. Or pass --no-video")
+    # Otherwise imageio starts ffmpeg with a bare fork, which is unsafe beside JAX's threads.
+    os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
     if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
         if ctypes.util.find_library("OSMesa"):
             os.environ["MUJOCO_GL"] = "osmesa"

@@ -100,7 +100,7 @@ class EpisodeTable:
         names = [
             name for name in self.metrics if name in ("success_once", "fail_once") or name.startswith("fail_cause/")
         ]
-        outcomes = {}
+        outcomes: dict[int, dict[str, Any]] = {}
         for condition, aggregate in self.by_condition([self.metrics.index(name) for name in names]):
             task, whole = self.scored.spools[condition].names, aggregate.count.max() == self.per_condition
             shares = {
