@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from rbench_jax.api import Batch, evaluate, evaluate_runs
+    from rbench_jax.api import Batch, differentiable_rollout, evaluate, evaluate_runs, run_probe
     from rbench_jax.errors import InputError, ProtocolWarning
     from rbench_jax.metrics.step import Step
     from rbench_jax.policies.formats.orbax import save_checkpoint
@@ -23,6 +23,8 @@ _HOMES = {
     "Result": "protocol.result",
     "ShiftedEnv": "rollout.functional",
     "Step": "metrics.step",
+    "differentiable_rollout": "api",
+    "run_probe": "api",
     "enable_compile_cache": "rollout.compile_cache",
     "evaluate": "api",
     "evaluate_runs": "api",
@@ -37,10 +39,12 @@ __all__ = [
     "Result",
     "ShiftedEnv",
     "Step",
+    "differentiable_rollout",
     "enable_compile_cache",
     "evaluate",
     "evaluate_runs",
     "make",
+    "run_probe",
     "save_checkpoint",
 ]
 

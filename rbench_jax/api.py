@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack
 
 from rbench_jax.errors import InputError, ProtocolWarning
 from rbench_jax.files.schema import validate
@@ -12,7 +12,12 @@ from rbench_jax.protocol.options import Options
 from rbench_jax.protocol.result import Result
 from rbench_jax.protocol.scoring import Progress
 from rbench_jax.protocol.study import Study, find_runs
+from rbench_jax.rollout.differentiable import DifferentiableRollout
 
+if TYPE_CHECKING:
+    from rbench_jax.probes.finding import Finding
+
+PolicySource = str | Path | Callable[..., Any] | None
 GridSource = str | Path | dict[str, Any]
 
 
@@ -53,14 +58,18 @@ class Batch(NamedTuple):
     failures: list[InputError]
 
 
+def _warn(messages: list[str]) -> None:
+    for message in messages:
+        warnings.warn(message, ProtocolWarning, stacklevel=4)
+
+
 def _run(study: Study) -> list[Result]:
-    for warning in study.warnings:
-        warnings.warn(warning, ProtocolWarning, stacklevel=3)
+    _warn(study.warnings)
     return list(study.run(Progress()))
 
 
 def evaluate(
-    policy: str | Path | Callable[..., Any] | None = None,
+    policy: PolicySource = None,
     params: Any = None,
     *,
     grid: GridSource | None = None,
@@ -77,6 +86,33 @@ def evaluate(
     if study.failures:
         raise study.failures[0]
     return results[0]
+
+
+def run_probe(name: str, policy: PolicySource = None, params: Any = None, **settings: Any) -> "Finding":
+    """Run `sensitivity`, `margin` or `worst-case`. The keywords are the flags; files are written only with `out`."""
+    from rbench_jax.probes.catalogue import run_probe as run  # brings in Matplotlib
+
+    return run(name, policy, params, settings, saves=False, on_start=lambda header: _warn(header["warnings"]))[0]
+
+
+def differentiable_rollout(
+    policy: PolicySource = None,
+    params: Any = None,
+    *,
+    shifts: Sequence[dict[str, Any]] = (),
+    steps: int,
+    window: int | None = None,
+    **settings: Unpack[Settings],
+) -> DifferentiableRollout:
+    """The first `steps` of the episodes that `evaluate` would run under `shifts`, for `jax.grad` and `jax.jvp`."""
+    if steps < 1 or (window is not None and window < 1):
+        raise InputError("`steps` and `window` should be at least 1")
+    study = Study(validate(Options, settings), [{"grid": [{"name": "shifted", "shifts": list(shifts)}]}], saves=False)
+    study.add(policy, params)
+    if study.failures:
+        raise study.failures[0]
+    (job,) = study.jobs
+    return DifferentiableRollout(job.plan.scenarios[0], job.subject.policies[-1], job.seeds, steps, window)
 
 
 def evaluate_runs(

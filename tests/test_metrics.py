@@ -62,7 +62,7 @@ def contact_statistics(model, data, counts):
 def recomputed(policy, shifts, seed, **env_kwargs):
     loop, rows, counts = Loop("Hopper-v5", NumpyPolicy(policy), **env_kwargs), [], np.zeros(2)
     env, model = loop.env, loop.env.model
-    for _, action, info in loop.steps(shifts, seed, HORIZON):
+    for _, _, info in loop.steps(shifts, seed, HORIZON):
         data = copy.copy(env.data)
         if not rows:
             start = Loop("Hopper-v5", None).env

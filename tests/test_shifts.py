@@ -66,6 +66,11 @@ OURS = {
     "frozen": [shift("observation/stuck", index="all", probability=0.7)],
     "limp": [shift("action/drop", index="leg_joint")],
     "jammed": [shift("action/stuck", index=2)],
+    "scripted": [
+        shift("observation/sequence", values=[[0.05] * 11] * 9),
+        shift("action/sequence", values=[[0.5, 0, -1]], repeat=True),
+    ],
+    "shoved": [shift("dynamics/sequence", values=[[90, 0, 0]] * 9)],
     "steered": [shift("action/adversarial", eps=0.5)],
 }
 ZERO = {

@@ -99,7 +99,7 @@ class MetricsTracker(Tracker):
 
     def _measure(self, step: Step, verdict: Verdict, memories: list[Any]) -> tuple[Values, list[Any]]:
         values = {
-            f"{CONJUNCT}{name}": held
+            f"{CONJUNCT}{name}": held > 0
             for group in (verdict.health, verdict.goals)
             for name, held in sorted(group.items())
         }

@@ -47,6 +47,8 @@ class Weights(NamedTuple):
 class Architecture:
     network: Network
     time_feature: bool
+    #: Scoring runs a network in float32, as it was trained. Checking a gradient needs more.
+    dtype: Any = np.float32
 
     def actor(
         self, weights: Weights, observation: Array, memory: Array, time_left: Array, key: Array
@@ -55,7 +57,7 @@ class Architecture:
         features = jnp.append(observation, time_left) if self.time_feature else observation
         features = jnp.clip((features - weights.mean) / weights.std, -weights.clip, weights.clip)
         with jax.default_matmul_precision("highest"):  # the TF32 of recent GPUs breaks policies
-            output, memory = self.network(weights.network, features.astype(memory.dtype), memory, key)
+            output, memory = self.network(weights.network, features.astype(self.dtype), memory, key)
         # A head of twice the action size has the mean first.
         return output[: len(weights.low)] * weights.scale + weights.offset, memory
 
@@ -90,7 +92,7 @@ class Policy:
         return Architecture(self.network, self.time_feature)
 
     def weights(self, low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> Weights:
-        """The policy's data for this action box. The network runs in float32, as it was trained."""
+        """The policy's data for this action box."""
         mean, std, clip, _ = self.normalizer or Normalizer(0.0, 1.0)
         scale, offset = (
             ((high - low) / 2, (high + low) / 2) if isinstance(self.scale, str) else (self.scale, self.offset)

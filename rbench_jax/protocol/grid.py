@@ -42,6 +42,7 @@ class _WrittenGrid(Schema):
     name: Text | None = None
     episodes: Episodes = 20
     seed: Seed = 10000
+    diagnostic: bool = False
     anchors: Any = None  # a place to define what aliases refer to
 
 
@@ -68,6 +69,8 @@ class Grid:
     conditions: tuple[Condition, ...]
     #: Where it was read from, for messages.
     source: str
+    #: A grid that was fitted to one policy, by a probe, gives no protocol results.
+    diagnostic: bool = False
 
     @cached_property
     def written(self) -> list[dict[str, Any]]:
@@ -107,7 +110,14 @@ def parse_grid(data: Any, source: str, folder: Path, name: str | None = None) ->
                 condition = _parse_condition(cell, folder, in_sweep)
                 if conditions.setdefault(condition.name, condition) is not condition:
                     raise InputError(f"duplicate condition name {condition.name!r}. Give each condition its own")
-    return Grid(name or written.name or "eval", written.episodes, written.seed, tuple(conditions.values()), source)
+    return Grid(
+        name or written.name or "eval",
+        written.episodes,
+        written.seed,
+        tuple(conditions.values()),
+        source,
+        written.diagnostic,
+    )
 
 
 def load_grid(grid: str | Path | dict[str, Any] | Grid) -> Grid:

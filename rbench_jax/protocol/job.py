@@ -99,7 +99,11 @@ class Job:
 
     @property
     def is_diagnostic(self) -> bool:
-        return self.subject.hand_picked or self.plan.nominal.horizon != self.plan.nominal.time_limit
+        return (
+            self.subject.hand_picked
+            or self.plan.grid.diagnostic
+            or self.plan.nominal.horizon != self.plan.nominal.time_limit
+        )
 
     @cached_property
     def skipped(self) -> dict[int, str]:

@@ -14,10 +14,9 @@ from rbench_jax.protocol.filing import Filing, Scored
 from rbench_jax.protocol.job import Job
 from rbench_jax.rollout import scheduler
 from rbench_jax.rollout.hardware import Hardware
-from rbench_jax.rollout.program import Status
 from rbench_jax.rollout.scenario import Ensemble, Scenario
 from rbench_jax.rollout.tracker import ObservationSums
-from rbench_jax.rollout.work import Lanes, Recorder, Work, split_by_cost
+from rbench_jax.rollout.work import ObservationSpread, Work, split_by_cost
 from rbench_jax.shifts.observation import lacks_ref_std
 
 
@@ -27,19 +26,6 @@ class Progress:
     def compiling(self) -> None: ...
 
     def episodes(self, done: int, total: int) -> None: ...
-
-
-class _Spread(Recorder):
-    def __init__(self, episodes: int, features: int) -> None:
-        self.sums, self.steps = np.zeros((episodes, 2, features)), np.zeros(episodes)
-
-    def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
-        valid = status != Status.DIVERGED
-        self.sums[lanes.episode[valid]], self.steps[lanes.episode[valid]] = summary[valid], lanes.totals[valid, 0]
-
-    def std(self) -> list[float]:
-        mean, mean_square = self.sums.sum(axis=0) / max(self.steps.sum(), 1)
-        return np.sqrt(np.maximum(mean_square - mean**2, 0)).tolist()
 
 
 #: The nominal episodes that `ref_std` is measured on, from the job's first seed.
@@ -87,7 +73,7 @@ class Scorer:
         return filled
 
     def _measure(self, scored: Scored, policy: Policy, scenario: Scenario) -> list[float]:
-        first, spread = scored.job.seeds.start, _Spread(REF_STD_EPISODES, scenario.task.observation_size)
+        first, spread = scored.job.seeds.start, ObservationSpread(REF_STD_EPISODES, scenario.task.observation_size)
         seeds, lanes = range(first, first + REF_STD_EPISODES), self.hardware.lanes(REF_STD_EPISODES)
         work = Work(self.ensemble((scenario,)), [0], policy, seeds, ObservationSums(), spread, lanes)
         self.compile(scored, [work])

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from rbench_jax.physics.fast import xla_cpu
 from rbench_jax.policies.policy import Architecture, Weights
+from rbench_jax.rollout.agent import Agent
 from rbench_jax.rollout.compile_cache import mending_damage
 from rbench_jax.rollout.environment import Environment, Episode, State, choose_lanes
 from rbench_jax.rollout.packing import Packing
@@ -136,35 +137,17 @@ class Program:
         )
         return Progressed(self.carried.pack(end), tallies, rows)
 
-    def _actor(self, weights: Weights, episode: Episode, seeds: Array, memory: Array, t: Array) -> Any:
-        """(observation, lane) to that lane's unclipped action and next memory, at step `t`."""
-
-        def act(observation: Array, memory: Array, t: Array, time_limit: Array, seed: Array) -> tuple[Array, Array]:
-            key = jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), t.astype(jnp.uint32))
-            return self.layout.architecture.actor(weights, observation, memory, 1 - t / time_limit, key)
-
-        return lambda observation, lane: act(
-            observation, *(x[lane] for x in (memory, t, episode.setting.time_limit, seeds))
-        )
-
     def _start_lanes(self, weights: Weights, packed: Array, seeds: Array) -> Carried:
         environment, episode = self.layout.environment, self.episodes.unpack(packed)
-        memory = jnp.zeros((len(seeds), self.layout.architecture.network.memory_size), jnp.float32)
-        actor = self._actor(weights, episode, seeds, memory, jnp.zeros(len(seeds), environment.dtype))
-        state = environment.reset(episode, lambda observation, lane: actor(observation, lane)[0])
+        state, memory = Agent(environment, self.layout.architecture, weights, episode, seeds).reset()
         return Carried(state, memory, self.layout.tracker.begin(environment, episode, state))
 
     def _step(
         self, weights: Weights, episode: Episode, seeds: Array, draws: Array, carried: Carried, tallies: Array
     ) -> tuple[Carried, Array, Array]:
         environment, before, running = self.layout.environment, carried.state, tallies[:, 0] == int(Status.RUNNING)
-        actor = self._actor(weights, episode, seeds, carried.policy_memory, before.t)
-        unclipped, memory = jax.vmap(actor)(before.observation, jnp.arange(len(seeds)))
-        action = jax.vmap(Architecture.bounded, (None, 0))(weights, unclipped)
-        next_actor = self._actor(weights, episode, seeds, memory, before.t + 1)
-        after, outcome = environment.step(
-            episode, before, action, draws, running, lambda seen, lane: next_actor(seen, lane)[0]
-        )
+        agent = Agent(environment, self.layout.architecture, weights, episode, seeds)
+        action, memory, after, outcome = agent.step(before, carried.policy_memory, draws, running)
         summary, row = self.layout.tracker.update(
             environment, carried.summary, Transition(episode, before, action, outcome, after)
         )

@@ -13,7 +13,7 @@ from rbench_jax.rollout.environment import Episode
 from rbench_jax.rollout.program import SEGMENT, Block, Layout, Program, Status, program_for, shapes_of
 from rbench_jax.rollout.scenario import Ensemble
 from rbench_jax.rollout.tracker import Tracker
-from rbench_jax.shifts.draws import Stream, takes_draws
+from rbench_jax.shifts.draws import EpisodeDraws
 
 
 class Lanes(NamedTuple):
@@ -23,7 +23,7 @@ class Lanes(NamedTuple):
     episode: np.ndarray
     fixed: np.ndarray
     carried: np.ndarray
-    streams: np.ndarray  # per lane, a list of (columns, stream)
+    draws: np.ndarray  # of `EpisodeDraws`
     totals: np.ndarray  # steps, return and capped solves, in float64
 
     def pick(self, rows: Any) -> "Lanes":
@@ -46,6 +46,21 @@ class Recorder:
 
     def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
         """`summary` holds the tracker's summaries of these lanes."""
+
+
+class ObservationSpread(Recorder):
+    """Gathers what the `ObservationSums` tracker kept."""
+
+    def __init__(self, episodes: int, features: int) -> None:
+        self.sums, self.steps = np.zeros((episodes, 2, features)), np.zeros(episodes)
+
+    def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
+        valid = status != Status.DIVERGED
+        self.sums[lanes.episode[valid]], self.steps[lanes.episode[valid]] = summary[valid], lanes.totals[valid, 0]
+
+    def std(self) -> list[float]:
+        mean, mean_square = self.sums.sum(axis=0) / max(self.steps.sum(), 1)
+        return np.sqrt(np.maximum(mean_square - mean**2, 0)).tolist()
 
 
 class Work:
@@ -83,22 +98,16 @@ class Work:
         self.started = self.started or time.perf_counter()
         pipeline, dtype = self.layout.environment.pipeline, self.layout.environment.dtype
         episodes, members = np.divmod(np.arange(numbers.start, numbers.stop), len(self.members))
-        scenarios, streams = self.members[members], np.empty(len(numbers), object)
-        episode_draws, reset_draws = (np.zeros((len(numbers), size)) for size in pipeline.draw_sizes)
-        starts = []
+        scenarios, rows, draws = self.members[members], [], np.empty(len(numbers), object)
         for lane, (scenario, episode) in enumerate(zip(scenarios.tolist(), episodes.tolist(), strict=True)):
-            starts.append(self.ensemble.scenarios[scenario].task.start(self.seeds[episode]))
-            streams[lane] = []
-            for position, effect in self.ensemble.placed[scenario].items():
-                if takes_draws(effect):
-                    stream = Stream(effect, self.seeds[episode])
-                    episode_draws[lane, pipeline.episode_columns[position]] = stream.episode_draw
-                    if effect.stage.step_draw.size:
-                        reset_draws[lane, pipeline.step_columns[position]] = stream.rows(0, 1)[0]
-                        streams[lane].append((pipeline.step_columns[position], stream))
-        fixed = np.hstack([self.ensemble.setting_rows[scenarios], starts, episode_draws, reset_draws], dtype=dtype)
+            seed = self.seeds[episode]
+            draws[lane] = own = EpisodeDraws(pipeline, self.ensemble.placed[scenario], seed)
+            rows.append(
+                np.concatenate([self.ensemble.scenarios[scenario].task.start(seed), own.for_episode, own.for_reset])
+            )
+        fixed = np.hstack([self.ensemble.setting_rows[scenarios], rows], dtype=dtype)
         carried = np.zeros((len(numbers), self.program.carried.width), dtype)
-        return Lanes(scenarios, episodes, fixed, carried, streams, np.zeros((len(numbers), 3)))
+        return Lanes(scenarios, episodes, fixed, carried, draws, np.zeros((len(numbers), 3)))
 
     def advance(self, lanes: Lanes, device: jax.Device) -> Lanes:
         """Run one segment, hand finished lanes to the recorder, and return the others."""
@@ -127,11 +136,8 @@ class Work:
         environment, width = self.layout.environment, self.layout.lanes
         draws = np.zeros((width, SEGMENT, environment.pipeline.draw_sizes[1]), environment.dtype)
         if draws.size:
-            for lane, (streams, steps) in enumerate(
-                zip(lanes.streams, lanes.totals[:, 0].astype(int).tolist(), strict=True)
-            ):
-                for columns, stream in streams:
-                    draws[lane, :, columns] = stream.rows(steps + 1, SEGMENT)
+            for rows, own, steps in zip(draws, lanes.draws, lanes.totals[:, 0].astype(int).tolist(), strict=False):
+                own.fill(rows, steps)
         padded = lanes if lanes.size == width else lanes.pick(np.arange(width) % lanes.size)
         seeds = (self.seeds.start + padded.episode).astype(np.uint32)
         return Block(padded.fixed, padded.carried, draws, seeds, np.int32(lanes.size), lanes.totals[0, 0] == 0)

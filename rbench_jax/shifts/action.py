@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -56,6 +56,7 @@ def rotate(action: Array, now: Moment) -> Array:
 class Oppose(Mode):
     """Shortens the action by k eps."""
 
+    tunable: ClassVar[dict[str, str]] = {"eps": "eps"}
     eps: NonNegative = 0.2
 
     def bind(self, context: Context) -> Effect:

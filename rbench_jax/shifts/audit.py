@@ -55,7 +55,13 @@ def corners(model: mujoco.MjModel, effects: Sequence[Effect]) -> Iterator[Fields
         forces = np.zeros((model.nbody, 6))
         for push in (effect for effect in effects if effect.stage.signal == "push"):
             k = push.schedule.extremes[schedule_end] if push.schedule else 1.0
-            forces[:, :3] += k * push.values["force"] * np.outer(push.values["body"], push.values["direction"])
+            values = push.values
+            force = (
+                np.abs(values["rows"]).max(axis=0)
+                if "rows" in values
+                else values["force"] * np.array(values["direction"])
+            )
+            forces[:, :3] += k * np.outer(values["body"], force)
         yield fields | {APPLIED_FORCE: forces}
 
 

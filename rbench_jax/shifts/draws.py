@@ -11,7 +11,7 @@ from rbench_jax.shifts.stage import Draw, Effect
 _NUMPY_METHODS = {"normal": "standard_normal", "uniform": "random", "exponential": "standard_exponential"}
 
 
-def takes_draws(effect: Effect) -> bool:
+def _takes_draws(effect: Effect) -> bool:
     """A whole number below 1 is zero, and needs no stream."""
     draws = zip((effect.stage.episode_draw, effect.stage.step_draw), effect.integer_bounds, strict=True)
     return any(draw.size and (draw.kind != "integer" or bound > 1) for draw, bound in draws)
@@ -41,6 +41,26 @@ class Stream:
         if draw.kind == "integer":
             return self._generator.integers(0, bound, count)
         return getattr(self._generator, _NUMPY_METHODS[draw.kind])(count)
+
+
+class EpisodeDraws:
+    """The streams of one episode, laid out in the pipeline's columns."""
+
+    def __init__(self, pipeline: Pipeline, placed: dict[int, Effect], seed: int) -> None:
+        self.for_episode, self.for_reset = map(np.zeros, pipeline.draw_sizes)
+        self._streams: list[tuple[slice, Stream]] = []
+        for position, effect in placed.items():
+            if _takes_draws(effect):
+                stream = Stream(effect, seed)
+                self.for_episode[pipeline.episode_columns[position]] = stream.episode_draw
+                if effect.stage.step_draw.size:
+                    self.for_reset[pipeline.step_columns[position]] = stream.rows(0, 1)[0]
+                    self._streams.append((pipeline.step_columns[position], stream))
+
+    def fill(self, rows: np.ndarray, first_step: int) -> None:
+        """Write the next steps' draws into `rows`, one step to a row."""
+        for columns, stream in self._streams:
+            rows[:, columns] = stream.rows(first_step + 1, len(rows))
 
 
 def draw_with_key(pipeline: Pipeline, values: StageValues, key: Array, dtype: np.dtype, per_step: bool) -> Array:

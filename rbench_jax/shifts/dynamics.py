@@ -71,6 +71,7 @@ class Edit(Mode):
 class Scale(Edit):
     """nominal x factor x k."""
 
+    tunable: ClassVar[dict[str, str]] = {"factor": "offset"}
     factor: Number = 1.0
 
     def bind(self, context: Context) -> Effect:
@@ -80,6 +81,7 @@ class Scale(Edit):
 class Set(Edit):
     """The given value."""
 
+    tunable: ClassVar[dict[str, str]] = {"value": "base"}
     takes_schedule: ClassVar[bool] = False
     value: Number | tuple[Number, ...]
 
@@ -90,6 +92,7 @@ class Set(Edit):
 class Translate(Edit):
     """The value after earlier edits, plus k offset."""
 
+    tunable: ClassVar[dict[str, str]] = {"offset": "slope"}
     offset: Number | tuple[Number, ...]
 
     def bind(self, context: Context) -> Effect:
@@ -112,6 +115,7 @@ class _Random(Edit):
 class Gauss(_Random):
     """nominal x normal(mu, sigma) x k, drawn per episode; `operation: set` uses the draw itself."""
 
+    tunable: ClassVar[dict[str, str]] = {"mu": "offset", "sigma": "spread"}
     mu: Number = 1.0
     sigma: NonNegative = 0.1
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files.schema import Schema, Text, or_empty, validate
-from rbench_jax.shifts import action, dynamics, faults, latency, noise, observation, push
+from rbench_jax.shifts import action, dynamics, faults, latency, noise, observation, push, sequence
 from rbench_jax.shifts.schedule import Schedule
 from rbench_jax.shifts.stage import Context, Effect, Mode
 from rbench_jax.tasks.task import Task
@@ -39,15 +39,17 @@ MODES: dict[str, Table] = {
         "set": dynamics.Set,
         "translate": dynamics.Translate,
         "push": push.Push,
+        "sequence": sequence.Forces,
     },
     "observation": {
+        "sequence": sequence.Added,
         **_NOISE,
         "relative": observation.Relative,
         "bias": observation.Bias,
         "adversarial": observation.Attack,
         **_FAULTS,
     },
-    "action": _with(action.OnAction, _NOISE | _STEERING | _FAULTS),
+    "action": _with(action.OnAction, _NOISE | _STEERING | _FAULTS | {"sequence": sequence.Added}),
     "transition": {"gauss": noise.ProcessNoise},
     "latency": {
         "fixed": latency.FixedDelay,

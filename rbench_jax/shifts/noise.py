@@ -1,7 +1,7 @@
 """Additive noise on observations, actions, rewards, costs and the state."""
 
 from dataclasses import replace
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -29,7 +29,7 @@ def noise_effect(stage: Stage, mean: float = 0, offset: Any = 0, spread: Any = 0
 
 
 class _Additive(Mode):
-    def _effect(self, context: Context, draw: Draw, **terms: float) -> Effect:
+    def _effect(self, context: Context, draw: Draw, **terms: Any) -> Effect:
         signal = cast(Signal, context.target)
         key = getattr(self, "info_key", "")
         return noise_effect(
@@ -40,6 +40,7 @@ class _Additive(Mode):
 class Gauss(_Additive):
     """Adds normal(mu, k sigma) at each step."""
 
+    tunable: ClassVar[dict[str, str]] = {"mu": "mean", "sigma": "spread"}
     mu: Number = 0.0
     sigma: NonNegative = 0.05
 
@@ -61,10 +62,11 @@ class Uniform(_Additive):
 
 
 class Offset(_Additive):
-    """Adds k shift at each step; `value` is another spelling of `shift`."""
+    """Adds k shift, one number or one per entry, at each step; `value` is another spelling of `shift`."""
 
-    shift: Number | None = None
-    value: Number | None = None
+    tunable: ClassVar[dict[str, str]] = {"shift": "offset", "value": "offset"}
+    shift: Number | tuple[Number, ...] | None = None
+    value: Number | tuple[Number, ...] | None = None
 
     @model_validator(mode="after")
     def _one_spelling(self) -> Self:
@@ -73,7 +75,10 @@ class Offset(_Additive):
         return self
 
     def bind(self, context: Context) -> Effect:
-        return self._effect(context, Draw(), offset=self.shift or self.value or 0.0)
+        given = np.asarray(self.value if self.shift is None else self.shift)
+        if given.size not in (1, context.signal_size):
+            raise InputError(f"'shift' has {given.size} values, but the {context.target} has {context.signal_size}")
+        return self._effect(context, Draw(), offset=np.broadcast_to(given, context.signal_size))
 
 
 class OnCost(Mode):

@@ -1,6 +1,6 @@
 """Periodic pushes on a body."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -26,9 +26,17 @@ def push(forces: Array, now: Moment) -> tuple[Array, Array]:
     return forces + jnp.outer(now.values["body"], jnp.pad(strength * direction, (0, 3))), heading
 
 
+def pushed_body(context: Context, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """A mask of the body, and of the applied forces that any push can reach."""
+    model = context.task.model
+    chosen = select(names_of(model, "body"), int(name) if name.isdecimal() else name, "body")
+    return np.isin(np.arange(model.nbody), chosen), np.outer(np.arange(model.nbody) > 0, np.arange(6) < 3)
+
+
 class Push(Mode):
     """Pushes `body` with k force newtons for `duration` steps, every `interval` steps."""
 
+    tunable: ClassVar[dict[str, str]] = {"force": "force"}
     force: Number = 50.0
     body: Text = "torso"
     duration: Annotated[Integer, Field(ge=0, le=MAX_HORIZON)] = 10
@@ -45,9 +53,7 @@ class Push(Mode):
         return direction
 
     def bind(self, context: Context) -> Effect:
-        model = context.task.model
-        body = np.zeros(model.nbody)
-        body[select(names_of(model, "body"), int(self.body) if self.body.isdecimal() else self.body, "body")] = 1
+        body, reach = pushed_body(context, self.body)
         if isinstance(self.direction, str):
             # For random_x, draws of 0 and 1 turn -x by no turn and half a turn.
             direction, turn = ([1, 0, 0], 2 * np.pi) if self.direction == "random_xy" else ([-1, 0, 0], np.pi)
@@ -68,7 +74,7 @@ class Push(Mode):
             Stage("push", push, episode_draw=Draw("integer", 1), step_draw=draw, memory=()),
             values,
             has_strength=bool(self.force and self.duration),
-            reach=np.outer(np.arange(model.nbody) > 0, np.arange(6) < 3),
+            reach=reach,
             integer_bounds=(self.interval, 2),
             consumes=consumes,
             drawn=lambda draw: {"first_onset": int(draw[0])},

@@ -47,6 +47,8 @@ class Stage:
     episode_draw: Draw = Draw()  # noqa: RUF009
     step_draw: Draw = Draw()  # noqa: RUF009
     memory: tuple[int, ...] | None = None
+    #: Of a sequence among its values, which the compiled shapes depend on.
+    length: int = 0
     scheduled: bool = False
     #: Costly stages are skipped by blocks of lanes that do not use them.
     costly: bool = False
@@ -95,6 +97,8 @@ class Mode(Schema):
     """A mode's fields are its `params`, and its docstring's first line describes it to users."""
 
     takes_schedule: ClassVar[bool] = True
+    #: The params that a rollout can be differentiated by, each with the name of the stage's value that holds it.
+    tunable: ClassVar[dict[str, str]] = {}
 
     def bind(self, context: Context) -> Effect:
         raise NotImplementedError

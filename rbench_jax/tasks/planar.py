@@ -8,11 +8,7 @@ import numpy as np
 from jax import Array
 
 from rbench_jax.physics.engine import Physics
-from rbench_jax.tasks.task import Arguments, Task, Verdict
-
-
-def within(value: Array, bounds: Array) -> Array:
-    return jnp.all((bounds[0] < value) & (value < bounds[1]))
+from rbench_jax.tasks.task import Arguments, Task, Verdict, margin
 
 
 def _same_all_along_x(model: mujoco.MjModel) -> bool:
@@ -52,7 +48,7 @@ class HalfCheetah(Task):
         health = self.health(arguments, after)
         if not health:
             return Verdict(terms, health, jnp.zeros((), bool))
-        healthy = jnp.stack(list(health.values())).all()
+        healthy = jnp.all(jnp.stack(list(health.values())) > 0)
         terms["reward_survive"] = jnp.where(healthy, arguments["healthy_reward"], 0)
         return Verdict(terms, health, ~healthy & (arguments["terminate_when_unhealthy"] > 0))
 
@@ -73,8 +69,8 @@ class Walker2d(HalfCheetah):
 
     def health(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
         return {
-            "height": within(state.qpos[1], arguments["healthy_z_range"]),
-            "pitch": within(state.qpos[2], arguments["healthy_angle_range"]),
+            "height": margin(state.qpos[1], arguments["healthy_z_range"]),
+            "pitch": margin(state.qpos[2], arguments["healthy_angle_range"]),
         }
 
 
@@ -83,4 +79,4 @@ class Hopper(Walker2d):
 
     def health(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
         rest = jnp.concatenate([state.qpos[2:], state.qvel])
-        return super().health(arguments, state) | {"state_range": within(rest, arguments["healthy_state_range"])}
+        return super().health(arguments, state) | {"state_range": margin(rest, arguments["healthy_state_range"])}

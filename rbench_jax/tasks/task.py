@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax import Array
@@ -23,13 +24,18 @@ class Verdict(NamedTuple):
     """What a task makes of one step."""
 
     reward_terms: dict[str, Array]
-    #: Named predicates that all hold while the robot is healthy.
+    #: Named margins that are all above zero while the robot is healthy. A boolean will do, but has no gradient.
     health: dict[str, Array]
     terminated: Array
     #: Named predicates that all hold on success. A task without any has no notion of success.
     goals: dict[str, Array] = {}  # noqa: RUF012
     #: Further numbers to track, such as the distance to a goal.
     statistics: dict[str, Array] = {}  # noqa: RUF012
+
+
+def margin(values: Array, bounds: Array) -> Array:
+    """How far the nearest of `values` lies inside the open range."""
+    return jnp.minimum(values - bounds[0], bounds[1] - values).min()
 
 
 class Task(ABC):

@@ -2,8 +2,8 @@ name: hopper_ppo_randomised
 algorithm:
   name: flax_ppo
   checkpoint: last
-  hparams: {hidden: 64, envs: 64, unroll: 128, epochs: 8, minibatches: 16, learning_rate: 0.0006, discount: 0.99, gae_lambda: 0.95,
-    clip: 0.2, initial_log_std: 0.0}
+  hparams: {hidden: 64, envs: 64, unroll: 128, epochs: 8, minibatches: 16, learning_rate: 0.0006, initial_discount: 0.99,
+    final_discount: 0.999, gae_lambda: 0.95, clip: 0.2, initial_log_std: -0.2, final_log_std: -2.5}
 task:
   env_id: Hopper-v5
   name: hopper

@@ -1,0 +1,1 @@
+"""Robustness probes. Gradients propose, and whole episodes on fresh seeds confirm."""

@@ -1,0 +1,125 @@
+"""What every probe works with: one policy on one task, scored under any shifts."""
+
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from rbench_jax.errors import InputError
+from rbench_jax.physics.fast import xla_cpu
+from rbench_jax.protocol.grid import load_grid
+from rbench_jax.protocol.job import Job
+from rbench_jax.protocol.options import Options
+from rbench_jax.protocol.plan import Plan
+from rbench_jax.protocol.subject import Subject
+from rbench_jax.rollout import scheduler
+from rbench_jax.rollout.differentiable import DifferentiableRollout
+from rbench_jax.rollout.program import Status
+from rbench_jax.rollout.scenario import Ensemble, Scenario
+from rbench_jax.rollout.tracker import ObservationSums, Tracker
+from rbench_jax.rollout.work import Lanes, ObservationSpread, Recorder, Work, split_by_cost
+from rbench_jax.shifts.modes import parse_shifts
+
+Shifts = list[dict[str, Any]]
+
+#: Probes search on seeds from here, far from the protocol's, which are kept for confirming what they find.
+SEARCH_SEED = 1_000_000
+CONFIRMING_EPISODES = 100
+
+
+class _Returns(Recorder):
+    def __init__(self, conditions: int, episodes: int) -> None:
+        self.returns, self.steps = np.zeros((2, conditions, episodes))
+
+    def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
+        self.steps[lanes.scenario, lanes.episode] = lanes.totals[:, 0]
+        self.returns[lanes.scenario, lanes.episode] = np.where(status == Status.DIVERGED, np.nan, lanes.totals[:, 1])
+
+
+class Bench:
+    def __init__(self, subject: Subject, options: Options) -> None:
+        if len(subject.policies) > 1:
+            raise InputError(
+                f"a probe takes one checkpoint, but the rule {subject.rule} gives several. Pass --checkpoint last"
+            )
+        self.job = Job.prepare(subject, Plan.bind(subject.card, load_grid("nominal"), options.horizon), options, None)
+        self.policy, self.nominal, self.task = subject.policies[0], self.job.plan.nominal, self.job.plan.nominal.task
+        self.held_out = range(self.job.seeds.start, self.job.seeds.start + (options.episodes or CONFIRMING_EPISODES))
+        self._next_seed = SEARCH_SEED if self.held_out.stop <= SEARCH_SEED else self.held_out.stop
+        #: What has been simulated so far. The seconds leave out compiling.
+        self.episodes, self.steps, self.seconds = 0, 0, 0.0
+
+    @property
+    def measure(self) -> str:
+        return "score" if self.job.plan.card.score else "return"
+
+    def in_points(self, returns: Any) -> Any:
+        scale = self.job.plan.card.score
+        return scale.normalise(returns) if scale else returns
+
+    def fresh_seeds(self, count: int) -> range:
+        self._next_seed += count
+        return range(self._next_seed - count, self._next_seed)
+
+    def scenario(self, shifts: Shifts) -> Scenario:
+        return Scenario.bind(self.task, parse_shifts(shifts), self.nominal.horizon, self.nominal.time_limit)
+
+    def differentiable(
+        self, shifts: Shifts, seeds: Sequence[int], steps: int, window: int | None = None
+    ) -> DifferentiableRollout:
+        return DifferentiableRollout(self.scenario(shifts), self.policy, seeds, steps, window)
+
+    def scores(self, conditions: Sequence[Shifts], seeds: range, like: Sequence[Shifts] = ()) -> np.ndarray:
+        """Conditions x episodes, with NaN where one diverged. `like` is not run, but keeps the program the same."""
+        recorder = _Returns(len(like) + len(conditions), len(seeds))
+        self._run([*like, *conditions], len(like), seeds, Tracker(), recorder)
+        self.episodes, self.steps = self.episodes + len(conditions) * len(seeds), self.steps + int(recorder.steps.sum())
+        return self.in_points(recorder.returns[len(like) :])
+
+    @cached_property
+    def observation_std(self) -> np.ndarray:
+        spread = ObservationSpread(32, self.task.observation_size)
+        self._run([[]], 0, self.fresh_seeds(32), ObservationSums(), spread)
+        return np.array(spread.std())
+
+    def _run(
+        self, conditions: Sequence[Shifts], first: int, seeds: range, tracker: Tracker, recorder: Recorder
+    ) -> None:
+        hardware = self.job.hardware
+        with jax.enable_x64(hardware.dtype == np.float64):
+            ensemble = Ensemble.of(list(map(self.scenario, conditions)), hardware.engine, hardware.dtype)
+            groups = filter(
+                None, ([member for member in group if member >= first] for group in split_by_cost(ensemble))
+            )
+            works = [
+                Work(ensemble, group, self.policy, seeds, tracker, recorder, hardware.lanes(1)) for group in groups
+            ]
+            for device in set(hardware.workers):
+                works[0].program.compiled_for(device)
+        started = time.perf_counter()
+        list(scheduler.run(works, hardware, lambda _: None))
+        self.seconds += time.perf_counter() - started
+
+
+def mean_and_error(scores: np.ndarray) -> dict[str, float | None]:
+    """With its standard error. Nothing, if an episode diverged."""
+    if np.isnan(scores).any():
+        return {"mean": None, "standard_error": None}
+    return {
+        "mean": float(scores.mean()),
+        "standard_error": float(scores.std(ddof=1) / np.sqrt(len(scores))) if len(scores) > 1 else None,
+    }
+
+
+def shown(estimate: dict[str, float | None] | None, decimals: int = 1) -> str:
+    if estimate is None or estimate["mean"] is None:
+        return "" if estimate is None else "diverged"
+    error = estimate["standard_error"]
+    return f"{estimate['mean']:.{decimals}f}" + ("" if error is None else f" ± {error:.{decimals}f}")
+
+
+def compiled(function: Any) -> Any:
+    return jax.jit(function, compiler_options=xla_cpu.COMPILER_OPTIONS if jax.default_backend() == "cpu" else None)

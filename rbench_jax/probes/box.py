@@ -1,0 +1,61 @@
+"""The box of parameters that `sensitivity` ranks and `worst-case` searches: each runs from -1 to 1."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rbench_jax.errors import InputError
+from rbench_jax.probes.bench import Bench, Shifts
+from rbench_jax.shifts.modes import MAX_SHIFTS
+from rbench_jax.shifts.selection import names_of
+
+
+def rounded(values: Any) -> Any:
+    """To the digits that a grid file shows, so that what is confirmed is what is written."""
+    return np.vectorize(lambda value: float(f"{value:.6g}"))(np.asarray(values, float)).tolist()
+
+
+class Box:
+    """Masses, dampings, gears, friction and gravity move by `radius` of their value, and sensors by that of their std."""
+
+    def __init__(self, bench: Bench, radius: float) -> None:
+        model = bench.task.model
+        present = {
+            ("body_mass", "body"): (model.body_mass > 0) & (model.body_weldid > 0),
+            ("dof_damping", "dof"): model.dof_damping > 0,
+            ("actuator_gear", "actuator"): model.actuator_gear[:, 0] != 0,
+        }
+        self._scaled: dict[str, dict[str, Any]] = {
+            "geom_friction": {"param": "geom_friction", "index": "all"},
+            "gravity": {"param": "gravity"},
+        }
+        for (param, kind), mask in present.items():
+            names = names_of(model, kind)
+            for row in np.flatnonzero(mask).tolist():
+                index = names[row] if names[row] and names.count(names[row]) == 1 else row
+                self._scaled[f"{param}/{index}"] = {"param": param, "index": index}
+        if len(self._scaled) >= MAX_SHIFTS:
+            raise InputError(
+                f"this model has {len(self._scaled)} parameters, past the limit of {MAX_SHIFTS - 1} for a probe"
+            )
+        self._radius, self._bias = radius, radius * bench.observation_std
+        self.names = [*self._scaled, *(f"sensor_bias/{feature}" for feature in range(len(self._bias)))]
+        self.shape = (len(self.names),)
+
+    def shifts(self, point: np.ndarray) -> Shifts:
+        factors, bias = np.split(np.asarray(point, float), [len(self._scaled)])
+        scaled = zip(self._scaled.values(), rounded(1 + self._radius * factors), strict=True)
+        return [
+            *(
+                {"target": "dynamics", "mode": "scale", "params": params | {"factor": factor}}
+                for params, factor in scaled
+            ),
+            {"target": "observation", "mode": "shift", "params": {"shift": rounded(self._bias * bias)}},
+        ]
+
+    def tuned(self, points: Array) -> list[dict[str, Array]]:
+        """The same, as a differentiable rollout's inputs, for one point per episode."""
+        factors, bias = jnp.split(points, [len(self._scaled)], axis=1)
+        return [*({"factor": 1 + self._radius * factor} for factor in factors.T), {"shift": bias * self._bias[None]}]
