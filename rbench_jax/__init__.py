@@ -13,10 +13,14 @@ if TYPE_CHECKING:
     from rbench_jax.protocol.result import Result
     from rbench_jax.rollout.compile_cache import enable_compile_cache
     from rbench_jax.rollout.functional import EnvState, ShiftedEnv, make
+    from rbench_jax.tasks.custom import CustomTask
+    from rbench_jax.tasks.registry import register_task
 
 # Imported on first use, so that `--help` and reports do not wait for JAX.
 _HOMES = {
     "Batch": "api",
+    "CustomTask": "tasks.custom",
+    "register_task": "tasks.registry",
     "EnvState": "rollout.functional",
     "InputError": "errors",
     "ProtocolWarning": "errors",
@@ -33,6 +37,7 @@ _HOMES = {
 }
 __all__ = [
     "Batch",
+    "CustomTask",
     "EnvState",
     "InputError",
     "ProtocolWarning",
@@ -44,6 +49,7 @@ __all__ = [
     "evaluate",
     "evaluate_runs",
     "make",
+    "register_task",
     "run_probe",
     "save_checkpoint",
 ]

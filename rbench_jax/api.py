@@ -45,6 +45,7 @@ class Settings(TypedDict, total=False):
     save_step_metrics: bool
     step_conditions: Sequence[str] | None
     step_episodes: Sequence[int] | None
+    collision: Literal["end", "penalize", "off"] | None
     verify: bool
     engine: Literal["auto", "fast", "mjx", "mujoco"]
     device: str | None

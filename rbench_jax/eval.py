@@ -24,6 +24,9 @@ def _add_metric_flags(flags: argparse.ArgumentParser) -> None:
     group.add_argument("--save_step_metrics", action="store_true", help="write one CSV per episode")
     group.add_argument("--step_conditions", nargs="+", metavar="NAME", help="only for these conditions")
     group.add_argument("--step_episodes", nargs="+", type=int, metavar="I", help="only for these episodes, from 0")
+    group.add_argument(
+        "--collision", choices=("end", "penalize", "off"), help="when a bystander is disturbed (default: end)"
+    )
     group.add_argument("--wandb", action="store_true", help="log everything as one Weights & Biases run")
 
 
@@ -60,6 +63,7 @@ def parser() -> argparse.ArgumentParser:
     flags.add_argument("--overwrite", action="store_true", help="score again, and replace whatever result is there")
     flags.add_argument("--verify", action="store_true", help="score again on C MuJoCo in float64, and compare")
     _add_metric_flags(flags)
+    flags.add_plugin_flag()
     command.add_policy_flags(flags)
     command.add_engine_flags(flags)
     cluster = flags.add_argument_group("several machines")

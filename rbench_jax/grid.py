@@ -13,15 +13,17 @@ def main(arguments: list[str] | None = None) -> int:
     listing = actions.add_parser("list", help="show the grids, tasks, modes, parameters and the model's names")
     for action in (check, listing):
         action.add_argument("--task", default="hopper", metavar="NAME|CARD", help="default: hopper")
+        action.add_plugin_flag()
     given = flags.parse_args(arguments)
     from rbench_jax.cli import descriptions
-    from rbench_jax.protocol.grid import load_grid
+    from rbench_jax.protocol.grid import TASK_GRIDS, load_grid
     from rbench_jax.protocol.plan import Plan
     from rbench_jax.tasks.card import load_card
 
     card = load_card(given.task)
     if given.action == "check":
-        print(*map(command.printable, descriptions.describe_plan(Plan.bind(card, load_grid(given.grid)))), sep="\n")
+        grid = load_grid(TASK_GRIDS.get(card.env_id, {}).get(given.grid, given.grid))
+        print(*map(command.printable, descriptions.describe_plan(Plan.bind(card, grid))), sep="\n")
     else:
         print(*descriptions.catalogue(card), sep="\n\n")
     return 0

@@ -10,7 +10,7 @@ _RADIUS = {"type": float, "metavar": "SHARE", "help": "of each value, and of eac
 _OWN_FLAGS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     "sensitivity": (
         "rank the parameters by gradient, and check the leaders on whole episodes",
-        {"radius": _RADIUS, "confirm": {"type": int, "metavar": "N", "help": "leaders to check (default: 10)"}},
+        {"radius": _RADIUS, "confirm": {"type": int, "metavar": "N", "help": "leaders to check (default: 30)"}},
     ),
     "margin": (
         "per axis and direction, the smallest shift that takes the score under a threshold",
@@ -51,6 +51,7 @@ def parser() -> argparse.ArgumentParser:
         flags.add_argument("--overwrite", action="store_true", help="replace whatever finding is there")
         for flag, options in own.items():
             flags.add_argument(f"--{flag}", **options)
+        flags.add_plugin_flag()
         command.add_policy_flags(flags)
     return top
 

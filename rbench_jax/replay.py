@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from rbench_jax.cli import command
-from rbench_jax.playback.headless import prepare_rendering
+from rbench_jax.playback.headless import choose_renderer, require_rendering
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -16,9 +16,12 @@ def main(arguments: list[str] | None = None) -> int:
     )
     flags.add_argument("--out", type=Path, metavar="DIR", help="default: <grid>/replays beside the result")
     flags.add_argument("--video", action=argparse.BooleanOptionalAction, default=True, help="render (default: on)")
+    flags.add_plugin_flag()
+    # Before the flags are read, since a plugin imports MuJoCo.
+    choose_renderer()
     given = flags.parse_args(arguments)
     if given.video:
-        prepare_rendering()
+        require_rendering()
     from rbench_jax.playback.files import replay
     from rbench_jax.rollout.compile_cache import enable_compile_cache
 

@@ -22,6 +22,7 @@ def main(arguments: list[str] | None = None) -> int:
     )
     flags.add_argument("--name", help="the method's name (default: <task>_ppo, then the shift file's name)")
     flags.add_argument("--out", type=Path, metavar="DIR", help="the run directory (default: runs/<name>/seed<N>)")
+    flags.add_plugin_flag()
     given = flags.parse_args(arguments)
     if not 0 <= given.seed < 2**31:
         raise InputError("--seed should be from 0 to 2147483647")

@@ -52,7 +52,7 @@ def test_float32_gradients_are_finite_in_flight_at_touchdown_at_limits_and_at_ze
     rollout = rbench_jax.differentiable_rollout(
         lambda gain, seen: gain * seen[:3], jnp.zeros(()), task="hopper", shifts=shifts, steps=30, episodes=3
     )
-    # The exact rest pose has every capsule parallel and two joints on their limits. The others fly, and lie past the limits.
+    # At rest, capsules are parallel and two joints on their limits. The others fly, and lie past the limits.
     starts = np.tile([0, 1.25, *[0] * 10], (3, 1)).astype(np.float32)
     starts[1, 1], starts[2, 3:6] = 3, (0.05, 0.05, -0.8)
     gradient = compiled(jax.grad(lambda inputs: rollout(inputs).sum()))(rollout.inputs._replace(start=starts))

@@ -136,6 +136,7 @@ def findings(shifts):
 
 
 def test_every_mode_is_covered():
+    # Those that need a goal or a 2-D action are in test_tasks.py.
     covered = {(one["target"], one["mode"]) for own in EVERYTHING.values() for one in own}
     elsewhere = {("action", "rotate"), ("action", "oppose_goal"), ("cost", "uniform"), ("cost", "shift")}
     assert {(target, mode) for target in MODES for mode in MODES[target]} - covered == elsewhere

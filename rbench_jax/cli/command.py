@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import runpy
 import sys
 from collections.abc import Callable
 from typing import NoReturn
@@ -12,10 +13,21 @@ from rbench_jax.errors import InputError
 BAD_INPUT, INTERRUPTED = 2, 130
 
 
+class _RunPlugin(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, _namespace: object, path: object, _flag: object = None) -> None:
+        if not os.path.isfile(str(path)):
+            raise InputError("no such file. Check the path", str(path))
+        runpy.run_path(str(path))
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, module: str = "", description: str | None = None, **options: object) -> None:
         options.setdefault("prog", f"python -m rbench_jax.{module}")
         super().__init__(description=description, allow_abbrev=False, **options)  # type: ignore[arg-type]
+
+    def add_plugin_flag(self) -> None:
+        about = "a Python file to run first, which registers your own task"
+        self.add_argument("--plugin", metavar="FILE", action=_RunPlugin, default=argparse.SUPPRESS, help=about)
 
     def error(self, message: str) -> NoReturn:
         self.exit(BAD_INPUT, f"error: {message}. See {self.prog} --help\n")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rbench_jax.metrics.tracker import Summary
+from rbench_jax.tasks.bystanders import COUNT
 
 Columns = dict[str, np.ndarray]
 
@@ -35,7 +36,22 @@ def _goal_progress(summary: Summary) -> Columns:
     }
 
 
-def episode_metrics(summary: Summary, steps: np.ndarray, returns: np.ndarray) -> Columns:
+def _with_collisions(columns: Columns, scoring: str) -> Columns:
+    """A collision fails the episode, whatever it achieved."""
+    count = columns.get(f"stats/{COUNT}/final")
+    if count is None or scoring == "off":
+        return columns
+    successes = {name: columns[name] for name in ("success_once", "success_at_end") if name in columns}
+    spared = {f"{name}_ignore_collision": values for name, values in successes.items() if scoring == "penalize"}
+    return (
+        columns
+        | {"collision": count > 0, COUNT: count}
+        | spared
+        | {name: values * (count == 0) for name, values in successes.items()}
+    )
+
+
+def episode_metrics(summary: Summary, steps: np.ndarray, returns: np.ndarray, collision: str) -> Columns:
     columns = (
         {"return": returns, "episode_len": steps, "reward": returns / steps}
         | _outcome(summary)
@@ -48,7 +64,7 @@ def episode_metrics(summary: Summary, steps: np.ndarray, returns: np.ndarray) ->
         if column < summary.names.predicates:
             parts |= {"initial": first, "first_true_step": np.where(first_held > 0, first_held, np.nan)}
         columns |= {f"stats/{name}/{part}": values[:, column] for part, values in parts.items()}
-    return columns
+    return _with_collisions(columns, collision)
 
 
 class Aggregate:

@@ -68,7 +68,8 @@ class Joints(Family):
         if model.actuator_biastype.any() or model.actuator_gaintype.any() or model.na:
             del quantities["effort"]  # only a plain motor's force follows from its command
         values = {
-            f"joint_{name}_norm": jnp.sqrt(sum(part * part for part in parts)) for name, parts in quantities.items()
+            f"joint_{name}_norm": jnp.sqrt(sum((part * part for part in parts), 0 * step.dt))
+            for name, parts in quantities.items()
         }
         for name, parts in quantities.items():
             values |= {

@@ -13,6 +13,7 @@ from rbench_jax.metrics.statistics import Family, Values
 from rbench_jax.metrics.step import Step
 from rbench_jax.rollout.environment import Environment, Episode, State
 from rbench_jax.rollout.tracker import Tracker, Transition
+from rbench_jax.tasks import bystanders
 from rbench_jax.tasks.task import Verdict
 
 CONJUNCT, WHOLE_GOAL = "goal_conj_", "goal_success"
@@ -62,6 +63,8 @@ class MetricsTracker(Tracker):
             )
             memory = [family.begin(start) for family in self.families]
             verdict = environment.task.judge(episode.setting.arguments, physics, physics, still, one)
+            if environment.task.bystanders:
+                verdict = bystanders.scored(environment.task, one, physics, verdict)[1]
             names = Names(
                 tuple(self._measure(start, verdict, memory)[0]),
                 tuple(sorted(verdict.health)),

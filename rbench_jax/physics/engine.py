@@ -26,6 +26,9 @@ class Physics(NamedTuple):
     qpos: Array
     qvel: Array
     warm_start: Array
+    #: The `MjData` fields that the task reads, as `mj_step` leaves them: one integrator stage behind qpos.
+    #: A task may keep entries of its own here too.
+    readings: dict[str, Array]
 
 
 class Engine(ABC):
@@ -34,12 +37,12 @@ class Engine(ABC):
     name: ClassVar[str]
     warm_start_size: int
 
-    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype) -> None:
-        self.model, self.pattern, self.dtype = model, pattern, dtype
+    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
+        self.model, self.pattern, self.dtype, self.reads = model, pattern, dtype, reads
 
     @staticmethod
     @abstractmethod
-    def lacks(model: mujoco.MjModel) -> list[str]:
+    def lacks(model: mujoco.MjModel, reads: tuple[str, ...] = ()) -> list[str]:
         """The features of `model` that this engine would not simulate faithfully."""
 
     @abstractmethod
@@ -64,8 +67,17 @@ class Engine(ABC):
     def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
         """In this state, the force on each body from each other: lanes x bodies x bodies x 3, in world axes."""
 
-    def start(self, qpos: Array, qvel: Array) -> Physics:
-        return Physics(qpos, qvel, jnp.zeros((len(qpos), self.warm_start_size), self.dtype))
+    def forward(self, params: Params, state: Physics, ctrl: Array) -> Physics:
+        """Bring the readings up to the state, as `mj_forward` does. That leaves `cfrc_ext` as it was."""
+        stale = [name for name in self.reads if name != "cfrc_ext"]
+        fresh = self._read(params, state, ctrl) if stale else {}
+        return state._replace(readings=state.readings | {name: fresh[name] for name in stale})
+
+    def _read(self, params: Params, state: Physics, ctrl: Array) -> dict[str, Array]:
+        raise NotImplementedError
+
+    def start(self, qpos: Array, qvel: Array, readings: dict[str, Array] | None = None) -> Physics:
+        return Physics(qpos, qvel, jnp.zeros((len(qpos), self.warm_start_size), self.dtype), readings or {})
 
 
 def diverged(state: Physics) -> Array:

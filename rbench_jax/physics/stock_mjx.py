@@ -22,8 +22,8 @@ with contextlib.redirect_stdout(io.StringIO()):  # MJX reports on its optional W
 class MjxEngine(Engine):
     name = "mjx"
 
-    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype) -> None:
-        super().__init__(model, pattern, dtype)
+    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
+        super().__init__(model, pattern, dtype, reads)
         self.warm_start_size = model.nv
         self._inverse_weights = InverseWeights(model, pattern, dtype)
         template = copy.copy(model)
@@ -33,13 +33,18 @@ class MjxEngine(Engine):
             self._model, self._data = mjx.put_model(template, impl="jax"), mjx.make_data(template, impl="jax")
 
     @staticmethod
-    def lacks(model: mujoco.MjModel) -> list[str]:
+    def lacks(model: mujoco.MjModel, reads: tuple[str, ...] = ()) -> list[str]:
         try:
             mjx.put_model(model, impl="jax")
         except NotImplementedError as error:
             return [f"what MJX refuses ({error})"]
-        # MJX has no `set_const`, so it is limited to the models whose constants the fast engine can derive.
-        return tree_gaps(model) + ["actuators with internal state"] * bool(model.na)
+        present = {
+            # MJX has no `set_const`, so it is limited to the models whose constants the fast engine can derive.
+            "tendons": model.ntendon,
+            "actuators with internal state": model.na,
+            f"{', '.join(reads)} as C leaves them after a step": reads,
+        }
+        return tree_gaps(model) + [feature for feature, found in present.items() if found]
 
     def set_const(self, params: Params) -> Params:
         return self._inverse_weights(params)
@@ -68,6 +73,6 @@ class MjxEngine(Engine):
     def _step_lane(self, params: Params, state: Physics, ctrl: Array, substeps: Array) -> Physics:
         def substep(_: Array, now: Physics) -> Physics:
             data = mjx.step(*self._lane(params, now, ctrl))
-            return Physics(data.qpos, data.qvel, data.qacc_warmstart)
+            return Physics(data.qpos, data.qvel, data.qacc_warmstart, now.readings)
 
         return lax.fori_loop(0, substeps, substep, state)

@@ -34,7 +34,7 @@ class _Camera:
         self.view, self.font = mujoco.MjvCamera(), ImageFont.load_default(15)
         self.view.distance, self.view.elevation = (
             2.2 * min(self.model.stat.extent, 2.0),
-            -12 if trace.scenario.task.travelling else -50,
+            -60 if trace.scenario.task.seen_from_above else -12,
         )
         try:
             self.renderer = mujoco.Renderer(self.model, _HEIGHT, _WIDTH)

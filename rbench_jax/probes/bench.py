@@ -65,7 +65,7 @@ class Bench:
         return range(self._next_seed - count, self._next_seed)
 
     def scenario(self, shifts: Shifts) -> Scenario:
-        return Scenario.bind(self.task, parse_shifts(shifts), self.nominal.horizon, self.nominal.time_limit)
+        return self.nominal.under(parse_shifts(shifts))
 
     def differentiable(
         self, shifts: Shifts, seeds: Sequence[int], steps: int, window: int | None = None

@@ -18,7 +18,7 @@ def rounded(values: Any) -> Any:
 
 
 class Box:
-    """Masses, dampings, gears, friction and gravity move by `radius` of their value, and sensors by that of their std."""
+    """Masses, dampings, gears, friction and gravity move by `radius` of their value; sensors, of their std."""
 
     def __init__(self, bench: Bench, radius: float) -> None:
         model = bench.task.model
@@ -42,7 +42,7 @@ class Box:
             )
         self._radius, self._bias = radius, radius * bench.observation_std
         self.names = [*self._scaled, *(f"sensor_bias/{feature}" for feature in range(len(self._bias)))]
-        self.shape = (len(self.names),)
+        self.shape: tuple[int, ...] = (len(self.names),)
 
     def shifts(self, point: np.ndarray) -> Shifts:
         factors, bias = np.split(np.asarray(point, float), [len(self._scaled)])

@@ -43,11 +43,11 @@ def descend(bench: Bench, space: Space, steps: int, window: int, iterations: int
             for _, margin in sorted(seen.health.items())
         ]
         aims = jnp.stack([seen.reward, *near_falls])
-        own = aims[np.arange(len(points)) // SEEDS % len(aims), :, np.arange(len(points))]
+        own = aims[np.arange(len(points)) // (2 * SEEDS) % len(aims), :, np.arange(len(points))]
         return jnp.sum(jnp.where(seen.running.T, own, 0))
 
     generator, gradient = np.random.default_rng(0), None
-    points, velocity, candidates = generator.uniform(-0.5, 0.5, (RESTARTS, *space.shape)), 0.0, []
+    points, velocity, candidates = _smoothed(generator.uniform(-0.5, 0.5, (RESTARTS, *space.shape))), 0.0, []
     for iteration in range(1, iterations + 1):
         starts = np.tile([bench.task.start(seed) for seed in bench.fresh_seeds(SEEDS)], (RESTARTS, 1))
         given = [jnp.asarray(part) for part in (points.repeat(SEEDS, axis=0), starts)]
@@ -57,12 +57,19 @@ def descend(bench: Bench, space: Space, steps: int, window: int, iterations: int
         bench.seconds += time.perf_counter() - started
         # Each episode gets one vote, so that an exploded gradient counts no more than a calm one.
         votes = slopes / np.maximum(np.linalg.norm(slopes, axis=-1, keepdims=True), 1e-30)
-        velocity = _MOMENTUM * velocity + votes.mean(axis=1).reshape(points.shape)
+        velocity = _MOMENTUM * velocity + _smoothed(votes.mean(axis=1).reshape(points.shape))
         points = np.clip(points - _FIRST_STRIDE * (1.1 - iteration / iterations) * np.sign(velocity), -1, 1)
         if iteration * _SNAPSHOTS % iterations < _SNAPSHOTS:
             candidates.append(points)
     bench.steps += GRADIENT_COST * iterations * steps * RESTARTS * SEEDS
     return np.concatenate(candidates)
+
+
+def _smoothed(slopes: np.ndarray) -> np.ndarray:
+    """Every other restart moves a sequence as one constant, which carries over to episodes that are out of step."""
+    if slopes.ndim == 3:
+        slopes[::2] = slopes[::2].mean(axis=1, keepdims=True)
+    return slopes
 
 
 def _typical(margin: Array, running: Array) -> Any:

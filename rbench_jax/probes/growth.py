@@ -47,16 +47,20 @@ def walk(bench: Bench) -> Walk:
         np.zeros((EPISODES, bench.policy.network.memory_size), rollout.inputs.start.dtype),
     )
     alive, pieces, factors = np.ones(EPISODES, bool), [(state[None], memory[None])], []
-    running = []
+    running, moving = [], bench.task.model.nq + bench.task.model.nv
     for t in range(0, bench.nominal.horizon, span):
         state[:, list(bench.task.travelling)] = 0  # far from the origin, float32 would swamp the nudge
-        direction = generator.normal(size=state.shape)
+        direction = generator.normal(size=state.shape) * (np.arange(state.shape[1]) < moving)
         nudged = state + (_NUDGE * direction / np.linalg.norm(direction, axis=1, keepdims=True)).astype(state.dtype)
         own: Trajectory
         own, other = (jax.tree.map(np.asarray, advance(start, t, memory)) for start in (state, nudged))
         counted = own.running & alive & np.isfinite(own.reward)
         factors.append(
-            np.where(counted & other.running, np.linalg.norm(other.state - own.state, axis=-1) / _NUDGE, np.nan)
+            np.where(
+                counted & other.running,
+                np.linalg.norm((other.state - own.state)[..., :moving], axis=-1) / _NUDGE,
+                np.nan,
+            )
         )
         pieces.append((own.state, own.policy_memory))
         running.append(counted)

@@ -21,7 +21,7 @@ _CLIP = 10.0
 
 class Settings(Schema):
     radius: Annotated[Positive, Field(lt=1)] = 0.05
-    confirm: Annotated[Integer, Field(ge=1, le=100)] = 10
+    confirm: Annotated[Integer, Field(ge=1, le=1000)] = 30
 
 
 def _window_gradients(bench: Bench, box: Box, walked: Walk) -> tuple[np.ndarray, np.ndarray]:
@@ -107,7 +107,7 @@ def sensitivity(bench: Bench, settings: Settings) -> Finding:
         }
         row["verdict"] = _verdict(row["gradient"], row["finite_difference"])
     growth = walked.growth
-    data = {
+    data: dict[str, Any] = {
         "window": growth.window,
         "growth_rate_per_step": growth.rate,
         "tamed_windows": tamed,
@@ -115,10 +115,11 @@ def sensitivity(bench: Bench, settings: Settings) -> Finding:
     }
     keys = ("gradient", "finite_difference", "below", "above")
     table = [
-        [row["parameter"], *(shown(row.get(key)) for key in keys), row.get("verdict", "not checked")] for row in rows
+        [row["parameter"], *(shown(row.get(key), 2) for key in keys), row.get("verdict", "not checked")] for row in rows
     ]
     notes = [
-        f"Changes of {bench.measure} (nominal {shown(data['nominal'])}) for a step of {settings.radius:.1%} of a value or of a sensor's std, ± standard error.",  # type: ignore[arg-type]
+        f"Changes of {bench.measure} (nominal {shown(data['nominal'])}) for a step of {settings.radius:.1%} of a "
+        "value or of a sensor's std, ± standard error.",
         f"Errors grow at {growth.rate:.3f} per step, so windows are {growth.window} steps long; {tamed:.1%} of "
         "them exploded and were scaled down.",
         "A gradient sees neither a fall nor anything past its window. Where it is unreliable, "

@@ -85,7 +85,7 @@ def search_box(bench: Bench, box: Box, method: str, budget: int) -> np.ndarray:
         else:
             elite = population[np.argsort(latest, kind="stable")[:_ELITE]]
             spread = np.maximum((spread + elite.std(axis=0)) / 2, 0.25)
-            # Half breed from the elite's centre, pushed outwards since damage peaks on the box's faces, and half from its members.
+            # Half breed from the elite, and half from its centre, pushed out since damage peaks on the box's faces.
             parents = np.where(
                 np.arange(_POPULATION)[:, None] % 2, 1.2 * elite.mean(axis=0), np.resize(elite, population.shape)
             )

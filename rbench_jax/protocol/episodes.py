@@ -65,7 +65,12 @@ class EpisodeTable:
 
     def _columns(self, spool: Any, numbers: range) -> tuple[dict[str, np.ndarray], Iterator[np.ndarray]]:
         (summary, changes), rows = spool.get(numbers), slice(numbers.start, numbers.stop)
-        return episode_metrics(summary, self.scored.lengths.ravel()[rows], self.scored.returns.ravel()[rows]), changes
+        return episode_metrics(
+            summary,
+            self.scored.lengths.ravel()[rows],
+            self.scored.returns.ravel()[rows],
+            self.job.plan.nominal.collision,
+        ), changes
 
     @cached_property
     def metrics(self) -> list[str]:

@@ -22,6 +22,12 @@ Episodes = Annotated[Integer, Field(ge=1, le=MAX_EPISODES)]
 Seed = Annotated[Integer, Field(ge=0, le=2**53)]
 
 SHORT_NAMES = {"part1": "part1_mujoco", "part2": "part2_hopper", "part3": "part3_hopper"}
+TASK_GRIDS = {
+    "Pusher-v5": {"part3": "part3_pusher"},
+    "Pusher-v5s": {"part3": "part3_pusher"},
+    "PointMaze_Open-v3": {"part1": "part1_pointmaze_open"},
+    "PointMaze_UMaze-v3": {"part1": "part1_pointmaze_umaze"},
+}
 LABELS = ("axis", "quartile", "severity", "channel")
 
 

@@ -71,7 +71,9 @@ class Job:
                     f"its env_id says {policy.env_id}, but the task is {plan.card.env_id}. Check --task", label
                 )
         _check_tracking(plan, options, len(seeds), out)
-        engine = engine_class(options.engine, [task.model for task in tasks])
+        engine = engine_class(
+            options.engine, [task.model for task in tasks], tuple({name: 0 for task in tasks for name in task.reads})
+        )
         if options.verify and engine.name == "mujoco":
             raise InputError(
                 "--verify compares an engine with C MuJoCo, and this job runs on C MuJoCo already. Leave it out"

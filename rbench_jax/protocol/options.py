@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -48,6 +48,7 @@ class Options(Schema):
     save_step_metrics: bool = False
     step_conditions: frozenset[Text] | None = None
     step_episodes: frozenset[Annotated[Integer, Field(ge=0)]] | None = None
+    collision: Literal["end", "penalize", "off"] | None = None
     verify: bool = False
     engine: str = "auto"
     device: str | None = None

@@ -24,14 +24,18 @@ class Plan:
     @classmethod
     def bind(cls, card: TaskCard, grid: Grid, horizon: int | None = None) -> "Plan":
         with located(f"task {card.name or card.env_id!r}"):
-            nominal = Scenario.bind(task_of(card), (), horizon, card.max_episode_steps)
+            nominal = Scenario.bind(task_of(card), (), horizon, card.max_episode_steps, card.collision)
         scenarios = []
         for condition in grid.conditions:
             with located(grid.source), located(f"condition {condition.name!r}"):
                 task = nominal.task
                 if condition.env_id or condition.env_kwargs:
-                    task = make_task(condition.env_id or task.env_id, card.env_kwargs | condition.env_kwargs)
-                scenarios.append(Scenario.bind(task, condition.shifts, nominal.horizon, nominal.time_limit))
+                    task = make_task(
+                        condition.env_id or task.env_id, card.env_kwargs | condition.env_kwargs, card.observation_keys
+                    )
+                scenarios.append(
+                    Scenario.bind(task, condition.shifts, nominal.horizon, nominal.time_limit, card.collision)
+                )
         return cls(card, grid, nominal, scenarios)
 
     @cached_property

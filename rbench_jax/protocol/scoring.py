@@ -56,11 +56,7 @@ class Scorer:
             if any(map(lacks_ref_std, (shift.params for shift in scenario.shifts))):
                 if scenario.task not in measured:
                     nominal = scored.job.plan.nominal
-                    unshifted = (
-                        nominal
-                        if nominal.task == scenario.task
-                        else Scenario.bind(scenario.task, (), nominal.horizon, nominal.time_limit)
-                    )
+                    unshifted = nominal if nominal.task == scenario.task else scenario.under(())
                     measured[scenario.task] = self._measure(scored, policy, unshifted)
                 scored.ref_std.setdefault(position, []).append(measured[scenario.task])
                 ref_std = {"ref_std": tuple(measured[scenario.task])}
@@ -68,7 +64,7 @@ class Scorer:
                     replace(s, params=s.params.model_copy(update=ref_std)) if lacks_ref_std(s.params) else s
                     for s in scenario.shifts
                 ]
-                scenario = Scenario.bind(scenario.task, tuple(shifts), scenario.horizon, scenario.time_limit)
+                scenario = scenario.under(tuple(shifts))
             filled.append(scenario)
         return filled
 

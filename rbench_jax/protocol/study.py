@@ -14,7 +14,7 @@ from rbench_jax.physics.c_mujoco import MujocoEngine
 from rbench_jax.protocol import store
 from rbench_jax.protocol.episodes import EpisodeTable
 from rbench_jax.protocol.filing import Scored
-from rbench_jax.protocol.grid import Grid, load_grid
+from rbench_jax.protocol.grid import TASK_GRIDS, Grid, load_grid
 from rbench_jax.protocol.job import Job
 from rbench_jax.protocol.options import Options
 from rbench_jax.protocol.plan import Plan
@@ -96,10 +96,21 @@ class Study:
     def _default_grid(self) -> Grid:
         return load_grid(DEFAULT_GRID)
 
+    def _grids_for(self, card: TaskCard) -> list[Grid]:
+        """`part1` and `part3` stand for the task's own version of that part, where it has one."""
+        own = TASK_GRIDS.get(card.env_id, {})
+        return [
+            load_grid(own[source]) if isinstance(source, str) and source in own else grid
+            for source, grid in zip(self.grid_sources, self._grids, strict=True)
+        ]
+
     def add(self, source: Any, params: Any = None, subfolder: Path = Path()) -> None:
         try:
             subject = find_subject(source, params, self.options, self._card)
-            grids = self._grids or [subject.own_grid() or self._default_grid]
+            grids = self._grids_for(subject.card) or [
+                subject.own_grid()
+                or load_grid(TASK_GRIDS.get(subject.card.env_id, {}).get(DEFAULT_GRID, self._default_grid))
+            ]
         except InputError as error:
             self.failures.append(error)
             return
@@ -118,6 +129,8 @@ class Study:
             self.add(RunFolder(run), subfolder=Path(*map(file_name, run.resolve().relative_to(common).parts)))
 
     def _add_job(self, subject: Subject, grid: Grid, out: Path | None) -> None:
+        if self.options.collision:
+            subject = replace(subject, card=subject.card.model_copy(update={"collision": self.options.collision}))
         key = (subject.card.model_dump_json(), grid.name, grid.seed, grid.episodes, repr(grid.written))
         if key not in self._plans:
             self._plans[key] = Plan.bind(subject.card, grid, self.options.horizon)

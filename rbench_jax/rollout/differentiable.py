@@ -25,7 +25,7 @@ class Inputs(NamedTuple):
 
     #: For each shift, its real-valued params by name.
     shifts: list[dict[str, Array]]
-    start: Array  # qpos, then qvel
+    start: Array  # qpos, qvel, then any readings of the task
     weights: Any
 
 
@@ -35,7 +35,7 @@ class Trajectory(NamedTuple):
     reward: Array
     running: Array  # whether the step counts
     ended: Array
-    state: Array  # qpos, then qvel, after the step
+    state: Array  # after the step, laid out like a start
     observation: Array
     health: dict[str, Array]  # margins inside the healthy range
     policy_memory: Array
@@ -59,10 +59,14 @@ class DifferentiableRollout:
                 )
         # A value that is set to zero must not fold away, or its derivative would be lost with it.
         effects = [
-            replace(effect, reach=effect.values["selected"]) if isinstance(shift.params, Set | Translate) else effect
+            replace(effect, reach=effect.values["selected"])
+            if isinstance(shift.params, Set | Translate) and effect.reach is not None
+            else effect
             for shift, effect in zip(scenario.shifts, scenario.effects, strict=True)
         ]
-        ensemble = Ensemble.of([replace(scenario, effects=effects)], engine_class("fast", [task.model]), dtype)
+        ensemble = Ensemble.of(
+            [replace(scenario, effects=effects)], engine_class("fast", [task.model], task.reads), dtype
+        )
         self.steps, self.window, self._ensemble = steps, window or steps, ensemble
         self._architecture = replace(policy.architecture, dtype=dtype)
         self._weights = policy.weights(task.action_low, task.action_high, dtype)
@@ -123,7 +127,13 @@ class DifferentiableRollout:
             reward = jnp.where(running, jnp.where(outcome.diverged, jnp.nan, outcome.reward), 0)
             ended = outcome.terminated | outcome.truncated | outcome.diverged
             seen = Trajectory(
-                reward, running, ended, jnp.hstack(after.physics[:2]), after.observation, outcome.verdict.health, memory
+                reward,
+                running,
+                ended,
+                agent.environment.task.as_starts(after.physics),
+                after.observation,
+                outcome.verdict.health,
+                memory,
             )
             return (after, memory, running & ~ended), seen
 

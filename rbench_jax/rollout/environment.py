@@ -12,6 +12,7 @@ from jax import Array, lax
 from rbench_jax.physics.engine import APPLIED_FORCE, Engine, Params, Physics, diverged
 from rbench_jax.shifts import consistent, parameters
 from rbench_jax.shifts.pipeline import Inputs, LaneActor, Pipeline, StageValues
+from rbench_jax.tasks import bystanders
 from rbench_jax.tasks.task import Arguments, Task, Verdict
 
 
@@ -22,6 +23,7 @@ class Setting(NamedTuple):
     frame_skip: Any
     horizon: Any
     time_limit: Any  # the task's own, whatever the horizon
+    collision: Any
     shifts: StageValues
 
 
@@ -29,7 +31,7 @@ class Episode(NamedTuple):
     """All that stays fixed through an episode."""
 
     setting: Setting
-    start: Array  # qpos, then qvel
+    start: Array  # qpos, qvel, then any readings of the task
     episode_draws: Array
     reset_draws: Array
 
@@ -83,7 +85,7 @@ class Environment:
                 (model.nbody, 6) if field == APPLIED_FORCE else parameters.nominal(model, field).shape, bool
             )
             masks[field].flat[list(positions)] = True
-        return self.engine_class(model, masks, self.dtype)
+        return self.engine_class(model, masks, self.dtype, self.task.reads)
 
     def reset(self, episode: Episode, actor: LaneActor | None = None) -> State:
         lanes = len(episode.start)
@@ -91,9 +93,16 @@ class Environment:
         dt = episode.setting.frame_skip * self.task.model.opt.timestep
         inputs = Inputs(episode.setting.shifts, episode.episode_draws, episode.reset_draws, t, dt, no, ~no)
         memory = self.pipeline.blank_memory(lanes, self.dtype)
-        physics = self.engine.start(*jnp.split(episode.start, [self.task.model.nq], axis=1))
-        observation = self.pipeline.run("observation", jax.vmap(self.task.observe)(physics), inputs, memory, actor)
-        return State(physics, observation, t, *self._shifted_model(inputs, memory), memory)
+        physics = self.engine.start(*self.task.split_starts(episode.start))
+        model, possible = self._shifted_model(inputs, memory)
+        physics = self._placed(physics, inputs, memory)
+        if self.pipeline.positions("model") or self.pipeline.positions("start"):
+            physics = self.engine.forward(model, physics, jnp.zeros((lanes, self.task.action_size), self.dtype))
+        if self.task.bystanders:
+            physics = jax.vmap(partial(bystanders.watching, self.task))(physics)
+        return State(
+            physics, self._observe(episode.setting, physics, inputs, memory, actor), t, model, possible, memory
+        )
 
     def step(
         self,
@@ -117,20 +126,27 @@ class Environment:
                 "push", jnp.zeros((len(action), self.task.model.nbody, 6), self.dtype), inputs, memory
             )
         substeps = run("period", setting.frame_skip, inputs, memory)
-        ctrl = run("action", action.astype(self.dtype), inputs, memory, actor)
+        ctrl = run(
+            "action",
+            action.astype(self.dtype),
+            inputs._replace(to_goal=jax.vmap(self.task.towards_goal)(state.physics)),
+            memory,
+        )
         valid = possible & jnp.isfinite(action).all(axis=1) & jnp.isfinite(ctrl).all(axis=1)
 
         travelled = jnp.where(np.isin(np.arange(self.task.model.nq), self.task.travelling)[None], state.physics.qpos, 0)
-        before = state.physics._replace(qpos=state.physics.qpos - travelled)
+        before = jax.vmap(self.task.before_step)(state.physics._replace(qpos=state.physics.qpos - travelled))
         taken = jnp.where(running & valid, substeps, 0).astype(jnp.int32)
         after, capped = self.engine.differentiable_step(model | pushes, before, ctrl, taken, self.most_substeps)
         t, dt, broken = state.t + 1, substeps * timestep, ~valid | diverged(after)
         verdict = jax.vmap(self.task.judge)(setting.arguments, before, after, ctrl, dt)
         after = after._replace(qpos=after.qpos + travelled)
+        if self.task.bystanders:
+            after, verdict = jax.vmap(partial(bystanders.scored, self.task))(setting.collision, after, verdict)
         truncated = t >= setting.horizon
 
         inputs = inputs._replace(t=t, dt=dt, last=verdict.terminated | truncated)
-        observation = run("observation", jax.vmap(self.task.observe)(after), inputs, memory, actor)
+        observation = self._observe(setting, after, inputs, memory, actor)
         reward = run("reward", sum(verdict.reward_terms.values())[:, None], inputs, memory)[:, 0]  # type: ignore[index]
         blank_costs = {
             self.pipeline.stages[i].key: jnp.zeros_like(reward[:, None]) for i in self.pipeline.positions("cost")
@@ -140,7 +156,35 @@ class Environment:
         outcome = Outcome(
             reward, verdict.terminated, truncated, broken, capped, dt, ctrl, model | pushes, after, verdict, info
         )
-        return State(self._with_process_noise(after, inputs, memory), observation, t, model, possible, memory), outcome
+        after = self._with_process_noise(
+            jax.vmap(self.task.after_step)(setting.arguments, after), outcome, inputs, memory
+        )
+        return State(after, observation, t, model, possible, memory), outcome
+
+    def _observe(
+        self, setting: Setting, physics: Physics, inputs: Inputs, memory: list[Array], actor: LaneActor | None
+    ) -> Array:
+        """Shifts act on all that the task observes. Of a dict observation, the policy then takes its own entries."""
+
+        def taken(observed: Array) -> Array:
+            return observed[..., np.array(self.task.policy_columns)] if self.task.entries else observed
+
+        observed = jax.vmap(self.task.observe)(setting.arguments, physics)
+        on_whole = actor and (lambda observed, lane: actor(taken(observed), lane))
+        return taken(self.pipeline.run("observation", observed, inputs, memory, on_whole))
+
+    def _placed(self, physics: Physics, inputs: Inputs, memory: list[Array]) -> Physics:
+        """Apply the shifts of free bodies' start positions."""
+        if not self.pipeline.positions("start"):
+            return physics
+        model = self.task.model
+        bodies = np.flatnonzero(parameters.free_bodies(model))
+        addresses = model.jnt_qposadr[model.body_jntadr[bodies]][:, None] + np.arange(3)
+        places = (
+            jnp.zeros((len(physics.qpos), model.nbody, 3), self.dtype).at[:, bodies].set(physics.qpos[:, addresses])
+        )
+        places = self.pipeline.run("start", {parameters.START: places}, inputs, memory)[parameters.START]
+        return physics._replace(qpos=physics.qpos.at[:, addresses].set(places[:, bodies]))
 
     def _shifted_model(self, inputs: Inputs, memory: list[Array]) -> tuple[Params, Array]:
         """Always from the nominal model, so that edits never compound."""
@@ -174,9 +218,16 @@ class Environment:
             due.any(), lambda: choose_lanes(due, self._shifted_model(inputs, list(memory)), current), lambda: current
         )
 
-    def _with_process_noise(self, physics: Physics, inputs: Inputs, memory: list[Array]) -> Physics:
+    def _with_process_noise(self, physics: Physics, step: Outcome, inputs: Inputs, memory: list[Array]) -> Physics:
         if not self.pipeline.positions("state"):
             return physics
         noisy = self.pipeline.run("state", jnp.concatenate([physics.qpos, physics.qvel], axis=1), inputs, memory)
         qpos, qvel = jnp.split(noisy, [self.task.model.nq], axis=1)
-        return choose_lanes(inputs.last, physics, physics._replace(qpos=qpos, qvel=qvel))
+        shaken = jnp.stack(
+            [inputs.values[position]["active"] > 0 for position in self.pipeline.positions("state")]
+        ).any(axis=0)
+        return choose_lanes(
+            shaken & ~inputs.last,
+            self.engine.forward(step.params, physics._replace(qpos=qpos, qvel=qvel), step.ctrl),
+            physics,
+        )

@@ -65,7 +65,7 @@ class ShiftedEnv:
             raise InputError("one environment needs one model and observation, but the conditions have several")
         if any(lacks_ref_std(shift.params) for scenario in scenarios for shift in scenario.shifts):
             raise InputError("mode 'relative' needs 'ref_std' here, as there is no frozen policy to measure it with")
-        chosen, dtype = engine_class(engine, [self.task.model]), jax.dtypes.canonicalize_dtype(float)
+        chosen, dtype = engine_class(engine, [self.task.model], self.task.reads), jax.dtypes.canonicalize_dtype(float)
         ensemble = Ensemble.of(scenarios, chosen, dtype)
         self._environment = ensemble.environment
         self._settings = jax.tree.map(lambda *values: np.array(values, dtype), *ensemble.settings)
@@ -138,5 +138,5 @@ def _reshaped(tree: Any, axes: int, batch: tuple[int, ...]) -> Any:
 def make(task: str | Path | TaskCard, shifts: Sequence[dict[str, Any]] = (), *, engine: str = "auto") -> ShiftedEnv:
     """A task under a list of shifts, written as in a grid file."""
     card = load_card(task)
-    scenario = Scenario.bind(task_of(card), parse_shifts(list(shifts)), time_limit=card.max_episode_steps)
+    scenario = Scenario.bind(task_of(card), parse_shifts(list(shifts)), None, card.max_episode_steps, card.collision)
     return ShiftedEnv([scenario], engine)

@@ -1,22 +1,18 @@
 """Which devices run a job, with how many host threads and how many lanes to a block."""
 
-import os
 from dataclasses import dataclass
 
 import jax
 import numpy as np
 
 from rbench_jax.errors import InputError, unknown
+from rbench_jax.physics.cores import cores
 from rbench_jax.physics.engine import Engine
 from rbench_jax.physics.fast import xla_cpu
 
 # C steps a block on its own threads, and is handed it once per control step.
 _C_LANES = 256
 _ACCELERATOR_LANES = (1024, 8192, 65536)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def find_devices(name: str | None) -> list[jax.Device]:

@@ -13,6 +13,7 @@ from rbench_jax.shifts import audit, consistent, parameters
 from rbench_jax.shifts.modes import Shift, bind_shifts
 from rbench_jax.shifts.pipeline import Pipeline
 from rbench_jax.shifts.stage import Effect
+from rbench_jax.tasks.bystanders import LEVELS
 from rbench_jax.tasks.task import Task
 
 
@@ -23,15 +24,24 @@ class Scenario:
     effects: list[Effect]
     horizon: int
     time_limit: int
+    collision: str
 
     @classmethod
     def bind(
-        cls, task: Task, shifts: tuple[Shift, ...], horizon: int | None = None, time_limit: int | None = None
+        cls,
+        task: Task,
+        shifts: tuple[Shift, ...],
+        horizon: int | None = None,
+        time_limit: int | None = None,
+        collision: str | None = None,
     ) -> "Scenario":
         effects = bind_shifts(shifts, task)
         audit.refuse_unphysical(task, shifts, effects)
         time_limit = time_limit or task.time_limit
-        return cls(task, shifts, effects, horizon or time_limit, time_limit)
+        return cls(task, shifts, effects, horizon or time_limit, time_limit, collision or "end")
+
+    def under(self, shifts: tuple[Shift, ...]) -> "Scenario":
+        return Scenario.bind(self.task, shifts, self.horizon, self.time_limit, self.collision)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +60,14 @@ class Ensemble:
         most = None if pipeline.positions("period") else max(scenario.task.frame_skip for scenario in scenarios)
         placed = [pipeline.place(scenario.effects) for scenario in scenarios]
         settings = [
-            Setting(scenario.task.arguments, scenario.task.frame_skip, scenario.horizon, scenario.time_limit, values)
+            Setting(
+                scenario.task.arguments,
+                scenario.task.frame_skip,
+                scenario.horizon,
+                scenario.time_limit,
+                LEVELS[scenario.collision],
+                values,
+            )
             for scenario, values in zip(scenarios, pipeline.values(placed), strict=True)
         ]
         return cls(

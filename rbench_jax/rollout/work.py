@@ -81,7 +81,7 @@ class Work:
         self._weights = policy.weights(task.action_low, task.action_high, environment.dtype)
         episode_draws, step_draws = environment.pipeline.draw_sizes
         one_lane = Episode(
-            ensemble.settings[0], *map(np.zeros, (task.model.nq + task.model.nv, episode_draws, step_draws))
+            ensemble.settings[0], *map(np.zeros, (len(task.start(seeds.start)), episode_draws, step_draws))
         )
         one_lane = jax.tree.map(lambda leaf: np.asarray(leaf, environment.dtype), one_lane)
         self.layout = Layout(

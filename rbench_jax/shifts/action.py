@@ -11,6 +11,7 @@ from jax import Array
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import NonNegative, Number, validate
 from rbench_jax.shifts.stage import Context, Effect, Mode, Moment, Stage
+from rbench_jax.tasks.task import Task
 
 _SHORTEST = 1e-8
 
@@ -48,6 +49,12 @@ def oppose(action: Array, now: Moment) -> Array:
     return action - jnp.where(moving, now.k * now.values["eps"], 0) * action / jnp.sqrt(jnp.where(moving, squared, 1))
 
 
+def oppose_goal(action: Array, now: Moment) -> Array:
+    """a - k eps (a·g) g, with g the unit vector towards the goal."""
+    along = now.to_goal * (action @ now.to_goal) / jnp.maximum(now.to_goal @ now.to_goal, _SHORTEST**2)
+    return action - now.k * now.values["eps"] * along
+
+
 def rotate(action: Array, now: Moment) -> Array:
     angle = now.k * now.values["radians"]
     return jnp.cos(angle) * action + jnp.sin(angle) * jnp.stack([-action[1], action[0]])
@@ -82,7 +89,9 @@ class OpposeGoal(Mode):
     eps: NonNegative = 1.0
 
     def bind(self, context: Context) -> Effect:
-        raise InputError(f"'oppose_goal' needs a task with a goal position, and {context.task.env_id} has none")
+        if type(context.task).towards_goal is Task.towards_goal:
+            raise InputError(f"'oppose_goal' needs a task with a goal position, and {context.task.env_id} has none")
+        return Effect(Stage("action", oppose_goal), {"eps": self.eps}, self.eps > 0)
 
 
 class Adversarial(Mode):

@@ -175,7 +175,7 @@ def findings(task: Task, shifts: Sequence[Shift], effects: Sequence[Effect]) -> 
         if shift.schedule and not effect.schedule:
             yield Finding(number, f"has a schedule, but mode {shift.mode!r} takes none, so the schedule is ignored")
         switched_off = effect.schedule and not any(effect.schedule.extremes) and not effect.values.get("mean")
-        if not effect.has_strength or (switched_off and stage.signal not in ("model", "period")):
+        if not effect.has_strength or (switched_off and stage.signal not in ("start", "model", "period")):
             yield Finding(number, NEUTRAL)
         elif stage.signal in ("reward", "cost"):
             yield Finding(

@@ -46,13 +46,21 @@ class Edit(Mode):
         } | terms
         values |= {name: np.broadcast_to(values[name], nominal.shape) for name in ("base", "slope")}
         redrawn = context.schedule is not None
-        stage = Stage("model", edit, field, *((Draw(), draw) if redrawn else (draw, Draw())), draws_at_reset=redrawn)
+        stage = Stage(
+            "start" if field == parameters.START else "model",
+            edit,
+            field,
+            *((Draw(), draw) if redrawn else (draw, Draw())),
+            draws_at_reset=redrawn,
+        )
         reach = selected & ((values["base"] != 0) | (values["slope"] != 0))
 
         def drawn(draw: np.ndarray) -> dict[str, Any]:
             return {"param": self.param, "value": float(_amount(np, values, draw[0]))}
 
-        return Effect(stage, values | {"selected": selected}, reach=reach, drawn=drawn)
+        return Effect(
+            stage, values | {"selected": selected}, reach=None if field == parameters.START else reach, drawn=drawn
+        )
 
     def _selected(self, context: Context) -> np.ndarray:
         return parameters.selected(context.task.model, self.param, self.index)

@@ -101,7 +101,7 @@ class ObservationDelay(Mode):
                 "It is in seconds"
             )
         draws = (Draw(), Draw("uniform", 1)) if self.resample == "step" else (Draw("uniform", 1), Draw())
-        memory = (_capacity(math.ceil(longest / shortest_step)), task.observation_size + 1)
+        memory = (_capacity(math.ceil(longest / shortest_step)), context.signal_size + 1)
         stage = Stage("observation", delay_observation, "", *draws, memory, draws_at_reset=True)
         return Effect(
             stage,

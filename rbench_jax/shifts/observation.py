@@ -1,5 +1,6 @@
 """Shifts that only observations take: scaled noise, a fixed bias and the gradient attack."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import jax
@@ -9,7 +10,7 @@ from jax import Array, lax
 from pydantic import Field
 
 from rbench_jax.errors import InputError
-from rbench_jax.files.schema import Integer, NonNegative, Number, require_order
+from rbench_jax.files.schema import Integer, NonNegative, Number, Text, require_order
 from rbench_jax.shifts.noise import add_noise, noise_effect
 from rbench_jax.shifts.schedule import intensity
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Moment, Stage
@@ -30,6 +31,20 @@ class Relative(Mode):
         stage = Stage("observation", add_noise, step_draw=Draw("normal", size), draws_at_reset=True)
         # NaN until it is measured, so that a forgotten measurement cannot pass for a score.
         return noise_effect(stage, spread=self.frac * np.asarray(np.nan if self.ref_std is None else self.ref_std))
+
+
+class OnObservation(Mode):
+    """Mixed in before another mode: of a dict observation, it shifts the entries in `keys`."""
+
+    keys: tuple[Text, ...] | None = None
+
+    def bind(self, context: Context) -> Effect:
+        task = context.task
+        if task.entries and lacks_ref_std(self):
+            raise InputError("a dict observation needs 'ref_std', with one value per shifted number")
+        columns = task.columns(self.keys) if self.keys else task.shifted_columns
+        effect = super().bind(context._replace(columns=columns))
+        return replace(effect, stage=replace(effect.stage, columns=columns if task.entries else None))
 
 
 def lacks_ref_std(mode: Mode) -> bool:

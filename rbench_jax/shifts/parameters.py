@@ -22,6 +22,12 @@ class Parameter(NamedTuple):
     eligible: Callable[[mujoco.MjModel], np.ndarray] | None = None
 
 
+def free_bodies(model: mujoco.MjModel) -> np.ndarray:
+    return np.isin(np.arange(model.nbody), model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE])
+
+
+#: Not a field of the model: it edits an episode's first qpos.
+START = "freejoint_pos"
 _ALL = slice(None)
 PARAMETERS = {
     "gravity": Parameter("opt.gravity", "axis", "a component of gravity", default_index="z"),
@@ -38,6 +44,7 @@ PARAMETERS = {
     "geom_size": Parameter("geom_size", "geom", "radius; mass and inertia stay", 0, sign="positive"),
     "geom_size_xyz": Parameter("geom_size", "geom", "the whole size; mass and inertia stay", _ALL, sign="positive"),
     "actuator_gear": Parameter("actuator_gear", "actuator", "motor strength", 0),
+    START: Parameter(START, "body", "the start position of a body with a free joint", _ALL, eligible=free_bodies),
     "limb_length": Parameter(
         "limb_length",
         "body",
@@ -55,14 +62,14 @@ PARAMETERS = {
 
 
 def nominal(model: mujoco.MjModel, field: str) -> np.ndarray:
+    if field == START:
+        return model.body_pos * free_bodies(model)[:, None]
     if field in consistent.DERIVED:
         return consistent.DERIVED[field].nominal(model)
     return np.array(operator.attrgetter(field)(model), float)
 
 
 def find(name: str) -> Parameter:
-    if name == "freejoint_pos":
-        raise InputError("'freejoint_pos' needs a body with a free joint, and this model has none")
     if name not in PARAMETERS:
         raise InputError(unknown("param", name, PARAMETERS))
     return PARAMETERS[name]
@@ -77,11 +84,10 @@ def selected(model: mujoco.MjModel, name: str, index: int | str | None) -> np.nd
     if parameter.eligible:
         eligible = parameter.eligible(model)
         # `all` means the limbs, so it leaves out the trunk.
-        rows = rows[eligible[rows] & ((index != "all") | (model.body_parentid[rows] > 0))]
+        rows = rows[eligible[rows] & ((index != "all") | (name == START) | (model.body_parentid[rows] > 0))]
         if not rows.size:
-            raise InputError(
-                f"{name!r} needs a body made of one capsule: {', '.join(np.compress(eligible, names)) or 'none here'}"
-            )
+            kind = "with a free joint" if name == START else "made of one capsule"
+            raise InputError(f"{name!r} needs a body {kind}: {', '.join(np.compress(eligible, names)) or 'none here'}")
     mask = np.zeros(nominal(model, parameter.field).shape, bool)
     mask[rows if parameter.columns is None else (rows, parameter.columns)] = True
     return mask

@@ -45,6 +45,7 @@ class Inputs(NamedTuple):
     last: Array
     #: Lanes that have finished do not call for costly stages.
     running: Array
+    to_goal: Array | None = None
 
 
 #: A function of one lane's observation and the lane's number.
@@ -122,7 +123,11 @@ class Pipeline:
         stage, values = self.stages[position], inputs.values[position]
 
         def on_lane(lane: Array, signal: Array, memory: Array, given: Inputs) -> tuple[Array, Array]:
-            own = given.values[0]
+            own, columns = given.values[0], np.array(stage.columns or (), int)
+
+            def with_part(part: Array) -> Array:
+                return signal.at[columns].set(part) if stage.columns else part
+
             now = Moment(
                 values=own,
                 k=intensity(own["schedule"], given.t) if stage.scheduled else jnp.ones((), signal.dtype),
@@ -132,10 +137,12 @@ class Pipeline:
                 memory=memory,
                 dt=given.dt,
                 last=given.last,
-                actor=None if actor is None else lambda observation: actor(observation, lane),
+                to_goal=given.to_goal,
+                actor=None if actor is None else lambda part: actor(with_part(part), lane),
             )
-            shifted, memory = (stage.apply(signal, now), memory) if stage.memory is None else stage.apply(signal, now)
-            return jnp.where(own["active"] > 0, shifted, signal), memory
+            part = signal[columns] if stage.columns else signal
+            shifted, memory = (stage.apply(part, now), memory) if stage.memory is None else stage.apply(part, now)
+            return jnp.where(own["active"] > 0, with_part(shifted), signal), memory
 
         def on_lanes() -> tuple[Array, Array]:
             return jax.vmap(on_lane)(jnp.arange(len(signal)), signal, memory, inputs._replace(values=[values]))

@@ -12,7 +12,7 @@ from rbench_jax.shifts.schedule import Schedule
 from rbench_jax.tasks.task import Task
 
 #: What a stage transforms, in the order of a control step.
-Signal = Literal["model", "push", "period", "action", "observation", "reward", "cost", "state"]
+Signal = Literal["start", "model", "push", "period", "action", "observation", "reward", "cost", "state"]
 
 
 class Draw(NamedTuple):
@@ -33,6 +33,7 @@ class Moment(NamedTuple):
     memory: Array = None
     dt: Array = None  # the length of the step just taken, in seconds
     last: Array = None  # whether that step ended the episode
+    to_goal: Array = None
     actor: Callable[[Array], Array] | None = None
 
 
@@ -49,6 +50,8 @@ class Stage:
     memory: tuple[int, ...] | None = None
     #: Of a sequence among its values, which the compiled shapes depend on.
     length: int = 0
+    #: The entries of the signal that it acts on, if not all.
+    columns: tuple[int, ...] | None = None
     scheduled: bool = False
     #: Costly stages are skipped by blocks of lanes that do not use them.
     costly: bool = False
@@ -83,6 +86,8 @@ class Context(NamedTuple):
     target: str
     schedule: Schedule | None
     varying_period: bool
+    #: Where a shift acts on only part of an observation.
+    columns: tuple[int, ...] | None = None
 
     @property
     def intensities(self) -> tuple[float, ...]:
@@ -90,7 +95,7 @@ class Context(NamedTuple):
 
     @property
     def signal_size(self) -> int:
-        return {"observation": self.task.observation_size, "action": self.task.action_size}.get(self.target, 1)
+        return len(self.columns) if self.columns else {"action": self.task.action_size}.get(self.target, 1)
 
 
 class Mode(Schema):

@@ -1,10 +1,11 @@
 """Task cards: which Gymnasium environment, with which arguments, scored on which scale."""
 
 import difflib
+import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files import bundled
@@ -42,6 +43,14 @@ class TaskCard(Schema):
     score: ScoreRange | None = None
     observation: Observation | None = None
     end_effector: Text | None = None
+    #: For a task with bystanders; "end" unless given.
+    collision: Annotated[
+        Literal["end", "penalize", "off"] | None, BeforeValidator(lambda mode: "off" if mode is False else mode)
+    ] = None
+
+    @property
+    def observation_keys(self) -> tuple[str, ...] | None:
+        return self.observation.keys if self.observation else None
 
     @model_validator(mode="before")
     @classmethod
@@ -52,6 +61,10 @@ class TaskCard(Schema):
         return {
             key: data[key] for key in data if difflib.get_close_matches(str(key).lower(), cls.model_fields, cutoff=0.8)
         }
+
+
+#: The cards of users' own tasks, by id in lower case.
+REGISTERED: dict[str, TaskCard] = {}
 
 
 def beside(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -72,6 +85,8 @@ def load_card(task: str | Path | dict[str, Any] | TaskCard) -> TaskCard:
     if isinstance(task, dict):
         with located("task"):
             return parse_card(task, Path())
+    if str(task).lower() in REGISTERED:
+        return REGISTERED[str(task).lower()]
     path, names = Path(task), bundled.names(bundled.TASKS)
     if str(task).lower() in names:
         path = bundled.TASKS / f"{str(task).lower()}.yaml"
@@ -79,6 +94,10 @@ def load_card(task: str | Path | dict[str, Any] | TaskCard) -> TaskCard:
         cards = [load_card(name) for name in names]
         if matches := [card for card in cards if card.env_id.lower() == str(task).lower()]:
             return matches[0]
+        if re.fullmatch(r"\w+-v\d", str(task)) and not any(
+            card.env_id.lower().startswith(str(task).lower()[:-1]) for card in cards
+        ):
+            return TaskCard(env_id=str(task))  # the registry says why it cannot run
         raise InputError(unknown("task", str(task), [*names, *(card.env_id for card in cards)]))
     with located(path):
         card = parse_card(read_yaml(path), path.parent)

@@ -1,27 +1,37 @@
 """Build a task from a Gymnasium id and constructor arguments."""
 
 import functools
-import inspect
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypeVar
 
 import gymnasium
-from gymnasium.envs.registration import load_env_creator
 from pydantic import AfterValidator, BaseModel, Field, create_model
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files.schema import Bound, Integer, NonNegative, Number, Schema, require_order, validate
 from rbench_jax.physics.warnings import quiet_mujoco
-from rbench_jax.tasks import planar
-from rbench_jax.tasks.card import TaskCard
+from rbench_jax.tasks import arms, locomotion, maze, pendulums
+from rbench_jax.tasks.card import REGISTERED, TaskCard
 from rbench_jax.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {
-    "Hopper-v5": planar.Hopper,
-    "Walker2d-v5": planar.Walker2d,
-    "HalfCheetah-v5": planar.HalfCheetah,
+    "Ant-v5": locomotion.Ant,
+    "HalfCheetah-v5": locomotion.HalfCheetah,
+    "Hopper-v5": locomotion.Hopper,
+    "Humanoid-v5": locomotion.Humanoid,
+    "HumanoidStandup-v5": locomotion.HumanoidStandup,
+    "InvertedDoublePendulum-v5": pendulums.InvertedDoublePendulum,
+    "InvertedPendulum-v5": pendulums.InvertedPendulum,
+    "PointMaze_Open-v3": maze.PointMaze,
+    "PointMaze_UMaze-v3": maze.PointMaze,
+    "Pusher-v5": arms.Pusher,
+    "Pusher-v5s": arms.DensePusher,
+    "Reacher-v5": arms.Reacher,
+    "Swimmer-v5": locomotion.Swimmer,
+    "Walker2d-v5": locomotion.Walker2d,
 }
 
 MAX_FRAME_SKIP = 1000
@@ -33,13 +43,18 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
-_TYPE_BY_NAME = {"frame_skip": Annotated[Integer, Field(ge=1, le=MAX_FRAME_SKIP)], "reset_noise_scale": NonNegative}
+_TYPE_BY_NAME = {
+    "frame_skip": Annotated[Integer, Field(ge=1, le=MAX_FRAME_SKIP)],
+    "reset_noise_scale": NonNegative,
+    "main_body": Integer | str,
+    "reward_type": Literal["sparse", "dense"],
+}
 _TYPE_BY_DEFAULT = {float: Number, int: Number, tuple: Annotated[tuple[Bound, Bound], AfterValidator(_ordered)]}
 
 
 @functools.cache
 def _argument_schema(env_id: str) -> type[BaseModel]:
-    signature = inspect.signature(load_env_creator(str(gymnasium.spec(env_id).entry_point)))
+    signature = TASKS[env_id].constructor(env_id)
     fields: dict[str, Any] = {
         name: (_TYPE_BY_NAME.get(name, _TYPE_BY_DEFAULT.get(type(given.default), type(given.default))), given.default)
         for name, given in signature.parameters.items()
@@ -51,27 +66,57 @@ def _argument_schema(env_id: str) -> type[BaseModel]:
 def checked_arguments(env_id: str, env_kwargs: dict[str, Any]) -> dict[str, Any]:
     """The arguments that differ from the environment's defaults, in their proper types."""
     if env_id not in TASKS:
+        name = env_id.rpartition("-v")[0]
+        if any(
+            spec.name == name and "mujoco" not in str(spec.entry_point)
+            for spec in gymnasium.registry.values()
+            if f"{name}-v3" not in TASKS and f"{name}-v5" not in TASKS
+        ):
+            raise InputError(f"{env_id} is not a MuJoCo environment, and only those can be simulated here")
         raise InputError(unknown("env_id", env_id, TASKS))
+    schema = _argument_schema(env_id)
     with located("env_kwargs"):
         given = {name: value for name, value in env_kwargs.items() if name not in _RENDERING}
-        return validate(_argument_schema(env_id), given).model_dump(exclude_defaults=True) if given else {}
+        return validate(schema, given).model_dump(exclude_defaults=True) if given else {}
 
 
-def make_task(env_id: str, env_kwargs: dict[str, Any]) -> Task:
+def make_task(env_id: str, env_kwargs: dict[str, Any], keys: tuple[str, ...] | None = None) -> Task:
     arguments = checked_arguments(env_id, env_kwargs)
-    model_file = Path(arguments.get("xml_file", "")).expanduser()
+    model_file = Path(arguments.get("xml_file", getattr(TASKS[env_id], "xml_file", ""))).expanduser()
     edited = model_file.stat().st_mtime_ns if model_file.is_file() else None
-    return _make_task(env_id, json.dumps(arguments, sort_keys=True), edited)
+    return _make_task(env_id, json.dumps(arguments, sort_keys=True), keys, edited)
 
 
 @functools.lru_cache(64)
-def _make_task(env_id: str, arguments: str, _model_edited: int | None) -> Task:
+def _make_task(env_id: str, arguments: str, keys: tuple[str, ...] | None, _model_edited: int | None) -> Task:
     with located("env_kwargs"), quiet_mujoco():
         try:
-            env = gymnasium.make(env_id, disable_env_checker=True, **json.loads(arguments))
+            env = TASKS[env_id].make_env(env_id, json.loads(arguments))
         except ValueError as error:
-            raise InputError(f"MuJoCo cannot load the model: {error}") from None
-    return TASKS[env_id](env_id, env)
+            raise InputError(f"cannot load the model: {error}") from None
+    try:
+        return TASKS[env_id](env_id, env, keys)
+    except (KeyError, IndexError, AssertionError) as error:
+        raise InputError(
+            f"the model lacks something that {env_id} needs ({error}). For another robot, write a CustomTask"
+        ) from None
+
+
+Registered = TypeVar("Registered", bound=type[Task])
+
+
+def register_task(env_id: str) -> Callable[[Registered], Registered]:
+    """A class decorator that makes a task usable as `task=env_id`, and as a card's `env_id`."""
+
+    def register(task: Registered) -> Registered:
+        if env_id in TASKS and env_id.lower() not in REGISTERED:
+            raise InputError(f"{env_id} is a built-in task. Choose another id")
+        TASKS[env_id], REGISTERED[env_id.lower()] = task, TaskCard(env_id=env_id, name=env_id)
+        _make_task.cache_clear()
+        _argument_schema.cache_clear()
+        return task
+
+    return register
 
 
 def current_id(env_id: str) -> str:
@@ -81,8 +126,4 @@ def current_id(env_id: str) -> str:
 
 
 def task_of(card: TaskCard) -> Task:
-    if card.observation and card.observation.keys:
-        raise InputError(
-            f"'observation.keys' is for dict observations, and {card.env_id} has a plain vector. Remove it"
-        )
-    return make_task(current_id(card.env_id), card.env_kwargs)
+    return make_task(current_id(card.env_id), card.env_kwargs, card.observation_keys)

@@ -1,16 +1,21 @@
 """What every task provides. The Gymnasium environment supplies the model, the arguments and the start states."""
 
 import functools
+import inspect
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import gymnasium
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 from jax import Array
 
+from rbench_jax.errors import InputError, unknown
 from rbench_jax.files.digest import digest
 from rbench_jax.physics.engine import Physics
 
@@ -25,34 +30,66 @@ class Verdict(NamedTuple):
 
     reward_terms: dict[str, Array]
     #: Named margins that are all above zero while the robot is healthy. A boolean will do, but has no gradient.
-    health: dict[str, Array]
-    terminated: Array
+    health: dict[str, Array] = {}  # noqa: RUF012
+    terminated: Array = np.False_
     #: Named predicates that all hold on success. A task without any has no notion of success.
     goals: dict[str, Array] = {}  # noqa: RUF012
     #: Further numbers to track, such as the distance to a goal.
     statistics: dict[str, Array] = {}  # noqa: RUF012
 
 
-def margin(values: Array, bounds: Array) -> Array:
+def margin(values: Array, bounds: Any) -> Array:
     """How far the nearest of `values` lies inside the open range."""
     return jnp.minimum(values - bounds[0], bounds[1] - values).min()
 
 
+def all_hold(predicates: dict[str, Array]) -> Array:
+    return jnp.stack([jnp.ones((), bool), *(jnp.asarray(held) > 0 for held in predicates.values())]).all()
+
+
 class Task(ABC):
-    """`observe` and `judge` are pure functions of one lane. Tasks are equal if they compile alike."""
+    """Its methods are pure functions of one lane. Tasks are equal if they compile alike."""
 
     #: Entries of qpos that the dynamics do not depend on. They are zeroed around a step, to spare float32.
     travelling: tuple[int, ...] = ()
-
     #: The body to track, unless the card names another.
     end_effector: str | None = None
+    #: The `MjData` fields that it reads beyond qpos and qvel.
+    reads: tuple[str, ...] = ()
+    #: Bodies that must not be disturbed.
+    bystanders: tuple[str, ...] = ()
+    #: The constructor arguments that its methods take as data, and those that change what it observes.
+    argument_names: tuple[str, ...] = ()
+    option_names: tuple[str, ...] = ()
+    #: For a dict observation, each entry's size, in the order that `observe` joins them.
+    entries: dict[str, int] = {}  # noqa: RUF012
+    seen_from_above = False
 
-    def __init__(self, env_id: str, env: Any) -> None:
+    @classmethod
+    def constructor(cls, env_id: str) -> inspect.Signature:
+        return inspect.signature(load_env_creator(str(gymnasium.spec(env_id).entry_point)))
+
+    @classmethod
+    def make_env(cls, env_id: str, arguments: dict[str, Any]) -> Any:
+        return gymnasium.make(env_id, disable_env_checker=True, **arguments)
+
+    def __init__(self, env_id: str, env: Any, keys: tuple[str, ...] | None = None) -> None:
         self.env_id, self.env = env_id, env.unwrapped
-        self.model: mujoco.MjModel = self.env.model
+        self.model: mujoco.MjModel = self.simulation.model
         self.time_limit: int = env.spec.max_episode_steps
-        self.frame_skip: int = self.env.frame_skip
-        self.observation_size: int = env.observation_space.shape[0]
+        self.frame_skip: int = self.simulation.frame_skip
+        self.arguments: Arguments = {
+            name: np.asarray(getattr(self.env, f"_{name}"), float) for name in self.argument_names
+        }
+        self.options = {name: getattr(self.env, f"_{name}") for name in self.option_names}
+        if self.entries and not keys:
+            raise InputError(
+                f"{env_id} observes a dict. List the entries that the policy takes under 'observation.keys'"
+            )
+        #: What the policy takes, and what shifts act on unless they say otherwise, of all that `observe` gives.
+        self.policy_columns = self.columns(keys) if keys else tuple(range(env.observation_space.shape[0]))
+        self.shifted_columns = self.columns(("observation",)) if self.entries else self.policy_columns
+        self.observation_size = len(self.policy_columns)
         self.action_low: np.ndarray = env.action_space.low
         self.action_high: np.ndarray = env.action_space.high
         self.action_size = len(self.action_low)
@@ -61,25 +98,75 @@ class Task(ABC):
         self.model_digest = digest(None, saved)
         self._resetting = threading.Lock()
         self.start = functools.lru_cache(REMEMBERED_STARTS)(self._start)
-
-    @property
-    @abstractmethod
-    def arguments(self) -> Arguments: ...
+        self.env.reset(seed=0)
+        self._start_shapes = {name: np.shape(values) for name, values in self.first_readings().items()}
 
     @abstractmethod
-    def observe(self, state: Physics) -> Array: ...
+    def observe(self, arguments: Arguments, state: Physics) -> Array: ...
 
     @abstractmethod
     def judge(self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array) -> Verdict: ...
 
+    def before_step(self, state: Physics) -> Physics:
+        return state
+
+    def after_step(self, arguments: Arguments, state: Physics) -> Physics:
+        """What changes once the observation and reward are taken, such as a goal that was reached."""
+        return state
+
+    def towards_goal(self, state: Physics) -> Array:
+        """From the agent to its goal, in the action's axes. Empty where that has no meaning."""
+        return state.qpos[:0]
+
+    @property
+    def simulation(self) -> Any:
+        """The Gymnasium object that holds the model and data."""
+        return self.env
+
+    def first_readings(self) -> dict[str, np.ndarray]:
+        """The readings of the environment, just after its reset."""
+        return {name: getattr(self.simulation.data, name) for name in self.reads}
+
+    def columns(self, keys: tuple[str, ...]) -> tuple[int, ...]:
+        if not self.entries:
+            raise InputError(f"'keys' is for dict observations, and {self.env_id} has a plain vector. Remove it")
+        for key in set(keys) - self.entries.keys():
+            raise InputError(unknown("observation key", key, self.entries))
+        owners = np.repeat(list(self.entries), list(self.entries.values()))
+        return tuple(column for key in keys for column in np.flatnonzero(owners == key).tolist())
+
+    def position(self, state: Physics, body: str | int) -> Array:
+        return state.readings["xpos"][self.model.body(body).id]
+
     def _start(self, seed: int) -> np.ndarray:
-        """qpos and qvel, joined, as `reset(seed=seed)` leaves them."""
+        """qpos, qvel and any readings, joined, as `reset(seed=seed)` leaves them."""
         with self._resetting:
             self.env.reset(seed=seed)
-            return self.env.state_vector()
+            return np.concatenate([self.simulation.state_vector(), *map(np.ravel, self.first_readings().values())])
+
+    def split_starts(self, starts: Array) -> tuple[Array, Array, dict[str, Array]]:
+        sizes = [self.model.nq, self.model.nv, *map(math.prod, self._start_shapes.values())]
+        qpos, qvel, *parts = jnp.split(starts, np.cumsum(sizes[:-1]), axis=1)
+        return (
+            qpos,
+            qvel,
+            {
+                name: part.reshape(len(starts), *shape)
+                for (name, shape), part in zip(self._start_shapes.items(), parts, strict=True)
+            },
+        )
+
+    def as_starts(self, state: Physics) -> Array:
+        return jnp.hstack(
+            [
+                state.qpos,
+                state.qvel,
+                *(state.readings[name].reshape(len(state.qpos), -1) for name in self._start_shapes),
+            ]
+        )
 
     def _structure(self) -> Hashable:
-        return type(self), self.model_digest, self.observation_size
+        return type(self), self.model_digest, self.policy_columns, tuple(self.options.values())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Task) and self._structure() == other._structure()

@@ -7,7 +7,18 @@ import math
 
 import numpy as np
 
-from rbench_jax.physics.fast.graph import Scalar, Term, Vector, floor, library_cos, library_sin, vector
+from rbench_jax.physics.fast.graph import (
+    Scalar,
+    Term,
+    Vector,
+    floor,
+    less,
+    library_cos,
+    library_sin,
+    sqrt,
+    vector,
+    where,
+)
 
 # Model constants this close to 0 or ±1 are rounding left by MuJoCo's compiler.
 _SNAP = 1e-12
@@ -49,14 +60,15 @@ def sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:
     half_turns = floor(angle * (1 / math.pi) + 0.5)
     rest = angle - half_turns * _PI_HIGH - half_turns * _PI_LOW
     sign = 1 + 4 * floor(half_turns * 0.5) - 2 * half_turns
+    return sign * rest * _series(rest * rest, range(1, 12, 2)), sign * _series(rest * rest, range(0, 13, 2))
 
-    def series(powers: range) -> Scalar:
-        total: Scalar = 0.0
-        for power in reversed(powers):
-            total = total * (rest * rest) + (-1) ** (power // 2) / math.factorial(power)
-        return total
 
-    return sign * rest * series(range(1, 12, 2)), sign * series(range(0, 13, 2))
+def _series(square: Scalar, powers: range) -> Scalar:
+    """cos x for the even powers, and sin x / x for the odd."""
+    total: Scalar = 0.0
+    for power in reversed(powers):
+        total = total * square + (-1) ** (power // 2) / math.factorial(power)
+    return total
 
 
 def axis_rotation(axis: Vector, angle: Scalar) -> np.ndarray:
@@ -76,7 +88,21 @@ def quaternion_product(a: Vector, b: Vector) -> Vector:
 
 def quaternion_rotation(quaternion: Vector) -> np.ndarray:
     turn = cross_matrix(quaternion[1:])
-    return constant(IDENTITY + 2 * (turn * quaternion[0] + turn @ turn))
+    rotation = IDENTITY + 2 * (turn * quaternion[0] + turn @ turn)
+    return rotation if any(isinstance(part, Term) for part in quaternion) else constant(rotation)
+
+
+def normalised(values: Vector) -> Vector:
+    return values * (1 / sqrt(values @ values))
+
+
+def turned(quaternion: Vector, rotation: Vector) -> Vector:
+    """Turn by a rotation vector in the body frame. With no rotation, nothing changes to the last bit."""
+    square = rotation @ rotation
+    # Series in the square have a derivative at zero. They are exact to rounding for up to two radians in a substep.
+    cos, sinc = (_series(square * 0.25, range(first, 18, 2)) for first in (0, 1))
+    result = quaternion_product(quaternion, vector([cos, *(rotation * (sinc * 0.5))]))
+    return result * where(less(0.0, square), 1 / sqrt(result @ result), 1.0)
 
 
 def at_point(motion: Vector, point: Vector) -> Vector:

@@ -1,4 +1,4 @@
-"""Candidate contacts of capsules with the floor and with each other, touching or not."""
+"""Candidate contacts of capsules and spheres with the floor and with each other, touching or not."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,12 +7,12 @@ from typing import NamedTuple
 import mujoco
 
 from rbench_jax.physics.fast.algebra import IDENTITY, cross, quaternion_rotation
-from rbench_jax.physics.fast.graph import Scalar, Vector, clip, is_zero, less, maximum, sqrt, vector, where
+from rbench_jax.physics.fast.graph import Scalar, Vector, absolute, clip, is_zero, less, maximum, sqrt, vector, where
 from rbench_jax.physics.fast.kinematics import Pose
 
 # Squared lengths under this are rounding error in float32, and give no direction.
 _NO_DIRECTION = 1e-12
-_FORWARD, _, _UP = IDENTITY
+_FORWARD, _LEFT, _UP = IDENTITY
 
 
 class Contact(NamedTuple):
@@ -43,17 +43,19 @@ def colliding_pairs(mj: mujoco.MjModel) -> Iterator[tuple[int, int]]:
 
 
 def collide(pose: Pose) -> Iterator[Contact]:
-    for geoms in colliding_pairs(pose.model.mj):
-        if pose.model.mj.geom_type[geoms[0]] == mujoco.mjtGeom.mjGEOM_PLANE:
-            yield from _floor_capsule(pose, geoms)
-        else:
-            yield _capsule_capsule(pose, geoms)
+    mj = pose.model.mj
+    for geoms in colliding_pairs(mj):
+        on_floor = mj.geom_type[geoms[0]] == mujoco.mjtGeom.mjGEOM_PLANE
+        for contact in _floor_capsule(pose, geoms) if on_floor else [_capsule_capsule(pose, geoms)]:
+            yield contact if mj.geom_condim[list(geoms)].max() > 1 else contact._replace(tangents=())
 
 
 def _capsule(pose: Pose, geom: int) -> _Capsule:
     model, body = pose.model, pose.model.mj.geom_bodyid[geom]
     centre, axis = model["geom_pos"][geom], quaternion_rotation(model["geom_quat"][geom])[:, 2]
     radius, half_length, _ = model["geom_size"][geom]
+    if model.mj.geom_type[geom] == mujoco.mjtGeom.mjGEOM_SPHERE:
+        return _Capsule(pose.place(body, centre), _FORWARD, radius, 0.0, [pose.place(body, centre)])
     ends = [pose.place(body, centre + axis * reach) for reach in (half_length, -half_length)]
     return _Capsule(pose.place(body, centre), pose.xmat[body] @ axis, radius, half_length, ends)
 
@@ -88,4 +90,6 @@ def _capsule_capsule(pose: Pose, geoms: tuple[int, int]) -> Contact:
     length, normal = _length_and_direction(gap, across * (1 / sqrt(maximum(across @ across, _NO_DIRECTION))))
     distance = length - (one.radius + other.radius)
     position = one.centre + one.axis * on_one + normal * (one.radius + distance * 0.5)
-    return Contact(geoms, distance, position, normal, ())
+    guide = vector(where(less(absolute(normal[1]), 0.5), left, up) for left, up in zip(_LEFT, _UP, strict=True))
+    along = _length_and_direction(guide - normal * (normal @ guide), _FORWARD)[1]
+    return Contact(geoms, distance, position, normal, (along, cross(normal, along)))

@@ -14,6 +14,7 @@ from rbench_jax.physics.fast.kinematics import kinematics
 from rbench_jax.physics.fast.model import SymbolicModel
 from rbench_jax.physics.fast.smooth import body_inertias, centre_of_mass
 
+_ONLY_SLIDES = 2
 _SOURCES = {"body_mass", "body_inertia", "body_pos", "body_ipos", "jnt_pos", "dof_armature"}
 
 
@@ -40,6 +41,13 @@ class InverseWeights:
             turning[:, chain] = pose.cdof[chain, :3].T
             for jacobian in (pose.jacobian(body, centre_of_mass(pose, body)), turning):
                 outputs.append(sum(map(response, jacobian)) / 3)
+        for _, kind, _, dof in model.all_joints:  # a free joint's axes share their weights
+            for first in (dof, dof + 3) if kind == "free" else ():
+                outputs[first : first + 3] = [sum(outputs[first : first + 3]) / 3] * 3
+        for body in np.flatnonzero(mj.body_simple == _ONLY_SLIDES).tolist():  # MuJoCo takes a shortcut for these
+            outputs[mj.nv + 2 * body : mj.nv + 2 * body + 2] = 1 / model["body_mass"][body], 0.0
+            for dof in model.chains[body]:
+                outputs[dof] = 1 / model["body_mass"][body]
         self._compute = as_function(outputs)
 
     def __call__(self, params: Params) -> Params:

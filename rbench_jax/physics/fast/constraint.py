@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbench_jax.physics.fast.algebra import at_point, constant, zeros
+from rbench_jax.physics.fast.algebra import at_point, constant
 from rbench_jax.physics.fast.collision import Contact, collide
 from rbench_jax.physics.fast.graph import Scalar, Vector, absolute, is_zero, less, maximum, minimum, where
 from rbench_jax.physics.fast.kinematics import Pose
@@ -24,8 +24,8 @@ class Row(NamedTuple):
     weight: Scalar  # zero while the constraint is open
     target: Scalar
     dry_friction: Scalar = None
-    #: For a contact, its two geoms and the direction in the world of the force on the second.
-    pushes: tuple[tuple[int, int], Vector] | None = None
+    contact: Contact | None = None
+    push: Vector | None = None  # for a contact, the direction in the world of the force on its second geom
 
 
 class FloorContact(NamedTuple):
@@ -74,17 +74,18 @@ def _one_sided(model: SymbolicModel, solref: Vector, solimp: Vector, gap: Scalar
 
 
 def _joint_rows(model: SymbolicModel, qpos: Vector, qvel: Vector) -> Iterator[Row]:
-    for joint, unit in enumerate(constant(np.eye(model.mj.nv))):
-        inverse_mass, friction = model["dof_invweight0"][joint], model["dof_frictionloss"][joint]
+    units, inverse_masses = constant(np.eye(model.mj.nv)), model["dof_invweight0"]
+    for dof, friction in enumerate(model["dof_frictionloss"]):
         if not is_zero(friction):
-            soft = _softness(model, model["dof_solref"][joint], model["dof_solimp"][joint], 0.0, inverse_mass)
-            yield Row(unit, where(less(0.0, friction), soft.weight, 0.0), soft.target(qvel[joint]), friction)
+            soft = _softness(model, model["dof_solref"][dof], model["dof_solimp"][dof], 0.0, inverse_masses[dof])
+            yield Row(units[dof], where(less(0.0, friction), soft.weight, 0.0), soft.target(qvel[dof]), friction)
+    for joint, _, address, dof in model.all_joints:
         if model.mj.jnt_limited[joint]:
             low, high = model["jnt_range"][joint]
-            above, below = qpos[joint] - low, high - qpos[joint]
+            above, below = qpos[address] - low, high - qpos[address]
             inwards, gap = where(less(above, below), 1.0, -1.0), minimum(above, below) - model["jnt_margin"][joint]
-            soft = _one_sided(model, model["jnt_solref"][joint], model["jnt_solimp"][joint], gap, inverse_mass)
-            yield Row(unit * inwards, soft.weight, soft.target(qvel[joint] * inwards))
+            soft = _one_sided(model, model["jnt_solref"][joint], model["jnt_solimp"][joint], gap, inverse_masses[dof])
+            yield Row(units[dof] * inwards, soft.weight, soft.target(qvel[dof] * inwards))
 
 
 def _contact_softness(model: SymbolicModel, contact: Contact, compliance: Scalar) -> _Softness:
@@ -96,31 +97,33 @@ def _contact_softness(model: SymbolicModel, contact: Contact, compliance: Scalar
     )
 
 
-def _self_contact(pose: Pose, contact: Contact, qvel: Vector) -> Row:
-    one, other = (pose.jacobian(pose.model.mj.geom_bodyid[geom], contact.position) for geom in contact.geoms)
-    direction, soft = contact.normal @ (other - one), _contact_softness(pose.model, contact, 1.0)
-    return Row(direction, soft.weight, soft.target(direction @ qvel), pushes=(contact.geoms, contact.normal))
-
-
-def _floor_contact(pose: Pose, contact: Contact, velocities: list[Vector]) -> FloorContact:
-    """The four edges of the friction pyramid. Along a tangent that no joint can move, two edges are one."""
-    model, body = pose.model, pose.model.mj.geom_bodyid[contact.geoms[1]]
+def _contact_rows(model: SymbolicModel, contact: Contact, jacobian: np.ndarray, velocity: Vector) -> Iterator[Row]:
+    """The normal, or the friction pyramid's edges. Along a tangent that no joint can move, two edges are one."""
     friction = maximum(maximum(*model["geom_friction"][list(contact.geoms), 0]), _LEAST_FRICTION)
-    soft = _contact_softness(model, contact, 2 * friction * friction * (1 + friction * friction))
-    jacobian, velocity = pose.jacobian(body, contact.position), at_point(velocities[body], contact.position)
-    rows = []
+    soft = _contact_softness(
+        model, contact, 2 * friction * friction * (1 + friction * friction) if contact.tangents else 1.0
+    )
+    edges = [] if contact.tangents else [(contact.normal, 1)]
     for tangent in contact.tangents:
-        offsets = [zeros(3)] if all(map(is_zero, tangent @ jacobian)) else [tangent * friction, tangent * -friction]
-        for edge in contact.normal + np.stack(offsets):
-            rows.append(
-                Row(edge, soft.weight * (2 / len(offsets)), soft.target(edge @ velocity), pushes=(contact.geoms, edge))
-            )
-    return FloorContact(body, contact.position, rows)
+        immobile = all(map(is_zero, tangent @ jacobian))
+        edges += (
+            [(contact.normal, 2)]
+            if immobile
+            else [(contact.normal + tangent * (sign * friction), 1) for sign in (1, -1)]
+        )
+    for edge, count in edges:
+        yield Row(edge, soft.weight * count, soft.target(edge @ velocity), contact=contact, push=edge)
 
 
 def make_constraints(pose: Pose, qpos: Vector, qvel: Vector) -> Constraints:
-    contacts, velocities = list(collide(pose)), pose.motions(qvel)
-    return Constraints(
-        [*_joint_rows(pose.model, qpos, qvel), *(_self_contact(pose, c, qvel) for c in contacts if not c.tangents)],
-        [_floor_contact(pose, contact, velocities) for contact in contacts if contact.tangents],
-    )
+    constraints, velocities = Constraints(list(_joint_rows(pose.model, qpos, qvel)), []), pose.motions(qvel)
+    for contact in collide(pose):
+        first, second = pose.model.mj.geom_bodyid[list(contact.geoms)]
+        jacobian = pose.jacobian(second, contact.position) - pose.jacobian(first, contact.position)
+        if first:
+            rows = _contact_rows(pose.model, contact, jacobian, jacobian @ qvel)
+            constraints.joint_rows.extend(row._replace(direction=row.direction @ jacobian) for row in rows)
+        else:
+            rows = _contact_rows(pose.model, contact, jacobian, at_point(velocities[second], contact.position))
+            constraints.floor_contacts.append(FloorContact(second, contact.position, list(rows)))
+    return constraints

@@ -1,5 +1,6 @@
 """The fast engine: builds the symbolic step once and evaluates it on lanes."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -15,10 +16,11 @@ from rbench_jax.physics.engine import Engine, Params, Pattern, Physics
 from rbench_jax.physics.fast.algebra import zeros
 from rbench_jax.physics.fast.constants import InverseWeights
 from rbench_jax.physics.fast.graph import Vector, less
-from rbench_jax.physics.fast.integrate import Carry, Solver, make_problem, one_pass, passes_per_substep
+from rbench_jax.physics.fast.integrate import Carry, Solver, blank_stages, make_problem, one_pass, passes_per_substep
 from rbench_jax.physics.fast.kernel import as_function
 from rbench_jax.physics.fast.model import SymbolicModel
-from rbench_jax.physics.fast.solver import row_forces, solve_constraints, solve_smoothly
+from rbench_jax.physics.fast.readings import READINGS, forces_between_bodies, read
+from rbench_jax.physics.fast.solver import Solution, solve_constraints, solve_smoothly
 from rbench_jax.physics.fast.support import step_gaps
 
 Arrays = dict[str, Array]
@@ -27,23 +29,27 @@ Arrays = dict[str, Array]
 class FastEngine(Engine):
     name = "fast"
 
-    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype) -> None:
-        super().__init__(model, pattern, dtype)
+    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
+        super().__init__(model, pattern, dtype, reads)
         self._inverse_weights = InverseWeights(model, pattern, dtype)
         self._symbolic = symbolic = SymbolicModel(model, {**pattern, **self._inverse_weights.pattern}, dtype)
         state, self._ctrl = symbolic.inputs("state", model.nq + model.nv), symbolic.inputs("ctrl", model.nu)
         self._problem = make_problem(symbolic, state, self._ctrl)
         self.warm_start_size = len(self._problem.constraints.rows)
         self._passes = symbolic.inputs("substeps", 1)[0] * passes_per_substep(model)
-        base = state if passes_per_substep(model) > 1 else state[:0]
-        self._start = Carry(
-            state, symbolic.inputs("warm_start", self.warm_start_size), zeros(1), base, zeros(len(base))
-        )
-        self._kept = len(state) + self.warm_start_size + 1
+        data = mujoco.MjData(model)
+        self._shapes = {name: getattr(data, name).shape for name in reads}
+        kept = [
+            state,
+            symbolic.inputs("warm_start", self.warm_start_size),
+            zeros(1),
+            zeros(sum(map(math.prod, self._shapes.values()))),
+        ]
+        self._start, self._kept = Carry(*kept, *blank_stages(symbolic, state)), sum(map(len, kept))
 
     @staticmethod
-    def lacks(model: mujoco.MjModel) -> list[str]:
-        return step_gaps(model)
+    def lacks(model: mujoco.MjModel, reads: tuple[str, ...] = ()) -> list[str]:
+        return step_gaps(model) + [f"the field {name}" for name in reads if name not in READINGS]
 
     def set_const(self, params: Params) -> Params:
         return self._inverse_weights(params)
@@ -58,18 +64,31 @@ class FastEngine(Engine):
         advance = jax.custom_jvp(lambda arrays: self._whole_step(arrays))
         advance.defjvp(partial(jax.jvp, partial(self._pass_by_pass, most)))
         end = advance(self._arrays(params, state, ctrl) | {"substeps": substeps[:, None].astype(self.dtype)})
-        return Physics(*jnp.split(end[:, :-1], [self.model.nq, self.model.nq + self.model.nv], axis=1)), end[:, -1]
+        qpos, qvel, warm_start, capped, readings = jnp.split(
+            end, np.cumsum([self.model.nq, self.model.nv, self.warm_start_size, 1]), axis=1
+        )
+        return Physics(qpos, qvel, warm_start, state.readings | self._named(readings)), capped[:, 0]
+
+    def _read(self, params: Params, state: Physics, ctrl: Array) -> Arrays:
+        return self._named(self._readings(self._arrays(params, state, ctrl)))
+
+    def _named(self, readings: Array) -> Arrays:
+        parts = jnp.split(readings, np.cumsum(list(map(math.prod, self._shapes.values())), dtype=int), axis=1)
+        return {
+            name: part.reshape(len(part), *shape)
+            for (name, shape), part in zip(self._shapes.items(), parts, strict=False)
+        }
 
     def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
         forces = self._contact_forces(self._arrays(params, state, ctrl))
-        return forces.reshape(len(forces), self.model.nbody, self.model.nbody, 3)
+        return forces[:, :-1].reshape(len(forces), self.model.nbody, self.model.nbody, 3)
 
     @staticmethod
     def _arrays(params: Params, state: Physics, ctrl: Array) -> Arrays:
         return {**params, "state": jnp.hstack([state.qpos, state.qvel]), "warm_start": state.warm_start, "ctrl": ctrl}
 
     def _pass(self, solver: Solver, count: Any, *carry: Vector) -> Carry:
-        return one_pass(self._symbolic, self._ctrl, self._passes, solver, count, Carry(*carry))
+        return one_pass(self._symbolic, self.reads, self._ctrl, self._passes, solver, count, Carry(*carry))
 
     @cached_property
     def _whole_step(self) -> Callable[[Arrays], Array]:
@@ -94,8 +113,11 @@ class FastEngine(Engine):
     def _pass_by_pass(self, most: int | None, arrays: Arrays) -> Array:
         if most is None:
             raise InputError("a step of varying length (latency/substep) cannot be differentiated. Remove that shift")
-        blank, base = jnp.zeros_like(arrays["substeps"]), arrays["state"][:, : len(self._start.base)]
-        start = jnp.hstack([arrays["state"], arrays["warm_start"], blank, base, jnp.zeros_like(base)])
+        blank, state = jnp.zeros_like(arrays["substeps"]), arrays["state"]
+        given = {"state": state, "warm_start": arrays["warm_start"], "base": state[:, : len(self._start.base)]}
+        start = jnp.hstack(
+            [given.get(name, blank.repeat(len(part), axis=1)) for name, part in self._start._asdict().items()]
+        )
         counts = jnp.arange(most * passes_per_substep(self.model), dtype=self.dtype)
 
         @jax.checkpoint
@@ -105,13 +127,14 @@ class FastEngine(Engine):
         return lax.scan(advance, start, counts)[0][:, : self._kept]
 
     @cached_property
+    def _solution(self) -> Solution:
+        return solve_constraints(self._problem, self._start.warm_start, 1.0)
+
+    @cached_property
+    def _readings(self) -> Callable[[Arrays], Array]:
+        return as_function(list(read(self.reads, self._problem, self._solution)))
+
+    @cached_property
     def _contact_forces(self) -> Callable[[Arrays], Array]:
-        forces, solution = (
-            zeros(self.model.nbody, self.model.nbody, 3),
-            solve_constraints(self._problem, self._start.warm_start, 1.0),
-        )
-        for row, force in zip(self._problem.constraints.rows, row_forces(self._problem, solution), strict=True):
-            if row.pushes:
-                first, second = self.model.geom_bodyid[list(row.pushes[0])]
-                forces[second, first] += row.pushes[1] * force
-        return as_function(list((forces - forces.swapaxes(0, 1)).flat))
+        # A model without contacts still needs an input to take its lanes from.
+        return as_function([*forces_between_bodies(self._problem, self._solution).flat, self._start.state[0]])

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from rbench_jax.physics.engine import Params, Pattern
-from rbench_jax.physics.fast.algebra import axis_quaternion, quaternion_product
+from rbench_jax.physics.fast.algebra import axis_quaternion, normalised, quaternion_product
 from rbench_jax.physics.fast.graph import Vector
 from rbench_jax.physics.fast.kernel import as_function
 from rbench_jax.physics.fast.kinematics import kinematics
@@ -19,9 +19,12 @@ def _orientation(model: SymbolicModel, qpos: Vector, body: int) -> Vector:
     mj, quaternion = model.mj, model["body_quat"][body]
     if body:
         quaternion = quaternion_product(_orientation(model, qpos, mj.body_parentid[body]), quaternion)
-    for joint in np.flatnonzero((mj.jnt_bodyid == body) & (mj.jnt_type == mujoco.mjtJoint.mjJNT_HINGE)):
-        angle = (qpos - model["qpos0"])[mj.jnt_qposadr[joint]]
-        quaternion = quaternion_product(quaternion, axis_quaternion(model["jnt_axis"][joint], angle))
+    for joint, kind, address, _ in model.joints(body):
+        if kind == "free":
+            quaternion = normalised(qpos[address + 3 : address + 7])
+        elif kind == "hinge":
+            angle = qpos[address] - model["qpos0"][address]
+            quaternion = quaternion_product(quaternion, axis_quaternion(model["jnt_axis"][joint], angle))
     return quaternion
 
 

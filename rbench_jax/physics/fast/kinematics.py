@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import mujoco
 import numpy as np
 
 from rbench_jax.physics.fast.algebra import (
@@ -10,6 +9,7 @@ from rbench_jax.physics.fast.algebra import (
     at_point,
     axis_rotation,
     cross,
+    normalised,
     quaternion_rotation,
     symmetric,
     zeros,
@@ -67,24 +67,28 @@ def kinematics(model: SymbolicModel, qpos: Vector) -> Pose:
     mj = model.mj
     xpos, xmat, cdof = zeros(mj.nbody, 3), np.stack([IDENTITY] * mj.nbody), zeros(mj.nv, 6)
     origin, displacement = model["body_pos"][1], qpos - model["qpos0"]
-    turned = False
     for body in range(1, mj.nbody):
-        parent = mj.body_parentid[body]
-        position = xpos[parent] + xmat[parent] @ model["body_pos"][body] if parent else zeros(3)
+        parent, carries_origin = mj.body_parentid[body], body == 1
+        position = zeros(3) if carries_origin else xpos[parent] + xmat[parent] @ model["body_pos"][body]
         rotation = xmat[parent] @ quaternion_rotation(model["body_quat"][body])
-        for joint in range(mj.body_jntadr[body], mj.body_jntadr[body] + mj.body_jntnum[body]):
+        for joint, kind, address, dof in model.joints(body):
             local_axis, local_anchor = model["jnt_axis"][joint], model["jnt_pos"][joint]
             axis = rotation @ local_axis
-            if mj.jnt_type[joint] == mujoco.mjtJoint.mjJNT_HINGE:
+            if kind == "free":
+                place, rotation = (
+                    qpos[address : address + 3],
+                    quaternion_rotation(normalised(qpos[address + 3 : address + 7])),
+                )
+                origin = place if carries_origin else origin
+                position, cdof[dof : dof + 3, 3:] = place - origin, IDENTITY
+                cdof[dof + 3 : dof + 6] = [np.concatenate([own, cross(position, own)]) for own in rotation.T]
+            elif kind == "hinge":
                 anchor = position + rotation @ local_anchor
-                cdof[joint] = np.concatenate([axis, cross(anchor, axis)])
-                rotation = rotation @ axis_rotation(local_axis, displacement[joint])
-                position, turned = anchor - rotation @ local_anchor, True
+                cdof[dof] = np.concatenate([axis, cross(anchor, axis)])
+                rotation = rotation @ axis_rotation(local_axis, displacement[address])
+                position, carries_origin = anchor - rotation @ local_anchor, False
             else:
-                cdof[joint, 3:] = axis
-                if parent or turned:
-                    position = position + axis * displacement[joint]
-                else:
-                    origin = origin + axis * displacement[joint]
-        xpos[body], xmat[body] = position, rotation
+                cdof[dof, 3:], moved = axis, axis * displacement[address]
+                origin, position = (origin + moved, position) if carries_origin else (origin, position + moved)
+        xpos[0], xpos[body], xmat[body] = -origin, position, rotation
     return Pose(model, origin, xpos, xmat, cdof)

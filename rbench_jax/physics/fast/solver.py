@@ -6,13 +6,14 @@ warm start, so most solves take a single iteration.
 """
 
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from rbench_jax.physics.fast.algebra import at_point, point_inertia, solve, symmetric, wrench, zeros
 from rbench_jax.physics.fast.constraint import Constraints, Row
-from rbench_jax.physics.fast.graph import Scalar, Term, Vector, absolute, less, maximum, vector, where
+from rbench_jax.physics.fast.graph import Scalar, Term, Vector, absolute, clip, less, maximum, vector, where
 from rbench_jax.physics.fast.kinematics import Pose
 
 MAX_ITERATIONS = 30
@@ -93,19 +94,17 @@ def _residuals(problem: Problem, qacc: Vector) -> Vector:
     return vector(residuals)
 
 
-def row_forces(problem: Problem, solution: Solution) -> list[Scalar]:
-    rows = problem.constraints.rows
-    pieces, residuals = map(_linearised, rows, solution.residuals), _residuals(problem, solution.qacc)
-    return [
-        offset - stiffness * (residual + row.target)
-        for row, (stiffness, offset), residual in zip(rows, pieces, residuals, strict=True)
-    ]
+def row_forces(problem: Problem, solution: Solution) -> Iterator[tuple[Row, Scalar]]:
+    for row, residual in zip(problem.constraints.rows, solution.residuals, strict=True):
+        force = -row.weight * residual
+        yield row, maximum(force, 0.0) if row.dry_friction is None else clip(force, -row.dry_friction, row.dry_friction)
 
 
 def solve_smoothly(problem: Problem, warm_start: Vector, wanted: Scalar) -> Solution:
     """The same answer, as one linear solve on the pieces that it lies on. Its derivative is the implicit one."""
     solution = solve_constraints(problem, warm_start, wanted)
-    return solution._replace(qacc=_minimise(problem, solution.residuals) * wanted)
+    qacc = _minimise(problem, solution.residuals)
+    return Solution(qacc * wanted, _residuals(problem, qacc), solution.unsettled)
 
 
 def solve_constraints(problem: Problem, warm_start: Vector, wanted: Scalar) -> Solution:
@@ -119,11 +118,12 @@ def solve_constraints(problem: Problem, warm_start: Vector, wanted: Scalar) -> S
         minimum = _minimise(problem, old)
         new = _residuals(problem, minimum)
         overshoot = functools.reduce(maximum, map(_overshoot, rows, old, new), 0.0)
-        moving, stride = less(0.0, unsettled[0]), unsettled[0] * where(less(count, _WHOLE_STEPS), 1.0, 0.5)
+        moving, left_its_piece = less(0.0, unsettled[0]), less(_TOLERANCE[graph.dtype], overshoot)
+        stride = unsettled[0] * where(left_its_piece, where(less(count, _WHOLE_STEPS), 1.0, 0.5), 1.0)
         return (
             vector(where(moving, fresh, kept) for fresh, kept in zip(minimum, qacc, strict=True)),
             old + (vector(map(_next_guess, rows, old, new)) - old) * stride,
-            vector([where(less(_TOLERANCE[graph.dtype], overshoot), unsettled[0], 0.0)]),
+            vector([where(left_its_piece, unsettled[0], 0.0)]),
         )
 
     qacc, residuals, unsettled = graph.loop(

@@ -10,13 +10,12 @@ _ABSENT_COUNTS = {
     "neq": "equality constraints",
     "nexclude": "contact exclusions",
     "nflex": "flexes",
-    "nmocap": "mocap bodies",
     "npair": "explicit contact pairs",
     "nplugin": "plugins",
     "ntendon": "tendons",
 }
-_ZERO_OPTIONS = ("cone", "density", "disableactuator", "disableflags", "enableflags", "fricmix", "noslip_iterations",
-                 "solmix", "viscosity")  # fmt: skip
+_ZERO_OPTIONS = ("cone", "disableactuator", "disableflags", "enableflags", "fricmix", "noslip_iterations",
+                 "solmix")  # fmt: skip
 _ZERO_FIELDS = ("actuator_armature", "actuator_biastype", "actuator_damping", "actuator_dampingpoly", "actuator_delay",
                 "actuator_dyntype", "actuator_forcelimited", "actuator_gaintype", "actuator_trntype", "body_gravcomp",
                 "dof_dampingpoly", "geom_adhesion", "geom_gap", "geom_priority", "geom_surfacevel", "jnt_actfrclimited",
@@ -27,13 +26,7 @@ _CONVERGED_ITERATIONS = 20
 
 def tree_gaps(mj: mujoco.MjModel) -> list[str]:
     """What the kinematics and the derived constants lack."""
-    simple_joints = np.isin(mj.jnt_type, [int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)])
-    present = {
-        "free or ball joints": not simple_joints.all(),
-        "more than one body tree": np.count_nonzero(mj.body_parentid[1:] == 0) != 1,
-        "bodies that only slide": (mj.body_simple == 2).any(),
-        "tendons": mj.ntendon > 0,
-    }
+    present = {"ball joints": (mj.jnt_type == mujoco.mjtJoint.mjJNT_BALL).any(), "mocap bodies": mj.nmocap}
     return [feature for feature, found in present.items() if found]
 
 
@@ -46,6 +39,11 @@ def step_gaps(mj: mujoco.MjModel) -> list[str]:
         **{feature: getattr(mj, count) for count, feature in _ABSENT_COUNTS.items()},
         **{f"option {name}": getattr(mj.opt, name) for name in _ZERO_OPTIONS},
         **{name: getattr(mj, name).any() for name in _ZERO_FIELDS},
+        "ellipsoid fluid forces": mj.geom_fluid[:, 0].any(),
+        "springs or motors on free joints": (
+            (mj.jnt_type == mujoco.mjtJoint.mjJNT_FREE)
+            & ((mj.jnt_stiffness != 0) | np.isin(np.arange(mj.njnt), mj.actuator_trnid[:, 0]))
+        ).any(),
         "option impratio": mj.opt.impratio != 1,
         "implicit integrators": mj.opt.integrator > int(mujoco.mjtIntegrator.mjINT_RK4),
         "the PGS and CG solvers": mj.opt.solver != mujoco.mjtSolver.mjSOL_NEWTON,
@@ -62,9 +60,9 @@ def step_gaps(mj: mujoco.MjModel) -> list[str]:
 
 def _contact_gap(mj: mujoco.MjModel, geoms: list[int]) -> str | None:
     kinds = [mujoco.mjtGeom(kind).name.removeprefix("mjGEOM_").lower() for kind in mj.geom_type[geoms]]
-    condim, on_world = mj.geom_condim[geoms].max(), mj.geom_bodyid[geoms[0]] == 0
-    if kinds != ["plane" if on_world else "capsule", "capsule"]:
+    condim, on_floor = mj.geom_condim[geoms].max(), kinds[0] == "plane" and mj.geom_bodyid[geoms[0]] == 0
+    if not set(kinds[int(on_floor) :]) <= {"capsule", "sphere"}:
         return f"{kinds[0]}-{kinds[1]} contacts"
-    if on_world and mj.geom_quat[geoms[0], 1:3].any():
+    if on_floor and mj.geom_quat[geoms[0], 1:3].any():
         return "a tilted floor"
-    return None if condim == (3 if on_world else 1) else f"{kinds[0]}-{kinds[1]} contacts with condim {condim}"
+    return None if condim in (1, 3) else f"contacts with condim {condim}"

@@ -1,0 +1,37 @@
+"""Collision scoring: a bystander that moves or turns too far fails the episode."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rbench_jax.physics.engine import Physics
+from rbench_jax.tasks.task import Task, Verdict
+
+#: As data, so that it can differ between jobs of one program.
+LEVELS = {"off": 0, "penalize": 1, "end": 2}
+COUNT = "collision_count"
+
+_FARTHEST, _WIDEST_TURN = 0.02, np.radians(15)
+
+
+def _frames(task: Task, state: Physics) -> tuple[Array, Array]:
+    bodies = np.array([task.model.body(name).id for name in task.bystanders])
+    return state.readings["xpos"][bodies], state.readings["xmat"][bodies]
+
+
+def watching(task: Task, state: Physics) -> Physics:
+    """Remember where the bystanders stand at the start."""
+    places, axes = _frames(task, state)
+    return state._replace(
+        readings=state.readings | {"first_places": places, "first_axes": axes, "disturbed": 0 * places[:, 0]}
+    )
+
+
+def scored(task: Task, level: Array, state: Physics, verdict: Verdict) -> tuple[Physics, Verdict]:
+    (places, axes), readings = _frames(task, state), state.readings
+    moved = jnp.sum((places - readings["first_places"]) ** 2, axis=1) > _FARTHEST**2
+    turned = (jnp.sum(axes * readings["first_axes"], axis=1) - 1) / 2 < np.cos(_WIDEST_TURN)
+    disturbed = jnp.where((moved | turned) & (level > 0), 1, readings["disturbed"])
+    ends = verdict.terminated | (disturbed.any() & (level == LEVELS["end"]))
+    verdict = verdict._replace(terminated=ends, statistics=verdict.statistics | {COUNT: disturbed.sum()})
+    return state._replace(readings=readings | {"disturbed": disturbed}), verdict

@@ -1,0 +1,161 @@
+"""Tasks that reward speed along x, at a cost for effort."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from jax import Array
+
+from rbench_jax.physics.engine import Physics
+from rbench_jax.tasks.task import Arguments, Task, Verdict, all_hold, margin
+
+_POSITIONS = "exclude_current_positions_from_observation"
+_RUNNING = ("forward_reward_weight", "ctrl_cost_weight")
+_STANDING = (*_RUNNING, "healthy_reward", "terminate_when_unhealthy", "healthy_z_range")
+
+
+def _same_all_along_x(model: mujoco.MjModel) -> bool:
+    scenery = (model.body_rootid[model.geom_bodyid] != 1) & ((model.geom_contype | model.geom_conaffinity) != 0)
+    level = (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE) & ~model.geom_quat[:, 1:3].any(axis=1)
+    slides = (
+        model.jnt_type[0] == mujoco.mjtJoint.mjJNT_SLIDE and model.jnt_axis[0, 2] == 0 and model.body_quat[1, 0] == 1
+    )
+    tied = model.jnt_limited[0] or model.jnt_stiffness[0] or model.neq or model.ntendon or model.jnt_actuatorid[0] >= 0
+    return bool(slides and not tied and level[scenery].all())
+
+
+class Runner(Task):
+    argument_names: tuple[str, ...] = _RUNNING
+    option_names: tuple[str, ...] = (_POSITIONS,)
+    hidden_positions = 1
+    velocity_limit = np.inf
+
+    def __init__(self, env_id: str, env: Any, keys: tuple[str, ...] | None = None) -> None:
+        super().__init__(env_id, env, keys)
+        self.travelling = (0,) if not self.reads and _same_all_along_x(self.model) else ()
+
+    def observe(self, arguments: Arguments, state: Physics) -> Array:
+        qpos, qvel = (
+            state.qpos[self.hidden_positions * self.options[_POSITIONS] :],
+            jnp.clip(state.qvel, -self.velocity_limit, self.velocity_limit),
+        )
+        return jnp.concatenate([qpos, qvel, *(values.ravel() for values in self.extra_observations(arguments, state))])
+
+    def judge(self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array) -> Verdict:
+        terms = {
+            "reward_forward": arguments["forward_reward_weight"] * (self.x(after) - self.x(before)) / dt,
+            "reward_ctrl": -arguments["ctrl_cost_weight"] * jnp.sum(action**2),
+            **self.extra_terms(arguments, after),
+        }
+        if not (health := self.health(arguments, after)):
+            return Verdict(terms)
+        terms["reward_survive"] = jnp.where(all_hold(health), arguments["healthy_reward"], 0)
+        return Verdict(terms, health, ~all_hold(health) & (arguments["terminate_when_unhealthy"] > 0))
+
+    def x(self, state: Physics) -> Array:
+        return state.qpos[0]
+
+    def health(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
+        return {}
+
+    def extra_observations(self, arguments: Arguments, state: Physics) -> list[Array]:
+        return []
+
+    def extra_terms(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
+        return {}
+
+
+class HalfCheetah(Runner):
+    end_effector = "ffoot"
+
+
+class Swimmer(Runner):
+    end_effector, hidden_positions, seen_from_above = "back", 2, True
+
+
+class Walker2d(Runner):
+    end_effector, velocity_limit = "foot", 10.0
+    argument_names: tuple[str, ...] = (*_STANDING, "healthy_angle_range")
+
+    def health(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
+        return {
+            "height": margin(state.qpos[1], arguments["healthy_z_range"]),
+            "pitch": margin(state.qpos[2], arguments["healthy_angle_range"]),
+        }
+
+
+class Hopper(Walker2d):
+    argument_names = (*Walker2d.argument_names, "healthy_state_range")
+
+    def health(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
+        rest = jnp.concatenate([state.qpos[2:], state.qvel])
+        return super().health(arguments, state) | {"state_range": margin(rest, arguments["healthy_state_range"])}
+
+
+class _FreeRunner(Runner):
+    hidden_positions = 2
+
+    def health(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
+        return {"height": margin(state.qpos[2], arguments["healthy_z_range"])}
+
+
+class Ant(_FreeRunner):
+    end_effector, reads = "aux_1", ("xpos", "cfrc_ext")
+    argument_names = (*_STANDING, "contact_cost_weight", "contact_force_range")
+    option_names = (_POSITIONS, "include_cfrc_ext_in_observation", "main_body")
+
+    def x(self, state: Physics) -> Array:
+        return self.position(state, self.options["main_body"])[0]
+
+    def extra_observations(self, arguments: Arguments, state: Physics) -> list[Array]:
+        return [self._contacts(arguments, state)[1:]] * self.options["include_cfrc_ext_in_observation"]
+
+    def extra_terms(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
+        return {"reward_contact": -arguments["contact_cost_weight"] * jnp.sum(self._contacts(arguments, state) ** 2)}
+
+    @staticmethod
+    def _contacts(arguments: Arguments, state: Physics) -> Array:
+        return jnp.clip(state.readings["cfrc_ext"], *arguments["contact_force_range"])
+
+
+#: Each of Humanoid's optional observations, and how many leading rows it leaves out.
+_HUMANOID_FIELDS = {"cinert": 1, "cvel": 1, "qfrc_actuator": 6, "cfrc_ext": 1}
+
+
+def _impact(state: Physics, weight: Array, bounds: Array) -> Array:
+    return -jnp.clip(weight * jnp.sum(state.readings["cfrc_ext"] ** 2), *bounds)
+
+
+class Humanoid(_FreeRunner):
+    end_effector, reads = "right_foot", (*_HUMANOID_FIELDS, "subtree_com")
+    argument_names: tuple[str, ...] = (*_STANDING, "contact_cost_weight", "contact_cost_range")
+    option_names = (_POSITIONS, *(f"include_{name}_in_observation" for name in _HUMANOID_FIELDS))
+
+    def x(self, state: Physics) -> Array:
+        return state.readings["subtree_com"][0, 0]
+
+    def extra_observations(self, arguments: Arguments, state: Physics) -> list[Array]:
+        return [
+            state.readings[name][first:]
+            for name, first in _HUMANOID_FIELDS.items()
+            if self.options[f"include_{name}_in_observation"]
+        ]
+
+    def extra_terms(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
+        return {"reward_contact": _impact(state, arguments["contact_cost_weight"], arguments["contact_cost_range"])}
+
+
+class HumanoidStandup(Humanoid):
+    """Gymnasium takes an `uph_cost_weight`, and does not use it."""
+
+    argument_names = ("ctrl_cost_weight", "impact_cost_weight", "impact_cost_range")
+
+    def judge(self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array) -> Verdict:
+        terms = {
+            "reward_linup": after.qpos[2] / self.model.opt.timestep,
+            "reward_quadctrl": -arguments["ctrl_cost_weight"] * jnp.sum(action**2),
+            "reward_impact": _impact(after, arguments["impact_cost_weight"], arguments["impact_cost_range"]),
+            "reward_survive": jnp.ones_like(dt),
+        }
+        return Verdict(terms)

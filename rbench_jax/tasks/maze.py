@@ -1,0 +1,78 @@
+"""Gymnasium-Robotics' PointMaze: roll a ball to a goal."""
+
+import contextlib
+import inspect
+import io
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rbench_jax.errors import InputError
+from rbench_jax.physics.engine import Physics
+from rbench_jax.tasks.task import Arguments, Task, Verdict
+
+_REACHED, _TOP_SPEED = 0.45, 5.0
+#: The goals that an episode would draw are drawn at its reset. Past this many, they come round again.
+GOALS = 64
+
+
+class PointMaze(Task):
+    end_effector, seen_from_above = "particle", True
+    entries = {"observation": 4, "achieved_goal": 2, "desired_goal": 2}  # noqa: RUF012
+
+    @classmethod
+    def constructor(cls, env_id: str) -> inspect.Signature:
+        try:
+            with contextlib.redirect_stderr(io.StringIO()):  # it prints a notice about its other environments
+                import gymnasium_robotics  # noqa: F401
+        except ImportError:
+            raise InputError("PointMaze needs the extra: pip install 'rbench-jax[maze]'") from None
+        signature = super().constructor(env_id)
+        return signature.replace(
+            parameters=[given for name, given in signature.parameters.items() if name != "maze_map"]
+        )
+
+    def __init__(self, env_id: str, env: Any, keys: tuple[str, ...] | None = None) -> None:
+        super().__init__(env_id, env, keys)
+        maze = self.env
+        moves_on = maze.continuing_task and maze.reset_target and len(maze.maze.unique_goal_locations) > 1
+        flags = {"dense": maze.reward_type == "dense", "continuing": maze.continuing_task, "moves_on": moves_on}
+        self.arguments = {name: np.asarray(flag, float) for name, flag in flags.items()}
+
+    @property
+    def simulation(self) -> Any:
+        return self.env.point_env
+
+    def first_readings(self) -> dict[str, np.ndarray]:
+        later = [self.env.add_xy_position_noise(self.env.generate_target_goal()) for _ in range(GOALS - 1)]
+        return {"goals": np.array([self.env.goal, *later]), "goal_number": np.zeros(()), "goal": self.env.goal}
+
+    def observe(self, arguments: Arguments, state: Physics) -> Array:
+        return jnp.concatenate([state.qpos, state.qvel, state.qpos, state.readings["goal"]])
+
+    def towards_goal(self, state: Physics) -> Array:
+        return state.readings["goal"] - state.qpos
+
+    def before_step(self, state: Physics) -> Physics:
+        # A goal that was reached is still shown for that step, and the next one takes over only here.
+        goal = state.readings["goals"][state.readings["goal_number"].astype(jnp.int32)]
+        return state._replace(
+            qvel=jnp.clip(state.qvel, -_TOP_SPEED, _TOP_SPEED), readings=state.readings | {"goal": goal}
+        )
+
+    def judge(self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array) -> Verdict:
+        distance = jnp.linalg.norm(self.towards_goal(after))
+        reached = distance <= _REACHED
+        reward = jnp.where(arguments["dense"] > 0, jnp.exp(-distance), reached)
+        ends = reached & (arguments["continuing"] == 0)
+        return Verdict({"reward_goal": reward}, {}, ends, {"reached": reached}, {"object_to_goal_dist": distance})
+
+    def after_step(self, arguments: Arguments, state: Physics) -> Physics:
+        """Move on to the first goal, from the present one, that the ball is not already at."""
+        present = state.readings["goal_number"]
+        ahead = (jnp.arange(GOALS) - present) % GOALS
+        away = jnp.linalg.norm(state.readings["goals"] - state.qpos[None], axis=1) > _REACHED
+        number = jnp.where(arguments["moves_on"] > 0, (present + jnp.where(away, ahead, GOALS).min()) % GOALS, present)
+        return state._replace(readings=state.readings | {"goal_number": number})

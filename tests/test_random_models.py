@@ -1,0 +1,87 @@
+"""The fast engine against C MuJoCo on seeded random models, in float64."""
+
+import copy
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+
+from rbench_jax.physics.fast.engine import FastEngine
+from rbench_jax.physics.fast.readings import READINGS
+from rbench_jax.physics.fast.xla_cpu import COMPILER_OPTIONS
+
+LANES, SUBSTEPS = 32, 2
+
+
+def random_model(rng):
+    spec = mujoco.MjSpec()
+    spec.option.integrator, spec.option.timestep, spec.option.tolerance = rng.integers(2), 0.004, 1e-14
+    spec.option.density, spec.option.viscosity = rng.uniform(0, 300, 2) * [1, 0.01] * rng.integers(2)
+    spec.option.wind = rng.normal(size=3)
+    spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], condim=1, margin=rng.uniform(0, 0.01))
+    bodies = [spec.worldbody]
+    for number in range(rng.integers(2, 4)):
+        parent = bodies[rng.integers(len(bodies))]
+        body = parent.add_body(pos=rng.normal(0, 0.08, 3), quat=rng.normal(size=4))
+        bodies.append(body)
+        shape = rng.choice([int(mujoco.mjtGeom.mjGEOM_SPHERE), int(mujoco.mjtGeom.mjGEOM_CAPSULE)])
+        size = [rng.uniform(0.04, 0.1), rng.uniform(0.05, 0.2), 0]
+        body.add_geom(
+            type=shape,
+            size=size,
+            pos=rng.normal(0, 0.05, 3),
+            condim=rng.choice([1, 3]),
+            friction=[rng.uniform(0.3, 1.5), 0, 0],
+        )
+        body.add_site(pos=rng.normal(size=3))
+        if number == 0 and rng.integers(2):
+            body.add_freejoint()
+            continue
+        passive = {
+            "damping": rng.uniform(0, 1),
+            "stiffness": rng.uniform(0, 5),
+            "armature": 0.01,
+            "frictionloss": rng.choice([0, 0.5]),
+        }
+        limits = {"limited": rng.integers(2), "range": [-0.1, 0.1]}
+        kind = rng.choice([int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)])
+        body.add_joint(
+            name=str(number), type=kind, axis=rng.normal(size=3), pos=rng.normal(0, 0.05, 3), **passive, **limits
+        )
+        spec.add_actuator(target=str(number), trntype=mujoco.mjtTrn.mjTRN_JOINT, gear=[5, 0, 0, 0, 0, 0])
+    return spec.compile()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_steps_and_readings_match_c(seed):
+    rng = np.random.default_rng(seed)
+    nominal = random_model(rng)
+    assert not FastEngine.lacks(nominal)
+    model = copy.copy(nominal)
+    model.body_mass[:] *= rng.uniform(0.5, 2, model.nbody)
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+    qpos, qvel = model.qpos0 + rng.normal(0, 0.1, (LANES, model.nq)), rng.normal(0, 2, (LANES, model.nv))
+    ctrl, pushes = rng.normal(size=(LANES, model.nu)), rng.normal(0, 5, (LANES, model.nbody, 6)) * (np.arange(6) < 3)
+    pushes[:, 0] = 0
+    expected = {name: [] for name in ("qpos", "qvel", *READINGS)}
+    for lane in range(LANES):
+        data = mujoco.MjData(model)
+        data.qpos, data.qvel, data.ctrl, data.xfrc_applied = qpos[lane], qvel[lane], ctrl[lane], pushes[lane]
+        mujoco.mj_step(model, data, SUBSTEPS)
+        mujoco.mj_rnePostConstraint(model, data)
+        for name, rows in expected.items():
+            rows.append(getattr(data, name).copy())
+    with jax.enable_x64():
+        params = {"body_mass": np.tile(model.body_mass, (LANES, 1)), "xfrc_applied": pushes}
+        engine = FastEngine(
+            nominal, {name: values[0] != 0 for name, values in params.items()}, np.dtype(float), tuple(READINGS)
+        )
+
+        def step(params, qpos, qvel, ctrl):
+            return engine.step(engine.set_const(params), engine.start(qpos, qvel), ctrl, jnp.full(LANES, SUBSTEPS))[0]
+
+        end = jax.jit(step, compiler_options=COMPILER_OPTIONS)(params, qpos, qvel, ctrl)
+    for name, values in (end.readings | {"qpos": end.qpos, "qvel": end.qvel}).items():
+        np.testing.assert_allclose(values, expected[name], rtol=1e-6, atol=1e-6, err_msg=name)
