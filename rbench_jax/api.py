@@ -25,6 +25,7 @@ class Settings(TypedDict, total=False):
     """The flags of `python -m rbench_jax.eval`, as keywords."""
 
     task: str | Path | dict[str, Any] | None
+    name: str | None
     config: str | Path | None
     checkpoint: str | None
     ckpt: str | Path | None

@@ -47,6 +47,7 @@ def parser() -> argparse.ArgumentParser:
         metavar="NAME|FILE",
         help="nominal, part1, part2, part3 or grid files (default: the run's own, else part1)",
     )
+    flags.add_argument("--name", help="the method's name; a report pools policies of one name as its seeds")
     flags.add_argument("-c", "--config", metavar="FILE", help="a run config to use in place of <run>/config.yaml")
     choice = flags.add_mutually_exclusive_group()
     choice.add_argument(

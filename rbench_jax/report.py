@@ -15,10 +15,10 @@ def main(arguments: list[str] | None = None) -> int:
 
     report = Report.of(given.sources)
     report.write(given.out)
-    print(*terminal(report.sheets), *map(command.printable, report.notes), sep="\n\n")
+    print(*terminal(report.sheets), *map(command.printable, report.notes), sep="\n\n", end="\n\n")
     print(
         command.printable(
-            f"\nwrote {given.out / 'report.html'}, with .csv, .md and .tex beside it and the figures in figures/"
+            f"wrote {given.out / 'report.html'}, with .csv, .md and .tex beside it and the figures in figures/"
         )
     )
     return 0

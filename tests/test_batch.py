@@ -81,3 +81,12 @@ def test_a_cluster_shares_the_runs(runs):
         assert process.returncode == 0, complaints
         assert "6 scored, 0 up to date" in printed
     assert len(stored("runs")) == 12
+
+
+def test_a_seed_without_checkpoints_is_named_and_the_layout_is_stable(runs):
+    rbench_jax.evaluate_runs("runs/method0", grids=["nominal"], episodes=1, out="out")
+    (runs[3] / "ckpt").rename(runs[3] / "checkpoints")
+    batch = rbench_jax.evaluate_runs("runs", grids=["nominal"], episodes=1, out="out")
+    assert [str(runs[3]) in str(failure) for failure in batch.failures] == [True]
+    assert sorted(stored("out"))[0] == "method0/seed0/nominal.json"
+    assert len(stored("out")) == 5

@@ -58,16 +58,15 @@ def test_new_factors_seeds_episodes_and_weights_do_not_recompile(npz, compiles):
 
 
 @pytest.mark.parametrize(
-    ("task", "engine"), [*((task, "fast") for task in ENV_IDS), ("walker2d", "mujoco"), ("hopper", "mjx")]
+    ("task", "engine"), [*((task, "fast") for task in ENV_IDS), ("walker2d", "mujoco")]
 )
 def test_part1_matches_gymnasium(task, engine, npz):
     horizon, loop = 8 if task == "halfcheetah" else 40, Loop(ENV_IDS[task], NumpyPolicy(npz(task)))
     # HalfCheetah lands within these steps, where float32 can move a contact by one substep.
     precision = "float64" if task == "halfcheetah" else None
-    with jax.numpy_rank_promotion("allow" if engine == "mjx" else "raise"):
-        result = rbench_jax.evaluate(
-            npz(task), task=task, grid="part1", episodes=1, horizon=horizon, engine=engine, precision=precision
-        )
+    result = rbench_jax.evaluate(
+        npz(task), task=task, grid="part1", episodes=1, horizon=horizon, engine=engine, precision=precision
+    )
     expected = [sum(loop.rewards(condition["shifts"], 10000, horizon)) for condition in load_grid("part1").written]
     assert result.data["engine"] == engine
     np.testing.assert_allclose(np.concatenate(list(returns(result).values())), expected, rtol=5e-4, atol=5e-3)

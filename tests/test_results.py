@@ -150,3 +150,27 @@ def test_importing_changes_no_jax_setting():
         "jax.config.values.items()"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_an_infinite_bound_is_saved_and_read_back(npz):
+    open_ended = {"healthy_z_range": [1.0, float("inf")]}
+    grid = {"episodes": 1, "grid": [{"name": "c", "env_kwargs": open_ended}]}
+    first = rbench_jax.evaluate(npz(), task={"env_id": "Hopper-v5", "env_kwargs": open_ended}, grid=grid, out="out")
+    stored = json.loads(first.path.read_text(), parse_constant=pytest.fail)
+    assert rbench_jax.evaluate(npz(), task=stored["task"], grid=stored["provenance"]["grid"], episodes=1).scores == first.scores
+
+
+def test_traces_go_when_their_episodes_are_replaced(npz):
+    settings = {"task": "hopper", "out": "out", **QUICK}
+    rbench_jax.evaluate(npz(), save_step_metrics=True, engine="mujoco", **settings)
+    rbench_jax.evaluate(npz(), engine="mujoco", **settings)
+    assert len(list(Path("out").rglob("*.csv"))) == 2
+    rbench_jax.evaluate(npz(), **settings)
+    assert not list(Path("out").rglob("*.csv"))
+
+
+def test_what_contradicts_a_run_or_a_file_is_refused(npz):
+    with pytest.raises(InputError, match="was trained on HalfCheetah-v5"):
+        rbench_jax.evaluate(make_run("run", npz("halfcheetah"), task="halfcheetah"), task="walker2d")
+    with pytest.raises(InputError, match="squash is none"):
+        rbench_jax.evaluate(npz(), task="hopper", squash="tanh")

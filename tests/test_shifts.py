@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 
 import gymnasium
+import jax
 import mujoco
 import numpy as np
 import pytest
@@ -126,9 +127,10 @@ def score(policy, conditions, **settings):
         )
 
 
-@pytest.fixture(scope="module", params=["fast", "mujoco"])
+@pytest.fixture(scope="module", params=["fast", "mujoco", "mjx"])
 def scored(request, npz):
-    return score(npz(), EVERYTHING, engine=request.param)
+    with jax.numpy_rank_promotion("allow" if request.param == "mjx" else "raise"):
+        return score(npz(), EVERYTHING, engine=request.param)
 
 
 def findings(shifts):

@@ -5,6 +5,7 @@ import os
 import re
 import runpy
 import sys
+import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -67,6 +68,8 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(main: Callable[[], int]) -> NoReturn:
     """Bad input ends in one line and status 2, never a traceback."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    warnings.filterwarnings("ignore", category=FutureWarning, module="mujoco")  # not the user's to fix
     try:
         status = main()
         sys.stdout.flush()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rbench_jax.metrics.tracker import Names, Summary
+from rbench_jax.metrics.tracker import Names, Predicates, Summary, Sums
 
 _IN_MEMORY_BYTES = 4 << 20
 CHUNK = 512
@@ -45,7 +45,7 @@ class Spool:
         *parts, places = np.split(
             rows, np.cumsum([len(self.names.statistics)] * 4 + [self.names.predicates] * 3), axis=1
         )
-        return Summary(tuple(parts[:4]), tuple(parts[4:]), (), self.names), map(
+        return Summary(Sums(*parts[:4]), Predicates(*parts[4:]), (), self.names), map(
             self._read_changes, places.astype(int).tolist()
         )
 

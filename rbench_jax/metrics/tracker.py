@@ -35,15 +35,28 @@ class Names(NamedTuple):
         return len(self.conjuncts) + bool(self.conjuncts)
 
 
+class Sums(NamedTuple):
+    """Of each statistic."""
+
+    total: Any
+    least: Any
+    most: Any
+    latest: Any
+
+
+class Predicates(NamedTuple):
+    first: Any
+    first_held: Any  # the step, or 0 for never
+    at_failure: Any  # the values at the first failure, or all true
+
+
 @functools.partial(
     jax.tree_util.register_dataclass, data_fields=["sums", "predicates", "memory"], meta_fields=["names"]
 )
 @dataclass(frozen=True)
 class Summary:
-    #: Each statistic's total, least, most and latest value.
-    sums: tuple[Any, ...]
-    #: Each predicate's first value, the step when it first held (else 0), and its value at the first failure.
-    predicates: tuple[Any, ...]
+    sums: Sums
+    predicates: Predicates
     memory: Any
     names: Names
 
@@ -72,7 +85,7 @@ class MetricsTracker(Tracker):
             )
             zero = jnp.zeros(len(names.statistics), environment.dtype)
             flags = zero[: names.predicates]
-            return Summary((zero, zero + jnp.inf, zero - jnp.inf, zero), (flags, flags, flags + 1), memory, names)
+            return Summary(Sums(zero, zero + jnp.inf, zero - jnp.inf, zero), Predicates(flags, flags, flags + 1), memory, names)
 
         return jax.vmap(on_lane)(episode, state)
 
@@ -84,9 +97,9 @@ class MetricsTracker(Tracker):
             named, memory = self._measure(now, outcome.verdict, summary.memory)
             values = jnp.stack([jnp.asarray(named[name], environment.dtype) for name in names.statistics])
             (total, least, most, latest), (first, first_held, at_failure) = summary.sums, summary.predicates
-            sums = (total + values, jnp.minimum(least, values), jnp.maximum(most, values), values)
+            sums = Sums(total + values, jnp.minimum(least, values), jnp.maximum(most, values), values)
             flags, unfailed = values[: names.predicates], jnp.all(least[: len(names.health)] > 0)
-            predicates = (
+            predicates = Predicates(
                 jnp.where(t == 1, flags, first),
                 jnp.where(first_held > 0, first_held, flags * t),
                 jnp.where(unfailed, flags, at_failure),

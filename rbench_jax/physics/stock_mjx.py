@@ -18,6 +18,8 @@ with contextlib.redirect_stdout(io.StringIO()):  # MJX reports on its optional W
     from mujoco import mjx
     from mujoco.mjx._src.support import contact_force
 
+_NEGLIGIBLE_FRICTION = 1e-9
+
 
 class MjxEngine(Engine):
     name = "mjx"
@@ -66,6 +68,8 @@ class MjxEngine(Engine):
             return jax.vmap(on_lane)(params, state, ctrl)
 
     def _lane(self, params: Params, state: Physics, ctrl: Array) -> tuple[mjx.Model, mjx.Data]:
+        if "dof_frictionloss" in params:  # MJX would take a friction row of zero for a locked joint
+            params = params | {"dof_frictionloss": jnp.maximum(params["dof_frictionloss"], _NEGLIGIBLE_FRICTION)}
         model = self._model.tree_replace({field: value for field, value in params.items() if field != APPLIED_FORCE})
         data = self._data.replace(qpos=state.qpos, qvel=state.qvel, qacc_warmstart=state.warm_start, ctrl=ctrl)
         return model, data.replace(xfrc_applied=params.get(APPLIED_FORCE, data.xfrc_applied))

@@ -19,6 +19,9 @@ class Hints:
 
     def head(self, activation: object = None, squash: object = None, layers: int = 2) -> tuple[str, bool]:
         """The activation and whether the output is squashed: as the file records them, or else as the user says."""
+        for flag, recorded, given in (("activation", activation, self.activation), ("squash", squash, self.squash)):
+            if recorded and given and str(recorded).lower() != given.lower():
+                raise InputError(f"the file's {flag} is {recorded}, but --{flag} says {given}. Leave the flag out")
         activation = (
             activation or self.activation or self.hparams.get("activation") or ("identity" if layers == 1 else None)
         )

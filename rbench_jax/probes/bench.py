@@ -35,8 +35,8 @@ class _Returns(Recorder):
         self.returns, self.steps = np.zeros((2, conditions, episodes))
 
     def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
-        self.steps[lanes.scenario, lanes.episode] = lanes.totals[:, 0]
-        self.returns[lanes.scenario, lanes.episode] = np.where(status == Status.DIVERGED, np.nan, lanes.totals[:, 1])
+        self.steps[lanes.scenario, lanes.episode] = lanes.steps
+        self.returns[lanes.scenario, lanes.episode] = np.where(status == Status.DIVERGED, np.nan, lanes.returns)
 
 
 class Bench:

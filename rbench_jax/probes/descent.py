@@ -47,6 +47,7 @@ def descend(bench: Bench, space: Space, steps: int, window: int, iterations: int
         return jnp.sum(jnp.where(seen.running.T, own, 0))
 
     generator, gradient = np.random.default_rng(0), None
+    velocity: Any
     points, velocity, candidates = _smoothed(generator.uniform(-0.5, 0.5, (RESTARTS, *space.shape))), 0.0, []
     for iteration in range(1, iterations + 1):
         starts = np.tile([bench.task.start(seed) for seed in bench.fresh_seeds(SEEDS)], (RESTARTS, 1))

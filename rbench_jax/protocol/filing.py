@@ -68,13 +68,13 @@ class Filing(Recorder):
         for step, lane in zip(*np.nonzero(rows[:, :, 0] >= 0), strict=True):
             if step < steps[lane]:
                 number = self._numbers(lanes.pick(lane))
-                self._changes[int(number)] += [int(lanes.totals[lane, 0] + step + 1), int(rows[step, lane, 0])]
+                self._changes[int(number)] += [int(lanes.steps[lane] + step + 1), int(rows[step, lane, 0])]
         if self._staging:
             for lane, number in enumerate(self._numbers(lanes).tolist()):
                 sim_env, episode = divmod(number, len(self.scored.job.seeds))
                 if self.scored.job.traces(int(self.conditions[lanes.scenario[lane]]), episode):
                     path, names = self._staging / csv_name(sim_env, episode), blank_summary.names.statistics
-                    _append_rows(path, names, int(lanes.totals[lane, 0]), rows[: steps[lane], lane, 1:])
+                    _append_rows(path, names, int(lanes.steps[lane]), rows[: steps[lane], lane, 1:])
 
     def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
         scored, numbers, (steps, returns, capped) = self.scored, self._numbers(lanes), lanes.totals.T

@@ -123,6 +123,10 @@ class Job:
 
     def _policy_warnings(self) -> Iterator[str]:
         scored_on, policy = self.plan.nominal.task.env_id, self.subject.policies[-1]
+        if self.subject.run and self.subject.rule.startswith("last"):
+            for path in self.subject.run.unnumbered():
+                if str(path) not in self.subject.checkpoints:
+                    yield f"{path} has no number, so the rule {self.subject.rule} passes over it"
         yield from (f"{self.subject.label}: {note}" for note in policy.notes)
         for trained_on in {self.plan.card.env_id, policy.env_id or policy.path_env_id or scored_on} - {scored_on}:
             detail = (

@@ -61,8 +61,6 @@ def _write_metrics(file: TextIO, table: EpisodeTable, data: dict[str, Any]) -> N
 def write_metric_files(folder: Path, table: EpisodeTable, data: dict[str, Any]) -> None:
     """The metrics file goes last, so that its presence shows the folder to be complete."""
     steps, options = folder / "step_metrics", table.job.options
-    if options.overwrite:  # earlier traces may be of other episodes
-        shutil.rmtree(steps, ignore_errors=True)
     if options.save_step_metrics:
         steps.mkdir(parents=True, exist_ok=True)
         with table.scored.staging as staging:

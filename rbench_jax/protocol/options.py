@@ -29,6 +29,7 @@ def _named(statistics: Any) -> Any:
 
 class Options(Schema):
     task: Any = None
+    name: Text | None = None
     config: Path | None = None
     checkpoint: Annotated[str, AfterValidator(checked_rule)] | None = None
     ckpt: Path | None = None

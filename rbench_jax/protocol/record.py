@@ -1,6 +1,7 @@
 """The content of a result file."""
 
 import functools
+import json
 import math
 import shlex
 import subprocess
@@ -70,16 +71,16 @@ def header(job: Job) -> dict[str, Any]:
         for name in ("normalizer", "activation", "squash", "time_feature")
         if (value := getattr(subject.hints, name))
     }
-    return {
+    known = {
         "format_version": FORMAT_VERSION,
         "run": subject.label,
-        "method": subject.method,
+        "method": job.options.name or subject.method,
         "train_seed": run.config.train.get("seed") if run else None,
         "checkpoint_rule": subject.rule,
         "checkpoint": subject.checkpoints if len(subject.checkpoints) > 1 else subject.checkpoints[0],
         "seed": job.seeds.start,
         "episodes": len(job.seeds),
-        "task": task.model_dump(mode="json", exclude_none=True),
+        "task": task.model_dump(exclude_none=True),
         "horizon": plan.nominal.horizon,
         "engine": job.hardware.engine.name,
         "diagnostic": job.is_diagnostic,
@@ -98,6 +99,7 @@ def header(job: Job) -> dict[str, Any]:
                 for name, value in job.options
                 if name.startswith(("track_", "step_", "save_step")) or name in ("statistics", "verify")
             },
+            "named": bool(run or job.options.name),
             "config": str(run.config_path) if run else None,
             "command": shlex.join(sys.orig_argv),
             "working_directory": str(Path.cwd()),
@@ -105,6 +107,8 @@ def header(job: Job) -> dict[str, Any]:
             "grid": {"name": plan.grid.name, "grid": plan.grid.written},
         },
     }
+    # Strict JSON has no infinity, so an open bound is stored as the text "Infinity", which reads back as one.
+    return json.loads(json.dumps(known, default=str), parse_constant=str)
 
 
 def record(table: EpisodeTable) -> dict[str, Any]:

@@ -78,10 +78,16 @@ class Run:
                 else None
             )
 
+    def _saved(self) -> list[Path]:
+        return sorted(path for path in (self.folder / "ckpt").iterdir() if not _NOT_A_CHECKPOINT.search(path.name))
+
+    def unnumbered(self) -> list[Path]:
+        return [path for path in self._saved() if not re.search(r"^best|\d", path.stem, re.IGNORECASE)]
+
     def checkpoints(self, rule: str) -> list[Path]:
         """In training order."""
         with located(self.folder / "ckpt"):
-            found = sorted(path for path in (self.folder / "ckpt").iterdir() if not _NOT_A_CHECKPOINT.search(path.name))
+            found = self._saved()
             best = [path for path in found if path.name.lower().startswith("best")]
             if rule == "best":
                 if len(best) != 1:

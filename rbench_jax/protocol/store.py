@@ -1,6 +1,7 @@
 """Result files on disk: never half written, and never replaced by a result that measures something else."""
 
 import json
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -29,9 +30,9 @@ def _subject_and_protocol(data: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _means(data: dict[str, Any]) -> list[Any]:
+def _how_scored(data: dict[str, Any]) -> list[Any]:
     keys = ("version", "mujoco", "jax", "gymnasium", "precision", "model_digests", "tracking")
-    return [data.get("engine"), *(data["provenance"].get(key) for key in keys)]
+    return [data.get("engine"), data.get("method"), data.get("train_seed"), *(data["provenance"].get(key) for key in keys)]
 
 
 def _existing(path: Path, header: dict[str, Any]) -> Result | None:
@@ -43,7 +44,7 @@ def _existing(path: Path, header: dict[str, Any]) -> Result | None:
     except InputError:
         stored = None
     if stored is None or not stored.provenance:
-        problem = "a file that this release of rbench-jax did not write, or cannot read"
+        problem = "a result that rbench-jax did not write" if stored else "a file that this release did not write"
     else:
         old, new = _subject_and_protocol(stored.data), _subject_and_protocol(header)
         shown = ("checkpoint rule", "seed", "episodes", "horizon")
@@ -73,7 +74,7 @@ def check_destination(path: Path, header: dict[str, Any], overwrite: bool) -> Re
         if metrics.parent.is_file() or (metrics.exists() and not _is_ours(metrics)):
             raise InputError("is where the episode metrics go, but holds something else. Choose another --out")
     complete = stored and metrics.exists() and metrics.stat().st_mtime_ns >= path.stat().st_mtime_ns
-    return stored if stored and complete and _means(stored.data) == _means(header) else None
+    return stored if stored and complete and _how_scored(stored.data) == _how_scored(header) else None
 
 
 def _is_ours(metrics: Path) -> bool:
@@ -92,8 +93,20 @@ def save(path: Path, data: dict[str, Any], table: EpisodeTable) -> None:
             ) as spare:
                 _write(Path(spare.name), data)
             raise InputError(f"{error.problem}. The new result is in {spare.name}", *error.places) from None
+        if not _same_episodes(path, data):
+            for stale in ("step_metrics", "replays"):
+                shutil.rmtree(path.with_suffix("") / stale, ignore_errors=True)
         _write(path, data)
         write_metric_files(path.with_suffix(""), table, data)
+
+
+def _same_episodes(path: Path, data: dict[str, Any]) -> bool:
+    """Otherwise the traces and replays beside the stored result show episodes that are about to be replaced."""
+    try:
+        stored = Result.load(path)
+    except InputError:
+        return not path.exists()
+    return [entry.get("returns") for entry in stored.conditions.values()] == [entry.get("returns") for entry in data["conditions"].values()]
 
 
 def _write(path: Path, data: dict[str, Any]) -> None:

@@ -30,6 +30,14 @@ from rbench_jax.tasks.card import TaskCard, load_card
 DEFAULT_TASK, DEFAULT_GRID = "hopper", "part1"
 
 
+def _runs_inside(folder: Path) -> list[Path]:
+    """A seed that never saved a checkpoint must fail by name, not vanish. Other tools' config files are no runs."""
+    whole = {ckpt.parent for ckpt in folder.rglob("ckpt")}
+    beside = {run.parent for run in whole}
+    configured = (config.parent for config in folder.rglob(CONFIG))
+    return sorted(whole | {run for run in configured if run.parent in beside or run.name.startswith("seed")})
+
+
 def find_runs(patterns: Sequence[str | Path]) -> list[Path]:
     """Expand globs, and folders that hold runs. What matches nothing stays, to fail under its own name."""
     runs: dict[Path, Path] = {}
@@ -39,12 +47,7 @@ def find_runs(patterns: Sequence[str | Path]) -> list[Path]:
         )
         # A glob also catches the logs and notes that lie between runs.
         for match in [match for match in matches if match.is_dir()] or matches:
-            inside = (
-                []
-                if (match / CONFIG).exists()
-                else sorted({found.parent for name in (CONFIG, "ckpt") for found in match.rglob(name)})
-            )
-            for run in [run for run in inside if (run / "ckpt").is_dir()] or [match]:
+            for run in [match] if is_run(match) else _runs_inside(match) or [match]:
                 runs.setdefault(run.resolve(), run)
     return list(runs.values())
 
@@ -123,8 +126,8 @@ class Study:
                 self.failures.append(error if named else InputError(error.problem, subject.label, *error.places))
 
     def add_runs(self, runs: Sequence[Path], share: slice = slice(None)) -> None:
-        """Under one `out`, several runs keep the layout that they have among themselves."""
-        common = Path(os.path.commonpath([run.absolute().resolve() for run in runs]))
+        """Under one `out`, each of several runs keeps its <name>/<seed>, and as much more as tells them apart."""
+        common = Path(os.path.commonpath([run.resolve().parent.parent if len(runs) > 1 else run.resolve() for run in runs]))
         for run in runs[share]:
             self.add(RunFolder(run), subfolder=Path(*map(file_name, run.resolve().relative_to(common).parts)))
 
@@ -143,7 +146,8 @@ class Study:
                 )
             self._claimed[job.path.resolve()] = grid.source
             stored = store.check_destination(job.path, header(job), self.options.overwrite)
-            if stored and self.resumes:
+            # A function may have changed under the same name.
+            if stored and self.resumes and not self.options.statistics:
                 self.up_to_date.append(stored)
                 return
         self.jobs.append(job)

@@ -10,7 +10,7 @@ from rbench_jax.files.names import file_name
 from rbench_jax.policies.function import function_policy
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.load import load_policy
-from rbench_jax.policies.policy import Policy
+from rbench_jax.policies.policy import Policy, family
 from rbench_jax.protocol.grid import Grid
 from rbench_jax.protocol.run_directory import Run, checked_rule
 from rbench_jax.tasks.card import TaskCard
@@ -55,6 +55,8 @@ def run_subject(run: Run, card: TaskCard | None, rule: str | None, ckpt: Path | 
     folder, out = run.folder.resolve(), run.folder / "eval"
     if folder.is_relative_to(bundled.RUNS):
         out = Path(f"{folder.parent.name}_{folder.name}_eval")
+    if card and run.config.task and family(card.env_id) != family(run.card().env_id):
+        raise InputError(f"was trained on {run.card().env_id}, but --task says {card.env_id}. Leave out --task", str(run.folder))
     policies = [load_policy(path, hints) for path in paths]
     return Subject(
         run.method, card or run.card(), rule, list(map(str, paths)), policies, hints, out, run, ckpt is not None

@@ -2,8 +2,9 @@
 
 import glob
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ class Entry:
     grid: str
     method: str
     card: dict[str, Any]
+    #: The run directory, where there is one. Whoever scored it, and however often, it is one training seed.
+    run: Path | None
 
     @property
     def task(self) -> str:
@@ -36,6 +39,8 @@ class Entry:
 
 def _without_task(name: str, task: str) -> str:
     """`iql_hopper` and `iql_walker2d` are one method, so that it can be averaged over tasks."""
+    if re.fullmatch(r"\w+-v\d", name):
+        return name
     family = re.escape(re.sub(r"-v\d+\w*$", "", task))
     return re.sub(rf"^{family}(-v\d)?[-_ ]|[-_ ]{family}(-v\d)?(?=$|[-_ ])", "", name, flags=re.IGNORECASE) or name
 
@@ -44,14 +49,16 @@ def _entry(path: Path, result: Result) -> Entry:
     data = result.data
     if result.provenance:
         name, card, grid = data["method"], data["task"], result.provenance["grid"]["name"]
+        folder = Path(result.provenance["working_directory"], data["run"]).resolve() if result.provenance["config"] else None
     else:
-        config_path = path.resolve().parent.parent / "config.yaml"
+        folder = path.resolve().parent.parent if path.parent.name == "eval" else Path(str(data.get("run") or path))
+        config_path = folder / "config.yaml"
         config = read_yaml(config_path) if config_path.is_file() else {}
         config = config if isinstance(config, dict) else {}
         run = Path(str(data.get("run") or config_path.parent))
         name = config.get("name") or (run.parent.name if re.fullmatch(r"seed_?\d+", run.name) else run.name)
         card, grid = config["task"] if isinstance(config.get("task"), dict) else {}, path.stem
-    return Entry(path, result, grid, _without_task(str(name), str(card.get("env_id", UNKNOWN_TASK))), card)
+    return Entry(path, result, grid, _without_task(str(name), str(card.get("env_id", UNKNOWN_TASK))), card, folder)
 
 
 def _check_numbers(result: Result) -> None:
@@ -74,6 +81,13 @@ def _results_in(folder: Path) -> Iterator[tuple[Path, Result]]:
                 raise
 
 
+def _with_lone_policies_apart(entries: list[Entry]) -> list[Entry]:
+    """Files that merely share a name, as all of RL Zoo's do, are not seeds of one method. Their paths name them."""
+    lone = [entry for entry in entries if not entry.result.provenance.get("named", True)]
+    policies = Counter(key[:2] for key in {(own.method, own.task, *own.result.provenance["checkpoint_digests"]) for own in lone})
+    return [replace(entry, method=entry.result.data["run"]) if entry in lone and policies[entry.method, entry.task] > 1 else entry for entry in entries]
+
+
 def collect(sources: Sequence[str | Path]) -> list[Entry]:
     entries: dict[Path, Entry] = {}
     for source in map(Path, sources):
@@ -88,4 +102,4 @@ def collect(sources: Sequence[str | Path]) -> list[Entry]:
         raise InputError(
             "no result files here. Score the runs first, with python -m rbench_jax.eval", *map(str, sources)
         )
-    return list(entries.values())
+    return _with_lone_policies_apart(list(entries.values()))

@@ -7,7 +7,7 @@ from typing import Any
 
 from rbench_jax.errors import InputError
 from rbench_jax.protocol.rollup import Labels, Mean, Table, roll_up
-from rbench_jax.reporting.collect import Entry
+from rbench_jax.reporting.collect import UNKNOWN_TASK, Entry
 
 Property = Callable[[Entry], Any]
 
@@ -86,13 +86,14 @@ def _require_equal_labels(entries: list[Entry]) -> None:
 
 def _distinct(entries: list[Entry], notes: list[str]) -> Iterator[Entry]:
     """A policy that was scored twice is still one training seed."""
-    seen: dict[str, Entry] = {}
-    for entry in entries:
-        identity = str(entry.result.provenance.get("checkpoint_digests") or entry.result.data)
-        if seen.setdefault(identity, entry) is entry:
-            yield entry
+    seen: dict[Any, Entry] = {}
+    for entry in sorted(entries, key=lambda entry: not entry.result.provenance):
+        marks = [str(entry.result.provenance.get("checkpoint_digests") or entry.result.data), *filter(None, [entry.run])]
+        if earlier := next((seen[mark] for mark in marks if mark in seen), None):
+            notes.append(f"left out {entry.path}: it scores the same policy or run as {earlier.path}")
         else:
-            notes.append(f"left out {entry.path}: it scores the same policy as {seen[identity].path}")
+            seen |= dict.fromkeys(marks, entry)
+            yield entry
 
 
 def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
@@ -109,6 +110,9 @@ def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
         )
     panels = []
     for (grid, task), methods in sorted(groups.items()):
+        if task == UNKNOWN_TASK and len(methods) > 1:
+            paths = " and ".join(str(seeds[0].path) for seeds in list(methods.values())[:2])
+            raise InputError(f"{paths} do not record their task, so they cannot be compared. Keep each run's config.yaml beside its eval folder")
         for seeds in methods.values():
             _require_equal(seeds, _SHARED_BY_A_METHOD)
         everyone = [entry for seeds in methods.values() for entry in seeds]

@@ -26,6 +26,14 @@ class Lanes(NamedTuple):
     draws: np.ndarray  # of `EpisodeDraws`
     totals: np.ndarray  # steps, return and capped solves, in float64
 
+    @property
+    def steps(self) -> np.ndarray:
+        return self.totals[:, 0].astype(int)
+
+    @property
+    def returns(self) -> np.ndarray:
+        return self.totals[:, 1]
+
     def pick(self, rows: Any) -> "Lanes":
         return Lanes(*(column[rows] for column in self))
 
@@ -56,7 +64,7 @@ class ObservationSpread(Recorder):
 
     def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
         valid = status != Status.DIVERGED
-        self.sums[lanes.episode[valid]], self.steps[lanes.episode[valid]] = summary[valid], lanes.totals[valid, 0]
+        self.sums[lanes.episode[valid]], self.steps[lanes.episode[valid]] = summary[valid], lanes.steps[valid]
 
     def std(self) -> list[float]:
         mean, mean_square = self.sums.sum(axis=0) / max(self.steps.sum(), 1)
@@ -136,11 +144,11 @@ class Work:
         environment, width = self.layout.environment, self.layout.lanes
         draws = np.zeros((width, SEGMENT, environment.pipeline.draw_sizes[1]), environment.dtype)
         if draws.size:
-            for rows, own, steps in zip(draws, lanes.draws, lanes.totals[:, 0].astype(int).tolist(), strict=False):
+            for rows, own, steps in zip(draws, lanes.draws, lanes.steps.tolist(), strict=False):
                 own.fill(rows, steps)
         padded = lanes if lanes.size == width else lanes.pick(np.arange(width) % lanes.size)
         seeds = (self.seeds.start + padded.episode).astype(np.uint32)
-        return Block(padded.fixed, padded.carried, draws, seeds, np.int32(lanes.size), lanes.totals[0, 0] == 0)
+        return Block(padded.fixed, padded.carried, draws, seeds, np.int32(lanes.size), lanes.steps[0] == 0)
 
 
 def split_by_cost(ensemble: Ensemble) -> list[list[int]]:

@@ -13,6 +13,7 @@ from rbench_jax.files.schema import Integer, Number, Schema, Text, or_empty, val
 from rbench_jax.files.yaml_text import read_yaml
 
 MAX_HORIZON = 1_000_000
+_OTHER_NAMES = {"horizon": "max_episode_steps", "time_limit": "max_episode_steps", "kwargs": "env_kwargs"}
 Horizon = Annotated[Integer, Field(ge=1, le=MAX_HORIZON)]
 Arguments = Annotated[dict[str, Any], or_empty(dict)]
 
@@ -58,6 +59,8 @@ class TaskCard(Schema):
         """Cards also hold keys for training, which are dropped. A near miss of one of ours is a typo, and stays."""
         if not isinstance(data, dict):
             return data
+        for key in data.keys() & _OTHER_NAMES:
+            raise InputError(f"unknown key {key!r}. Did you mean {_OTHER_NAMES[key]!r}?")
         return {
             key: data[key] for key in data if difflib.get_close_matches(str(key).lower(), cls.model_fields, cutoff=0.8)
         }

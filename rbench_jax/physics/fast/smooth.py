@@ -50,7 +50,7 @@ def body_wrenches(pose: Pose, qvel: Vector) -> np.ndarray:
     for body in range(1, mj.nbody):
         parent = mj.body_parentid[body]
         velocity[body], acceleration[body] = velocity[parent], acceleration[parent]
-        for _, kind, dof, _ in model.joints(body):
+        for _, kind, _, dof in model.joints(body):
             # A free joint's three axes of rotation turn together, so none carries the others.
             for dofs in (slice(dof, dof + 3), slice(dof + 3, dof + 6)) if kind == "free" else (slice(dof, dof + 1),):
                 added = qvel[dofs] @ pose.cdof[dofs]

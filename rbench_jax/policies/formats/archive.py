@@ -18,6 +18,7 @@ _SIGNS_OF_DAMAGE = (
     zlib.error,
     pickle.UnpicklingError,
     EOFError,
+    StopIteration,
     ValueError,
     TypeError,
     LookupError,

@@ -89,19 +89,14 @@ def _with_normalizer(
 ) -> Policy:
     if data.get("obs_normalization"):
         return replace(policy, normalizer=from_moments(data["obs_normalization"], "stored in the zip"))
-    declared = hints.hparams.get("normalize", config.get("normalize"))
-    if re.search(r"norm_obs\W+False", str(declared)):
-        return policy
+    declared = hints.hparams.get("normalize", config.get("normalize", False if config else None))
     # Off-policy algorithms set this entry whether or not they normalise.
-    recorded = (
-        None if "learning_starts" in data or "ARS" in policy.format else data.get("_last_original_obs") is not None
-    )
-    if (
-        not recorded
-        and not declared
-        and (declared is not None or config or (recorded is False and data.get("_last_obs")))
-    ):
-        return policy
+    zip_can_tell = "learning_starts" not in data and "ARS" not in policy.format and bool(data.get("_last_obs"))
+    recorded = zip_can_tell and data.get("_last_original_obs") is not None
+    rewards_only = re.search(r"norm_obs\W+False", str(declared))
+    known_to_have_none = not recorded and not declared and (declared is not None or zip_can_tell)
+    if rewards_only or known_to_have_none:
+        return policy  # a normaliser that lies beside it is some other policy's
     periodic = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", path.stem) + ".pkl"
     for candidate in (
         path.with_name(periodic),
