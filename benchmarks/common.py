@@ -1,5 +1,6 @@
 """What the benchmarks share: policies to time, and fresh processes to time them in."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -24,6 +25,16 @@ def bundled_as_npz(task, path, width=None, run=None):
         columns = width - kernel.shape[1] if width and number < len(policy.parameters) - 1 else 0
         arrays |= {f"w{number}": np.pad(kernel, ((0, rows), (0, columns))), f"b{number}": np.pad(bias, (0, columns))}
     np.savez(path, activation="tanh", squash="none", **arrays)
+    return Path(path)
+
+
+def random_npz(path, *widths):
+    rng, arrays = np.random.default_rng(0), {}
+    for number, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
+        arrays |= {f"w{number}": rng.normal(0, inputs**-0.5, (inputs, outputs)), f"b{number}": np.zeros(outputs)}
+    np.savez(
+        path, activation="relu", squash="tanh", **{name: array.astype(np.float32) for name, array in arrays.items()}
+    )
     return Path(path)
 
 

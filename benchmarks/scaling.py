@@ -1,6 +1,7 @@
-"""Step rate and peak memory as the episodes and the runs multiply, on Hopper and Part 1."""
+"""Step rate and peak memory as the episodes and the runs multiply, on Hopper and Part 1: scaling.py [RUNS]."""
 
 import json
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -50,4 +51,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         policy = bundled_as_npz("hopper", f"{folder}/policy.npz", width=256)
         episodes(folder, policy)
-        runs(folder, policy, 25)
+        runs(folder, policy, int(sys.argv[1]) if sys.argv[1:] else 25)

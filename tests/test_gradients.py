@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium_loop import Loop, NumpyPolicy
 from helpers import ENV_IDS, grid_of, scale, shift
 from jax.flatten_util import ravel_pytree
 
@@ -25,17 +26,18 @@ def shifts_for(task):
         scale("gravity", 1.05),
         scale("body_mass", 1.1, index="all"),
         shift("dynamics/sequence", values=[[0, 0, 0]] * STEPS),
-        shift("action/sequence", values=[[0] * actions] * STEPS),
+        # Not zero, which would put a saturated action exactly on the kink of its clip.
+        shift("action/sequence", values=[[0.01] * actions] * STEPS),
         shift("observation/gauss", sigma=0.01),
     ]
 
 
 @pytest.mark.parametrize("task", ENV_IDS)
-def test_both_modes_match_central_differences_in_float64(task):
+def test_both_modes_match_central_differences_in_float64(task, npz):
     with jax.enable_x64():
         rng = np.random.default_rng(0)
-        along = rbench_jax.differentiable_rollout(task=task, steps=2 * WINDOWS, episodes=1)
-        starts = compiled(along.trajectory)(along.inputs).state[::2, 0]
+        loop = Loop(ENV_IDS[task], NumpyPolicy(npz(task)))
+        starts = np.array([loop.env.state_vector() for _ in loop.steps([], 0, 3 * WINDOWS)])[::3]
         rollout = rbench_jax.differentiable_rollout(task=task, shifts=shifts_for(task), steps=STEPS, episodes=WINDOWS)
         flat, unravel = ravel_pytree(rollout.inputs._replace(start=starts))
         direction, nudge = rng.normal(size=flat.shape), 1e-7

@@ -57,9 +57,7 @@ def test_new_factors_seeds_episodes_and_weights_do_not_recompile(npz, compiles):
     assert first["a"]["return_mean"] != second["a"]["return_mean"]
 
 
-@pytest.mark.parametrize(
-    ("task", "engine"), [*((task, "fast") for task in ENV_IDS), ("walker2d", "mujoco")]
-)
+@pytest.mark.parametrize(("task", "engine"), [*((task, "fast") for task in ENV_IDS), ("walker2d", "mujoco")])
 def test_part1_matches_gymnasium(task, engine, npz):
     horizon, loop = 8 if task == "halfcheetah" else 40, Loop(ENV_IDS[task], NumpyPolicy(npz(task)))
     # HalfCheetah lands within these steps, where float32 can move a contact by one substep.

@@ -169,9 +169,17 @@ def test_seeds_are_never_invented(npz):
     run = make_run("runs/ppo_hopper/seed0", npz())
     ours = rbench_jax.evaluate(run, grid="nominal", episodes=1, out=run / "ours")
     (run / "eval").mkdir()
-    (run / "eval/nominal.json").write_text(json.dumps({key: ours.data[key] for key in ("run", "seed", "episodes", "conditions")}))
+    (run / "eval/nominal.json").write_text(
+        json.dumps({key: ours.data[key] for key in ("run", "seed", "episodes", "conditions")})
+    )
     (run / "config.yaml").write_text(json.dumps({"name": "ppo_hopper", "task": {"env_id": "Hopper-v5"}}))
     for step in (1, 2):
-        policy = (make_run(f"zoo{step}", npz(), steps=(step,)) / f"ckpt/step_{step}.npz").rename(f"zoo{step}/Hopper-v3.npz")
+        policy = (make_run(f"zoo{step}", npz(), steps=(step,)) / f"ckpt/step_{step}.npz").rename(
+            f"zoo{step}/Hopper-v3.npz"
+        )
         rbench_jax.evaluate(policy, task="hopper", grid="nominal", episodes=1, out=f"runs/lone{step}")
-    assert {method: row["seeds"] for method, row in sheet("methods").items()} == {"ppo": "1", "zoo1/Hopper-v3.npz": "1", "zoo2/Hopper-v3.npz": "1"}
+    assert {method: row["seeds"] for method, row in sheet("methods").items()} == {
+        "ppo": "1",
+        "zoo1/Hopper-v3.npz": "1",
+        "zoo2/Hopper-v3.npz": "1",
+    }

@@ -157,7 +157,10 @@ def test_an_infinite_bound_is_saved_and_read_back(npz):
     grid = {"episodes": 1, "grid": [{"name": "c", "env_kwargs": open_ended}]}
     first = rbench_jax.evaluate(npz(), task={"env_id": "Hopper-v5", "env_kwargs": open_ended}, grid=grid, out="out")
     stored = json.loads(first.path.read_text(), parse_constant=pytest.fail)
-    assert rbench_jax.evaluate(npz(), task=stored["task"], grid=stored["provenance"]["grid"], episodes=1).scores == first.scores
+    assert (
+        rbench_jax.evaluate(npz(), task=stored["task"], grid=stored["provenance"]["grid"], episodes=1).scores
+        == first.scores
+    )
 
 
 def test_traces_go_when_their_episodes_are_replaced(npz):

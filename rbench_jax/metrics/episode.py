@@ -26,7 +26,9 @@ def _goal_progress(summary: Summary) -> Columns:
     count = len(summary.names.conjuncts)
     if not count:
         return {}
-    initial, ever, final = (values[:, :count].sum(axis=1) for values in (summary.predicates.first, summary.sums.most, summary.sums.latest))
+    initial, ever, final = (
+        values[:, :count].sum(axis=1) for values in (summary.predicates.first, summary.sums.most, summary.sums.latest)
+    )
     return {
         "num_goal_conjuncts": np.full(len(final), count),
         "num_goal_conjuncts_initial": initial,

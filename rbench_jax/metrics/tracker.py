@@ -85,7 +85,9 @@ class MetricsTracker(Tracker):
             )
             zero = jnp.zeros(len(names.statistics), environment.dtype)
             flags = zero[: names.predicates]
-            return Summary(Sums(zero, zero + jnp.inf, zero - jnp.inf, zero), Predicates(flags, flags, flags + 1), memory, names)
+            return Summary(
+                Sums(zero, zero + jnp.inf, zero - jnp.inf, zero), Predicates(flags, flags, flags + 1), memory, names
+            )
 
         return jax.vmap(on_lane)(episode, state)
 

@@ -45,7 +45,9 @@ class Trace(Recorder):
 
     def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
         self.columns = dict(zip(summary.names.statistics, np.concatenate(self._rows).T, strict=True))
-        causes = [name for name, held in zip(summary.names.health, summary.predicates.at_failure[0], strict=False) if not held]
+        causes = [
+            name for name, held in zip(summary.names.health, summary.predicates.at_failure[0], strict=False) if not held
+        ]
         self.ending = (
             "diverged" if status[0] == Status.DIVERGED else f"fell ({', '.join(causes)})" if causes else "ended"
         )

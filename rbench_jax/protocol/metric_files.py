@@ -1,6 +1,5 @@
 """eval_results.json, eval_episodes.json and step_metrics/, written in chunks beside a result."""
 
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO

@@ -1,8 +1,10 @@
 """A grid bound to a task: checked, and ready for any number of policies."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
 
 from rbench_jax.errors import located
 from rbench_jax.protocol.grid import Grid
@@ -10,6 +12,7 @@ from rbench_jax.rollout.scenario import Scenario
 from rbench_jax.shifts import audit
 from rbench_jax.tasks.card import TaskCard
 from rbench_jax.tasks.registry import make_task, task_of
+from rbench_jax.tasks.task import Task
 
 _LISTED_CONDITIONS = 3
 
@@ -23,8 +26,7 @@ class Plan:
 
     @classmethod
     def bind(cls, card: TaskCard, grid: Grid, horizon: int | None = None) -> "Plan":
-        with located(f"task {card.name or card.env_id!r}"):
-            nominal = Scenario.bind(task_of(card), (), horizon, card.max_episode_steps, card.collision)
+        nominal = Scenario.bind(_task(card), (), horizon, card.max_episode_steps, card.collision)
         scenarios = []
         for condition in grid.conditions:
             with located(grid.source), located(f"condition {condition.name!r}"):
@@ -57,3 +59,38 @@ class Plan:
                 f"{self.grid.source}, condition {', '.join(names[:_LISTED_CONDITIONS])}{more}: shift "
                 f"{finding.shift} ({mode}) {finding.text}"
             )
+
+
+def _task(card: TaskCard) -> Task:
+    with located(f"task {card.name or card.env_id!r}"):
+        return task_of(card)
+
+
+@dataclass(frozen=True)
+class _Request:
+    key: tuple[Any, ...]
+    arguments: tuple[TaskCard, Grid, int | None] = field(compare=False)
+
+
+@lru_cache(16)
+def _remembered(request: _Request) -> Plan:
+    return Plan.bind(*request.arguments)
+
+
+def plan_for(card: TaskCard, grid: Grid, horizon: int | None) -> Plan:
+    """Equal requests share a plan, across the runs of a batch and across calls from a training loop."""
+    model_files = [Path(own.env_kwargs.get("xml_file", "")).expanduser() for own in grid.conditions if own.env_kwargs]
+    edits = tuple(path.stat().st_mtime_ns for path in model_files if path.is_file())
+    key = (
+        repr(card),
+        _task(card),
+        grid.name,
+        grid.source,
+        grid.seed,
+        grid.episodes,
+        grid.diagnostic,
+        repr(grid.written),
+        horizon,
+        edits,
+    )
+    return _remembered(_Request(key, (card, grid, horizon)))

@@ -1,5 +1,6 @@
 """Roll jobs out together, and yield each one's episodes as soon as they are all in."""
 
+import functools
 import itertools
 import time
 from collections.abc import Iterator, Sequence
@@ -32,15 +33,15 @@ class Progress:
 REF_STD_EPISODES = 20
 
 
+_ensemble = functools.lru_cache(16)(Ensemble.of)
+
+
 class Scorer:
     def __init__(self, hardware: Hardware) -> None:
         self.hardware = hardware
-        self._ensembles: dict[tuple[Scenario, ...], Ensemble] = {}
 
     def ensemble(self, scenarios: tuple[Scenario, ...]) -> Ensemble:
-        if scenarios not in self._ensembles:
-            self._ensembles[scenarios] = Ensemble.of(scenarios, self.hardware.engine, self.hardware.dtype)
-        return self._ensembles[scenarios]
+        return _ensemble(scenarios, self.hardware.engine, self.hardware.dtype)
 
     def compile(self, scored: Scored, works: list[Work]) -> None:
         started = time.perf_counter()

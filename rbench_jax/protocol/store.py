@@ -32,7 +32,12 @@ def _subject_and_protocol(data: dict[str, Any]) -> dict[str, Any]:
 
 def _how_scored(data: dict[str, Any]) -> list[Any]:
     keys = ("version", "mujoco", "jax", "gymnasium", "precision", "model_digests", "tracking")
-    return [data.get("engine"), data.get("method"), data.get("train_seed"), *(data["provenance"].get(key) for key in keys)]
+    return [
+        data.get("engine"),
+        data.get("method"),
+        data.get("train_seed"),
+        *(data["provenance"].get(key) for key in keys),
+    ]
 
 
 def _existing(path: Path, header: dict[str, Any]) -> Result | None:
@@ -106,7 +111,9 @@ def _same_episodes(path: Path, data: dict[str, Any]) -> bool:
         stored = Result.load(path)
     except InputError:
         return not path.exists()
-    return [entry.get("returns") for entry in stored.conditions.values()] == [entry.get("returns") for entry in data["conditions"].values()]
+    return [entry.get("returns") for entry in stored.conditions.values()] == [
+        entry.get("returns") for entry in data["conditions"].values()
+    ]
 
 
 def _write(path: Path, data: dict[str, Any]) -> None:

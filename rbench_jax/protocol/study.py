@@ -17,7 +17,7 @@ from rbench_jax.protocol.filing import Scored
 from rbench_jax.protocol.grid import TASK_GRIDS, Grid, load_grid
 from rbench_jax.protocol.job import Job
 from rbench_jax.protocol.options import Options
-from rbench_jax.protocol.plan import Plan
+from rbench_jax.protocol.plan import plan_for
 from rbench_jax.protocol.record import header, record
 from rbench_jax.protocol.result import Result
 from rbench_jax.protocol.run_directory import CONFIG, Run, is_run
@@ -88,7 +88,6 @@ class Study:
     jobs: list[Job] = field(default_factory=list)
     up_to_date: list[Result] = field(default_factory=list)
     failures: list[InputError] = field(default_factory=list)
-    _plans: dict[Any, Plan] = field(default_factory=dict)
     _claimed: dict[Path, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -127,17 +126,16 @@ class Study:
 
     def add_runs(self, runs: Sequence[Path], share: slice = slice(None)) -> None:
         """Under one `out`, each of several runs keeps its <name>/<seed>, and as much more as tells them apart."""
-        common = Path(os.path.commonpath([run.resolve().parent.parent if len(runs) > 1 else run.resolve() for run in runs]))
+        common = Path(
+            os.path.commonpath([run.resolve().parent.parent if len(runs) > 1 else run.resolve() for run in runs])
+        )
         for run in runs[share]:
             self.add(RunFolder(run), subfolder=Path(*map(file_name, run.resolve().relative_to(common).parts)))
 
     def _add_job(self, subject: Subject, grid: Grid, out: Path | None) -> None:
         if self.options.collision:
             subject = replace(subject, card=subject.card.model_copy(update={"collision": self.options.collision}))
-        key = (subject.card.model_dump_json(), grid.name, grid.seed, grid.episodes, repr(grid.written))
-        if key not in self._plans:
-            self._plans[key] = Plan.bind(subject.card, grid, self.options.horizon)
-        job = Job.prepare(subject, self._plans[key], self.options, out)
+        job = Job.prepare(subject, plan_for(subject.card, grid, self.options.horizon), self.options, out)
         if job.path:
             if job.path.resolve() in self._claimed:
                 raise InputError(

@@ -56,7 +56,9 @@ def run_subject(run: Run, card: TaskCard | None, rule: str | None, ckpt: Path | 
     if folder.is_relative_to(bundled.RUNS):
         out = Path(f"{folder.parent.name}_{folder.name}_eval")
     if card and run.config.task and family(card.env_id) != family(run.card().env_id):
-        raise InputError(f"was trained on {run.card().env_id}, but --task says {card.env_id}. Leave out --task", str(run.folder))
+        raise InputError(
+            f"was trained on {run.card().env_id}, but --task says {card.env_id}. Leave out --task", str(run.folder)
+        )
     policies = [load_policy(path, hints) for path in paths]
     return Subject(
         run.method, card or run.card(), rule, list(map(str, paths)), policies, hints, out, run, ckpt is not None

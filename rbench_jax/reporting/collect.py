@@ -49,7 +49,9 @@ def _entry(path: Path, result: Result) -> Entry:
     data = result.data
     if result.provenance:
         name, card, grid = data["method"], data["task"], result.provenance["grid"]["name"]
-        folder = Path(result.provenance["working_directory"], data["run"]).resolve() if result.provenance["config"] else None
+        folder = (
+            Path(result.provenance["working_directory"], data["run"]).resolve() if result.provenance["config"] else None
+        )
     else:
         folder = path.resolve().parent.parent if path.parent.name == "eval" else Path(str(data.get("run") or path))
         config_path = folder / "config.yaml"
@@ -84,8 +86,15 @@ def _results_in(folder: Path) -> Iterator[tuple[Path, Result]]:
 def _with_lone_policies_apart(entries: list[Entry]) -> list[Entry]:
     """Files that merely share a name, as all of RL Zoo's do, are not seeds of one method. Their paths name them."""
     lone = [entry for entry in entries if not entry.result.provenance.get("named", True)]
-    policies = Counter(key[:2] for key in {(own.method, own.task, *own.result.provenance["checkpoint_digests"]) for own in lone})
-    return [replace(entry, method=entry.result.data["run"]) if entry in lone and policies[entry.method, entry.task] > 1 else entry for entry in entries]
+    policies = Counter(
+        key[:2] for key in {(own.method, own.task, *own.result.provenance["checkpoint_digests"]) for own in lone}
+    )
+    return [
+        replace(entry, method=entry.result.data["run"])
+        if entry in lone and policies[entry.method, entry.task] > 1
+        else entry
+        for entry in entries
+    ]
 
 
 def collect(sources: Sequence[str | Path]) -> list[Entry]:

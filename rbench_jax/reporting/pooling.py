@@ -88,7 +88,10 @@ def _distinct(entries: list[Entry], notes: list[str]) -> Iterator[Entry]:
     """A policy that was scored twice is still one training seed."""
     seen: dict[Any, Entry] = {}
     for entry in sorted(entries, key=lambda entry: not entry.result.provenance):
-        marks = [str(entry.result.provenance.get("checkpoint_digests") or entry.result.data), *filter(None, [entry.run])]
+        marks = [
+            str(entry.result.provenance.get("checkpoint_digests") or entry.result.data),
+            *filter(None, [entry.run]),
+        ]
         if earlier := next((seen[mark] for mark in marks if mark in seen), None):
             notes.append(f"left out {entry.path}: it scores the same policy or run as {earlier.path}")
         else:
@@ -112,7 +115,10 @@ def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
     for (grid, task), methods in sorted(groups.items()):
         if task == UNKNOWN_TASK and len(methods) > 1:
             paths = " and ".join(str(seeds[0].path) for seeds in list(methods.values())[:2])
-            raise InputError(f"{paths} do not record their task, so they cannot be compared. Keep each run's config.yaml beside its eval folder")
+            raise InputError(
+                f"{paths} do not record their task, so they cannot be compared. "
+                "Keep each run's config.yaml beside its eval folder"
+            )
         for seeds in methods.values():
             _require_equal(seeds, _SHARED_BY_A_METHOD)
         everyone = [entry for seeds in methods.values() for entry in seeds]

@@ -110,11 +110,9 @@ def refuse_unphysical(task: Task, shifts: Sequence[Shift], effects: Sequence[Eff
         if effect.stage.signal != "model":
             continue
         bounded = "uniform" in (effect.stage.episode_draw.kind, effect.stage.step_draw.kind)
-        own = [
-            earlier
-            for earlier in effects[:number]
-            if earlier is effect or (effect.values["kept"] and earlier.values.get("spread") == 0)
-        ]
+        # A translation builds on the fixed edits before it; any other edit stands alone.
+        same_field = (earlier for earlier in effects[: number - 1] if earlier.stage.key == effect.stage.key)
+        own = [*(earlier for earlier in same_field if effect.values["kept"] and not earlier.values["spread"]), effect]
         for draw_end, schedule_end in itertools.product(
             (0, 1) if bounded else (None,), (0, -1) if effect.schedule else (0,)
         ):

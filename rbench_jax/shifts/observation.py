@@ -27,7 +27,10 @@ class Relative(Mode):
     def bind(self, context: Context) -> Effect:
         size = context.signal_size
         if self.ref_std is not None and len(self.ref_std) != size:
-            raise InputError(f"'ref_std' has {len(self.ref_std)} values, but {context.task.env_id} observes {size}. Leave it out, and it is measured")
+            raise InputError(
+                f"'ref_std' has {len(self.ref_std)} values, but {context.task.env_id} observes {size}. "
+                "Leave it out, and it is measured"
+            )
         stage = Stage("observation", add_noise, step_draw=Draw("normal", size), draws_at_reset=True)
         # NaN until it is measured, so that a forgotten measurement cannot pass for a score.
         return noise_effect(stage, spread=self.frac * np.asarray(np.nan if self.ref_std is None else self.ref_std))
