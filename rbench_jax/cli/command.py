@@ -1,6 +1,7 @@
 """Flags and error handling common to the commands. Nothing here imports JAX."""
 
 import argparse
+import gc
 import os
 import re
 import runpy
@@ -70,6 +71,8 @@ def run(main: Callable[[], int]) -> NoReturn:
     """Bad input ends in one line and status 2, never a traceback."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.filterwarnings("ignore", category=FutureWarning, module="mujoco")  # not the user's to fix
+    # Importing and tracing make many lasting objects, and collecting among them is a fifth of a short run.
+    gc.set_threshold(200_000, 20, 100)
     try:
         status = main()
         sys.stdout.flush()
@@ -82,4 +85,5 @@ def run(main: Callable[[], int]) -> NoReturn:
     except BrokenPipeError:  # the reader, `head` say, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0
+    gc.freeze()
     sys.exit(status)

@@ -92,28 +92,30 @@ class MetricsTracker(Tracker):
         return jax.vmap(on_lane)(episode, state)
 
     def update(self, environment: Environment, summary: Summary, step: Transition) -> tuple[Summary, Array]:
-        def on_lane(summary: Summary, step: Transition) -> tuple[Summary, Array]:
-            outcome, names, t = step.outcome, summary.names, step.after.t
+        def measure(memory: Any, step: Transition) -> tuple[Values, Any]:
+            outcome = step.outcome
             seen = (step.before.observation, step.action, outcome.ctrl, outcome.reward)
-            now = Step(t, outcome.dt, *seen, outcome.physics, outcome.params, environment.engine)
-            named, memory = self._measure(now, outcome.verdict, summary.memory)
-            values = jnp.stack([jnp.asarray(named[name], environment.dtype) for name in names.statistics])
-            (total, least, most, latest), (first, first_held, at_failure) = summary.sums, summary.predicates
-            sums = Sums(total + values, jnp.minimum(least, values), jnp.maximum(most, values), values)
-            flags, unfailed = values[: names.predicates], jnp.all(least[: len(names.health)] > 0)
-            predicates = Predicates(
-                jnp.where(t == 1, flags, first),
-                jnp.where(first_held > 0, first_held, flags * t),
-                jnp.where(unfailed, flags, at_failure),
-            )
-            changed = (t == 1) | jnp.any(flags != latest[: names.predicates])
-            bits = jnp.where(changed, jnp.sum(flags * 2 ** jnp.arange(names.predicates)), -1)
-            row = jnp.append(bits, values) if self.traces else bits[None][: names.predicates]
-            return Summary(
-                sums, predicates, jax.tree.map(lambda new, old: new.astype(old.dtype), memory, summary.memory), names
-            ), row
+            now = Step(step.after.t, outcome.dt, *seen, outcome.physics, outcome.params, environment.engine)
+            return self._measure(now, outcome.verdict, memory)
 
-        return jax.vmap(on_lane)(summary, step)
+        names, t = summary.names, step.after.t[None]
+        named, memory = jax.vmap(measure, (-1, 0), (0, -1))(summary.memory, step)
+        memory = jax.tree.map(lambda new, old: new.astype(old.dtype), memory, summary.memory)
+        values = jnp.stack([named[name].astype(environment.dtype) for name in names.statistics])
+        (total, least, most, latest), (first, first_held, at_failure) = summary.sums, summary.predicates
+        sums = Sums(
+            total + values, jnp.where(least < values, least, values), jnp.where(most > values, most, values), values
+        )
+        flags, unfailed = values[: names.predicates], jnp.all(least[: len(names.health)] > 0, axis=0, keepdims=True)
+        predicates = Predicates(
+            jnp.where(t == 1, flags, first),
+            jnp.where(first_held > 0, first_held, flags * t),
+            jnp.where(unfailed, flags, at_failure),
+        )
+        changed = (t == 1) | jnp.any(flags != latest[: names.predicates], axis=0, keepdims=True)
+        bits = jnp.where(changed, sum(flag[None] * 2**bit for bit, flag in enumerate(flags)), -1).astype(values.dtype)
+        row = jnp.concatenate([bits, values]) if self.traces else bits[: names.predicates]
+        return Summary(sums, predicates, memory, names), row.T
 
     def _measure(self, step: Step, verdict: Verdict, memories: list[Any]) -> tuple[Values, list[Any]]:
         values = {

@@ -69,6 +69,12 @@ def shapes_of(tree: Any) -> tuple[tuple[jax.ShapeDtypeStruct, ...], Any]:
     return tuple(jax.ShapeDtypeStruct(np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves), structure
 
 
+def _summary_moved(carried: Carried, lanes_from: int, lanes_to: int) -> Carried:
+    return carried._replace(
+        summary=jax.tree.map(lambda leaf: jnp.moveaxis(leaf, lanes_from, lanes_to), carried.summary)
+    )
+
+
 class Program:
     def __init__(self, layout: Layout) -> None:
         self.layout, dtype, lanes = layout, layout.environment.dtype, layout.lanes
@@ -98,7 +104,7 @@ class Program:
 
     def compiled_for(self, device: jax.Device) -> Any:
         if device not in self._compiled:
-            placed = jax.jit(self.advance, in_shardings=jax.sharding.SingleDeviceSharding(device))
+            placed = jax.jit(self.advance, in_shardings=jax.device_put(np.zeros(()), device).sharding)
             lowered = placed.lower(*self.argument_shapes)
             with mending_damage():
                 self._compiled[device] = lowered.compile(xla_cpu.COMPILER_OPTIONS if device.platform == "cpu" else None)
@@ -122,7 +128,7 @@ class Program:
         )
         step = jax.jit(self._step, inline=True)
         status = jnp.where(jnp.arange(lanes) < block.live_lanes, int(Status.RUNNING), int(Status.TRUNCATED))
-        start = (self.carried.unpack(carried), jnp.zeros((lanes, 4), dtype).at[:, 0].set(status))
+        start = (_summary_moved(self.carried.unpack(carried), 0, -1), jnp.zeros((lanes, 4), dtype).at[:, 0].set(status))
         row = step.eval_shape(weights, episode, block.seeds, block.draws[:, 0], *start)[-1]
 
         def next_step(loop: tuple[Array, Carried, Array, Array]) -> tuple[Array, Carried, Array, Array]:
@@ -135,7 +141,7 @@ class Program:
             next_step,
             (jnp.zeros((), jnp.int32), *start, jnp.zeros((SEGMENT, *row.shape), row.dtype)),
         )
-        return Progressed(self.carried.pack(end), tallies, rows)
+        return Progressed(self.carried.pack(_summary_moved(end, -1, 0)), tallies, rows)
 
     def _start_lanes(self, weights: Weights, packed: Array, seeds: Array) -> Carried:
         environment, episode = self.layout.environment, self.episodes.unpack(packed)
@@ -157,7 +163,10 @@ class Program:
             tallies.dtype
         )
         # A finished lane's state may run on to anything, NaN included. Only what is kept of it needs a mask.
-        tallies, summary = choose_lanes(running, (tallies + added, summary), (tallies, carried.summary))
+        tallies = choose_lanes(running, tallies + added, tallies)
+        summary = jax.tree.map(
+            lambda new, old: jnp.where(jnp.broadcast_to(running, new.shape), new, old), summary, carried.summary
+        )
         return Carried(after, memory, summary), tallies, row
 
 

@@ -25,6 +25,7 @@ class Tracker:
         return ()
 
     def update(self, environment: Environment, summary: Any, step: Transition) -> tuple[Any, Array]:
+        """Here the summary has its lanes last, so that its sums vectorise."""
         return summary, jnp.zeros((len(step.action), 0))
 
 
@@ -36,5 +37,5 @@ class ObservationSums(Tracker):
         return jnp.zeros((len(state.t), 2, environment.task.observation_size), environment.dtype)
 
     def update(self, environment: Environment, summary: Any, step: Transition) -> tuple[Any, Array]:
-        seen = step.before.observation
-        return super().update(environment, summary + jnp.stack([seen, seen**2], axis=1), step)
+        seen = step.before.observation.T
+        return super().update(environment, summary + jnp.stack([seen, seen**2]), step)

@@ -11,10 +11,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import xla_metadata
 
-#: On this many small fusions, level 1 is faster than the default both to compile and to run.
-COMPILER_OPTIONS = {"xla_backend_optimization_level": 1}
-#: Lanes to a block: enough to fill vector registers, and few enough to stay in the first-level cache.
-BLOCK = 32
+#: On this many small fusions, level 1 is faster than the default both to compile and to run. The width
+#: is an upper bound: XLA otherwise stops at 256 bits, even on a processor with AVX-512. The scheduler has its own threads.
+COMPILER_OPTIONS = {
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_multi_thread_eigen": False,
+}
+#: Lanes to a block: enough to fill vector registers, and few enough to stay in cache.
+BLOCK = 64
 #: A shared value that took this many operations is cheaper to store than to recompute.
 FENCE_COST = 5
 
