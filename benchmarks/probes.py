@@ -10,7 +10,7 @@ import rbench_jax
 from rbench_jax.probes import margin
 from rbench_jax.probes.bench import Bench, compiled
 from rbench_jax.protocol.options import Options
-from rbench_jax.protocol.study import find_subject
+from rbench_jax.protocol.sources import find_subject
 from rbench_jax.tasks.card import load_card
 
 DENSE_EPISODES = 50

@@ -11,7 +11,8 @@ from rbench_jax.metrics.statistics import Statistic
 from rbench_jax.protocol.options import Options
 from rbench_jax.protocol.result import Result
 from rbench_jax.protocol.scoring import Progress
-from rbench_jax.protocol.study import Study, find_runs
+from rbench_jax.protocol.sources import find_runs
+from rbench_jax.protocol.study import Study
 from rbench_jax.rollout.differentiable import DifferentiableRollout
 
 if TYPE_CHECKING:

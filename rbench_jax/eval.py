@@ -117,7 +117,8 @@ def main(arguments: list[str] | None = None) -> int:
     from rbench_jax.cli.tables import disagreements
     from rbench_jax.files.schema import validate
     from rbench_jax.protocol.options import Options
-    from rbench_jax.protocol.study import Study, find_runs
+    from rbench_jax.protocol.sources import find_runs
+    from rbench_jax.protocol.study import Study
     from rbench_jax.rollout.compile_cache import enable_compile_cache
 
     runs, policy, grids = find_runs(given.pop("run") or []), given.pop("policy"), given.pop("grid")

@@ -60,7 +60,7 @@ def main(arguments: list[str] | None = None) -> int:
     given = {key: value for key, value in vars(parser().parse_args(arguments)).items() if value is not None}
     from rbench_jax.cli.tables import table
     from rbench_jax.probes.catalogue import run_probe
-    from rbench_jax.protocol.study import RunFolder
+    from rbench_jax.protocol.sources import RunFolder
     from rbench_jax.rollout.compile_cache import enable_compile_cache
 
     enable_compile_cache()

@@ -113,10 +113,11 @@ def test_the_main_job_and_a_damaged_or_unusable_cache(tmp_path):
     } < data.keys()
     assert data["timing"]["env_steps"] == sum(2 * entry["episode_length_mean"] for entry in data["conditions"].values())
     assert data["provenance"]["mujoco"].startswith("4.")
-    entry = max((tmp_path / "cache").rglob("*-cache"), key=lambda path: path.stat().st_size)
-    entry.write_bytes(entry.read_bytes()[:999])
-    assert score(tmp_path / "cache")[1]["conditions"] == data["conditions"]
-    assert not entry.exists()
+    (program,) = (tmp_path / "cache").rglob("*.program")
+    program.write_bytes(program.read_bytes()[:999])
+    for _ in ("mends it", "loads it"):
+        assert score(tmp_path / "cache")[1]["conditions"] == data["conditions"]
+        assert program.stat().st_size > 999
     Path("file").touch()
     assert score(tmp_path / "file")[1]["conditions"] == data["conditions"]
 
@@ -177,3 +178,16 @@ def test_what_contradicts_a_run_or_a_file_is_refused(npz):
         rbench_jax.evaluate(make_run("run", npz("halfcheetah"), task="halfcheetah"), task="walker2d")
     with pytest.raises(InputError, match="squash is none"):
         rbench_jax.evaluate(npz(), task="hopper", squash="tanh")
+
+
+def test_a_damaged_entry_of_jaxs_own_cache_is_replaced(tmp_path):
+    script = (
+        "import jax, rbench_jax; from rbench_jax.rollout.compile_cache import mending_damage\n"
+        "rbench_jax.enable_compile_cache('cache'); jax.config.update('jax_persistent_cache_min_compile_time_secs', 0)\n"
+        "with mending_damage(): jax.jit(jax.numpy.cos).lower(1.0).compile()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    (entry,) = (tmp_path / "cache").rglob("*cos*-cache")
+    entry.write_bytes(b"damaged")
+    assert not subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stderr
+    assert not entry.exists()

@@ -61,6 +61,7 @@ def episode_metrics(summary: Summary, steps: np.ndarray, returns: np.ndarray, co
     )
     (total, least, most, latest), (first, first_held, _) = summary.sums, summary.predicates
     mean = total / steps[:, None]
+    least, most = (np.where(np.isnan(total), np.nan, extreme) for extreme in (least, most))  # one NaN spoils them too
     for column, name in enumerate(summary.names.statistics):
         parts = {"mean": mean, "min": least, "max": most, "final": latest}
         if column < summary.names.predicates:

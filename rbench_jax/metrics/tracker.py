@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rbench_jax.errors import InputError
-from rbench_jax.metrics.statistics import Family, Values
+from rbench_jax.metrics.statistics import Custom, Family, Values
 from rbench_jax.metrics.step import Step
 from rbench_jax.rollout.environment import Environment, Episode, State
 from rbench_jax.rollout.tracker import Tracker, Transition
@@ -67,6 +67,10 @@ class MetricsTracker(Tracker):
 
     families: tuple[Family, ...]
     traces: bool = False
+
+    @property
+    def is_built_in(self) -> bool:
+        return not any(isinstance(family, Custom) for family in self.families)
 
     def begin(self, environment: Environment, episode: Episode, state: State) -> Summary:
         def on_lane(episode: Episode, state: State) -> Summary:

@@ -39,6 +39,7 @@ class Engine(ABC):
 
     def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
         self.model, self.pattern, self.dtype, self.reads = model, pattern, dtype, reads
+        self._forward_reads = tuple(name for name in reads if name != "cfrc_ext")
 
     @staticmethod
     @abstractmethod
@@ -69,9 +70,8 @@ class Engine(ABC):
 
     def forward(self, params: Params, state: Physics, ctrl: Array) -> Physics:
         """Bring the readings up to the state, as `mj_forward` does. That leaves `cfrc_ext` as it was."""
-        stale = [name for name in self.reads if name != "cfrc_ext"]
-        fresh = self._read(params, state, ctrl) if stale else {}
-        return state._replace(readings=state.readings | {name: fresh[name] for name in stale})
+        fresh = self._read(params, state, ctrl) if self._forward_reads else {}
+        return state._replace(readings=state.readings | {name: fresh[name] for name in self._forward_reads})
 
     def _read(self, params: Params, state: Physics, ctrl: Array) -> dict[str, Array]:
         raise NotImplementedError

@@ -11,7 +11,7 @@ from rbench_jax.probes import margin, sensitivity, worst_case
 from rbench_jax.probes.bench import Bench
 from rbench_jax.probes.finding import Finding, check_destination, probe_header
 from rbench_jax.protocol.options import Options
-from rbench_jax.protocol.study import find_subject
+from rbench_jax.protocol.sources import find_subject
 from rbench_jax.tasks.card import load_card
 
 PROBES: dict[str, tuple[type[Schema], Callable[[Bench, Any], Finding]]] = {

@@ -17,6 +17,17 @@ from rbench_jax.files.digest import digest
 _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
 
 
+def _processor() -> str:
+    """Cluster nodes share a home folder, but code built for one processor may not run on another."""
+    return digest([platform.machine(), __cpu_features__])[:12]
+
+
+def own_folder() -> Path | None:
+    """The folder that `enable_compile_cache` chose, if it did."""
+    folder = Path(jax.config.jax_compilation_cache_dir or "")
+    return folder if folder.name == _processor() else None
+
+
 def enable_compile_cache(folder: str | Path | None = None) -> None:
     """Keep compiled programs between processes. The commands do this; importing the library does not.
 
@@ -24,9 +35,7 @@ def enable_compile_cache(folder: str | Path | None = None) -> None:
     """
     chosen = folder or os.environ.get("RBENCH_JAX_CACHE")
     if chosen or not jax.config.jax_compilation_cache_dir:
-        # Cluster nodes share a home folder, but code built for one processor may not run on another.
-        processor = digest([platform.machine(), __cpu_features__])[:12]
-        path = Path(chosen or platformdirs.user_cache_dir("rbench-jax")) / processor
+        path = Path(chosen or platformdirs.user_cache_dir("rbench-jax")) / _processor()
         try:
             path.mkdir(parents=True, exist_ok=True)
         except OSError:

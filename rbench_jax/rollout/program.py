@@ -15,6 +15,7 @@ from rbench_jax.policies.policy import Architecture, Weights
 from rbench_jax.rollout.agent import Agent
 from rbench_jax.rollout.compile_cache import mending_damage
 from rbench_jax.rollout.environment import Environment, Episode, State, choose_lanes
+from rbench_jax.rollout.executables import remembered
 from rbench_jax.rollout.packing import Packing
 from rbench_jax.rollout.tracker import Tracker, Transition
 
@@ -63,6 +64,11 @@ class Layout:
     episode_shapes: tuple[tuple[jax.ShapeDtypeStruct, ...], Any]
     weight_shapes: tuple[tuple[jax.ShapeDtypeStruct, ...], Any]
 
+    def description(self) -> str | None:
+        """As text that means the same in another process, unless it holds a user's code or a callback."""
+        ours = type(self.environment.task).__module__.startswith("rbench_jax.") and self.tracker.is_built_in
+        return repr(self) if ours and self.environment.engine_class.name == "fast" else None
+
 
 def shapes_of(tree: Any) -> tuple[tuple[jax.ShapeDtypeStruct, ...], Any]:
     leaves, structure = jax.tree.flatten(tree)
@@ -104,11 +110,19 @@ class Program:
 
     def compiled_for(self, device: jax.Device) -> Any:
         if device not in self._compiled:
-            placed = jax.jit(self.advance, in_shardings=jax.device_put(np.zeros(()), device).sharding)
-            lowered = placed.lower(*self.argument_shapes)
-            with mending_damage():
-                self._compiled[device] = lowered.compile(xla_cpu.COMPILER_OPTIONS if device.platform == "cpu" else None)
+            build, structure = functools.partial(self._compile, device), self.layout.description()
+            self._compiled[device] = remembered(structure, device, build) if structure else build("advance")
         return self._compiled[device]
+
+    def _compile(self, device: jax.Device, name: str) -> Any:
+        def advance(weights: Weights, block: Block) -> Progressed:
+            return self.advance(weights, block)
+
+        advance.__name__ = name
+        placed = jax.jit(advance, in_shardings=jax.device_put(np.zeros(()), device).sharding)
+        lowered = placed.lower(*self.argument_shapes)
+        with mending_damage():
+            return lowered.compile(xla_cpu.COMPILER_OPTIONS if device.platform == "cpu" else None)
 
     @functools.cached_property
     def blank_summary(self) -> Any:

@@ -21,6 +21,10 @@ class Transition(NamedTuple):
 class Tracker:
     """Keeps a summary per lane on the device, and may send the host a row per step. This one keeps nothing."""
 
+    @property
+    def is_built_in(self) -> bool:
+        return True
+
     def begin(self, environment: Environment, episode: Episode, state: State) -> Any:
         return ()
 

@@ -171,5 +171,8 @@ class Task(ABC):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Task) and self._structure() == other._structure()
 
+    def __repr__(self) -> str:
+        return f"Task{self._structure()!r}"
+
     def __hash__(self) -> int:
         return hash(self._structure())

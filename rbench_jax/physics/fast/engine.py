@@ -67,17 +67,14 @@ class FastEngine(Engine):
         qpos, qvel, warm_start, capped, readings = jnp.split(
             end, np.cumsum([self.model.nq, self.model.nv, self.warm_start_size, 1]), axis=1
         )
-        return Physics(qpos, qvel, warm_start, state.readings | self._named(readings)), capped[:, 0]
+        return Physics(qpos, qvel, warm_start, state.readings | self._named(self.reads, readings)), capped[:, 0]
 
     def _read(self, params: Params, state: Physics, ctrl: Array) -> Arrays:
-        return self._named(self._readings(self._arrays(params, state, ctrl)))
+        return self._named(self._forward_reads, self._readings(self._arrays(params, state, ctrl)))
 
-    def _named(self, readings: Array) -> Arrays:
-        parts = jnp.split(readings, np.cumsum(list(map(math.prod, self._shapes.values())), dtype=int), axis=1)
-        return {
-            name: part.reshape(len(part), *shape)
-            for (name, shape), part in zip(self._shapes.items(), parts, strict=False)
-        }
+    def _named(self, names: tuple[str, ...], readings: Array) -> Arrays:
+        parts = jnp.split(readings, np.cumsum([math.prod(self._shapes[name]) for name in names], dtype=int), axis=1)
+        return {name: part.reshape(len(part), *self._shapes[name]) for name, part in zip(names, parts, strict=False)}
 
     def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
         forces = self._contact_forces(self._arrays(params, state, ctrl))
@@ -132,7 +129,7 @@ class FastEngine(Engine):
 
     @cached_property
     def _readings(self) -> Callable[[Arrays], Array]:
-        return as_function(list(read(self.reads, self._problem, self._solution)))
+        return as_function(list(read(self._forward_reads, self._problem, self._solution)))
 
     @cached_property
     def _contact_forces(self) -> Callable[[Arrays], Array]:

@@ -12,7 +12,8 @@ from jax import Array, lax
 from jax.experimental import xla_metadata
 
 #: On this many small fusions, level 1 is faster than the default both to compile and to run. The width
-#: is an upper bound: XLA otherwise stops at 256 bits, even on a processor with AVX-512. The scheduler has its own threads.
+#: is an upper bound: XLA otherwise stops at 256 bits, even on a processor with AVX-512.
+#: The scheduler has its own threads.
 COMPILER_OPTIONS = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_prefer_vector_width": 512,

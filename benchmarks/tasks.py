@@ -1,0 +1,58 @@
+"""Every task under `auto` beside mujoco.batch: python benchmarks/tasks.py [TASK[=POLICY.npz] ...].
+
+The peer steps the same starts for the same numbers of steps, with a NumPy policy of the same size. It computes no
+reward, and has no way to compute `cfrc_ext`, so the comparison favours it. Tasks without a policy get a random 64-64.
+"""
+
+import os
+import sys
+import tempfile
+import time
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or its idle threads spin on the cores that MuJoCo needs
+
+import numpy as np
+from common import random_npz, rate
+from gymnasium_loop import NumpyPolicy
+from mujoco.batch import Batch
+
+import rbench_jax
+from rbench_jax.files import bundled
+from rbench_jax.tasks.card import load_card
+from rbench_jax.tasks.registry import task_of
+
+EPISODES, HORIZON = 512, 200
+
+
+def peer_rate(task, policy, lengths):
+    started, model = time.perf_counter(), task.model
+    batch = Batch(model, EPISODES)
+    for lane in range(EPISODES):
+        task.env.reset(seed=lane)
+        batch.qpos[lane], batch.qvel[lane] = task.simulation.data.qpos, task.simulation.data.qvel
+    fields = [
+        batch.qpos[:, getattr(task, "hidden_positions", 0) :],
+        batch.qvel,
+        np.zeros((EPISODES, task.observation_size)),
+    ]
+    for step in range(int(lengths.max())):
+        alive = np.flatnonzero(lengths > step)
+        batch.ctrl[alive] = policy(np.hstack([field[alive] for field in fields])[:, : task.observation_size])
+        batch.step(alive, task.frame_skip)
+    return lengths.sum() / (time.perf_counter() - started)
+
+
+print("| task | engine | compile s | live steps/s | mujoco.batch | ratio |\n|---|---|--:|--:|--:|--:|")
+for name, _, policy in (given.partition("=") for given in sys.argv[1:] or bundled.names(bundled.TASKS)):
+    task = task_of(load_card(name))
+    with tempfile.TemporaryDirectory() as folder:
+        policy = policy or random_npz(f"{folder}/policy.npz", task.observation_size, 64, 64, task.action_size)
+        horizon = min(HORIZON // (10 if name.startswith("humanoid") else 1), task.time_limit)
+        result = rbench_jax.evaluate(policy, task=name, grid="nominal", episodes=EPISODES, seed=0, horizon=horizon)
+        theirs = peer_rate(task, NumpyPolicy(policy), np.array([record["episode_len"] for record in result.episodes()]))
+    ours, compile_seconds = rate(result.data["timing"]), result.data["timing"]["compile_seconds"]
+    print(
+        f"| {name} | {result.data['engine']} | {compile_seconds:.0f} | {ours:,.0f} | {theirs:,.0f} | "
+        f"{ours / theirs:.1f}x |",
+        flush=True,
+    )
