@@ -16,8 +16,13 @@ from mujoco.batch import Batch, SimulationError
 
 from rbench_jax.physics.cores import cores
 from rbench_jax.physics.engine import APPLIED_FORCE, Engine, Params, Pattern, Physics
+from rbench_jax.physics.warnings import quiet_mujoco
 
-_BLOW_UPS = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC")]
+# After the last two, C carries on without some of the contacts.
+_BLOW_UPS = [
+    int(getattr(mujoco.mjtWarning, f"mjWARN_{name}"))
+    for name in ("BADQPOS", "BADQVEL", "BADQACC", "CONTACTFULL", "CNSTRFULL")
+]
 _WHOLE_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 
 
@@ -65,7 +70,7 @@ class MujocoEngine(Engine):
             return lax.bitcast_convert_type(array, jnp.uint16)
 
         def call(*words: Any) -> Any:
-            with self._lock:
+            with self._lock, quiet_mujoco():
                 result = function(*jax.tree.map(lambda array: np.asarray(array).view(self.dtype)[..., 0], words))
             return jax.tree.map(lambda array: array.astype(self.dtype, order="C")[..., None].view(np.uint16), result)
 

@@ -101,14 +101,14 @@ class _Pool:
 
 def run(works: Sequence[Work], hardware: Hardware, on_progress: Callable[[int], None]) -> Iterator[Work]:
     """Yield each work once all its episodes have ended. Their programs must be compiled already."""
-    pool = _Pool(works, len(hardware.workers))
+    pool, remaining = _Pool(works, len(hardware.workers)), len(works)
+    del works  # or a long batch would hold on to every finished job's episodes
     threads = [
         threading.Thread(target=pool.serve, args=(device, hardware.dtype == np.float64)) for device in hardware.workers
     ]
     for thread in threads:
         thread.start()
     try:
-        remaining = len(works)
         while remaining:
             try:
                 report = pool.reports.get(timeout=_PROGRESS_SECONDS)
