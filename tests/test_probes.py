@@ -62,7 +62,10 @@ def test_sensitivity_where_the_window_spans_the_effect():
 def test_a_finding_is_damaging_and_eval_reproduces_it(arguments, stem, condition):
     done = command("probe", *arguments, "--horizon", 150, "--episodes", 20, "--out", ".")
     assert done.returncode == 0, done.stderr
-    data, again = json.loads(Path(f"{stem}.json").read_text()), rbench_jax.evaluate(grid=f"{stem}.yaml", horizon=150)
+    data, again = (
+        json.loads(Path(f"{stem}.json").read_text()),
+        rbench_jax.evaluate(grid=f"{stem}_grid.yaml", horizon=150),
+    )
     found = data["held_out"][condition] if "held_out" in data else data["margins"][0]["confirmed"]
     assert again[condition]["score"] == pytest.approx(found["mean"], rel=1e-4)
     assert found["mean"] < 0.7 * again["nominal"]["score"]

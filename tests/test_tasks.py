@@ -68,6 +68,7 @@ def test_the_dense_pusher_and_its_grid():
     assert masses[0] / masses[1] == pytest.approx(300 / 0.01)
     result = rbench_jax.evaluate(linear("pusher"), task="pusher", grid="part3", episodes=2, horizon=5)
     assert (result.provenance["grid"]["name"], result.data["engine"]) == ("part3_pusher", "mujoco")
+    assert not result.data["warnings"]
     moved = [result.metrics(name)["stats/object_to_goal_dist/mean"]["mean"] for name in ("nominal", "theta_z")]
     assert moved[1] > moved[0] + 0.1
 
@@ -181,3 +182,19 @@ def test_the_documented_task_from_the_command_line(nudge):
         "eval", "--plugin", "nudge.py", "--task", "nudge-v0", "--policy", "straight.npz", "--grid", "nominal"
     )
     assert re.search(r"succeeded.*\n.*\nnominal.*100%", done.stdout), done.stderr
+
+
+def test_an_edited_task_is_another_task_and_mistakes_in_one_are_named(nudge):
+    def score(old="", new=""):
+        Path("edited.py").write_text(Path("nudge.py").read_text().replace(old, new))
+        runpy.run_path("edited.py")
+        return rbench_jax.evaluate("straight.npz", task="Nudge-v0", grid="part1", episodes=1, horizon=3, out="out")
+
+    assert score()["morphology_0.6"]["collision_rate"] == 0
+    for old, new, message in [
+        ("return -jnp.linalg", "return -10 * jnp.linalg", "differs in model or task code"),
+        ("jnp.abs(state.qpos[1])", "jnp.abs(state.qpos)", "'on_table' has shape"),
+        ('state, "hand"', 'state, "hnad"', "Did you mean 'hand'"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            score(old, new)

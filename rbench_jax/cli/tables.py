@@ -51,7 +51,7 @@ def _conditions(result: Result) -> str:
         "cvar": "worst 10%",
         "episode_length_mean": "length",
     }
-    shares = {"success_rate": "succeeded", "fall_rate": "fell"}
+    shares = {"success_rate": "succeeded", "collision_rate": "collided", "fall_rate": "fell"}
     shares = {key: title for key, title in shares.items() if any(key in entry for entry in result.conditions.values())}
     rows = [["condition", *numbers.values(), *shares.values()]]
     for name, entry in result.conditions.items():
@@ -59,10 +59,7 @@ def _conditions(result: Result) -> str:
             state = "skipped" if "skipped" in entry else f"{entry['diverged']}/{entry['n_episodes']} diverged"
             rows.append([name, state, *[""] * (len(rows[0]) - 2)])
         else:
-            own = {
-                "success_rate": f"{entry.get('success_rate', 0):.0%}" * ("success_rate" in entry),
-                "fall_rate": _falls(entry),
-            }
+            own = {key: f"{entry[key]:.0%}" if key in entry else "" for key in shares} | {"fall_rate": _falls(entry)}
             rows.append([name, *(f"{entry[key]:.1f}" for key in numbers), *(own[key] for key in shares)])
     return table(rows, (0, len(rows[0]) - 1) if "fall_rate" in shares else (0,))
 

@@ -15,6 +15,7 @@ from jax import Array
 from rbench_jax.errors import InputError
 from rbench_jax.metrics.step import Step
 from rbench_jax.physics.fast.collision import colliding_pairs
+from rbench_jax.tasks.task import robot_root
 
 Values = dict[str, Array]
 Statistic = Callable[[Step], Any]
@@ -98,14 +99,14 @@ class EndEffector(Family):
 
 @dataclass(frozen=True)
 class Contacts(Family):
-    """Of the robot, which is the first tree of bodies."""
+    """Of the robot, which is the tree of bodies that the motors drive."""
 
     def begin(self, start: Step) -> Any:
         return jnp.zeros(2, start.qpos.dtype)
 
     def measure(self, step: Step, memory: Any) -> tuple[Values, Any]:
         model, forces, names = step.model, step.contact_forces(), _body_names(step.model)
-        robot = model.body_rootid == 1
+        robot = model.body_rootid == robot_root(model)
         net, touching = forces.sum(axis=1)[robot], _norm(forces) > CONTACT_THRESHOLD
         with_others, with_itself = touching[robot][:, ~robot].any(axis=1), touching[robot][:, robot]
         counts = memory + jnp.stack([with_others.sum(), with_itself.sum() / 2]).astype(memory.dtype)

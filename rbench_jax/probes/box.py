@@ -40,7 +40,11 @@ class Box:
             raise InputError(
                 f"this model has {len(self._scaled)} parameters, past the limit of {MAX_SHIFTS - 1} for a probe"
             )
-        self._radius, self._bias = radius, radius * bench.observation_std
+        spread = dict(zip(bench.task.policy_columns, bench.observation_std, strict=True))
+        self._radius, self._bias = (
+            radius,
+            radius * np.array([spread.get(column, 0.0) for column in bench.task.shifted_columns]),
+        )
         self.names = [*self._scaled, *(f"sensor_bias/{feature}" for feature in range(len(self._bias)))]
         self.shape: tuple[int, ...] = (len(self.names),)
 

@@ -26,7 +26,7 @@ class Finding:
     grid: dict[str, Any] | None = field(default=None, repr=False)
 
     def write(self, stem: Path) -> list[Path]:
-        paths = [stem.with_suffix(suffix) for suffix in (".json", ".png", *[".yaml"] * bool(self.grid))]
+        paths = [stem.with_suffix(".json"), stem.with_suffix(".png"), *[_grid_path(stem)] * bool(self.grid)]
         with located(stem.parent):
             with replacing(paths[0]) as file:
                 json.dump(self.data, file, indent=1, allow_nan=False)
@@ -38,6 +38,11 @@ class Finding:
                         self.grid, file, sort_keys=False, default_flow_style=None, allow_unicode=True, width=160
                     )
         return paths
+
+
+def _grid_path(stem: Path) -> Path:
+    """Named apart, so that the grid's own result does not fall on the finding."""
+    return stem.with_name(f"{stem.name}_grid.yaml")
 
 
 def probe_header(bench: Bench, name: str, settings: dict[str, Any]) -> dict[str, Any]:
@@ -60,12 +65,14 @@ def check_destination(stem: Path, new: dict[str, Any], overwrite: bool) -> None:
 
     def identity(data: dict[str, Any]) -> list[Any]:
         return [
-            data["provenance"]["checkpoint_digests"],
+            *(data["provenance"][key] for key in ("checkpoint_digests", "model_digests")),
             *(data[key] for key in ("probe", "settings", "task", "seed", "episodes", "horizon")),
         ]
 
     with located(stem.parent):
-        if overwrite or not any(stem.with_suffix(suffix).exists() for suffix in (".json", ".png", ".yaml")):
+        if overwrite or not any(
+            path.exists() for path in (stem.with_suffix(".json"), stem.with_suffix(".png"), _grid_path(stem))
+        ):
             stem.parent.mkdir(parents=True, exist_ok=True)
             return
     try:

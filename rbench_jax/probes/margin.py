@@ -115,7 +115,7 @@ def _draw(bench: Bench, margins: list[dict[str, Any]], threshold: float) -> Any:
         plot.plot(*np.array([(point["value"], point["mean"]) for point in found["curve"]], float).T, ".-", color="C0")
         plot.axvspan(safe, found["searched_to"] if unsafe is None else unsafe, color="C3", alpha=0.2, linewidth=0)
         plot.axhline(threshold, color="grey", linestyle=":")
-        plot.set(title=found["axis"], xlabel=found["param"])
+        plot.set(title=found["axis"], xlabel="seconds" if found["param"] == "high" else found["param"])
     axes[0].set_ylabel(bench.measure)
     return figure
 

@@ -83,6 +83,8 @@ def _draw(bench: Bench, rows: list[dict[str, Any]], growth: Growth) -> Any:
     ranking.set(xlabel=f"change of {bench.measure} per step of the parameter", ylim=(len(rows), -1))
     ranking.legend(frameon=False, loc="lower right")
     errors.semilogy(np.arange(1, len(growth.factors) + 1), growth.factors)
+    errors.yaxis.set_major_formatter("{x:g}")
+    errors.yaxis.set_minor_formatter("")
     errors.axvline(growth.window, color="grey", linestyle=":")
     errors.set(xlabel="control steps (dotted: the window)", ylabel="growth of a small error, upper quartile")
     return figure
@@ -113,9 +115,11 @@ def sensitivity(bench: Bench, settings: Settings) -> Finding:
         "tamed_windows": tamed,
         "nominal": mean_and_error(nominal),
     }
+    decimals = int(np.clip(2 - np.log10(np.abs(mean).max() * per_reward + 1e-9), 2, 6))
     keys = ("gradient", "finite_difference", "below", "above")
     table = [
-        [row["parameter"], *(shown(row.get(key), 2) for key in keys), row.get("verdict", "not checked")] for row in rows
+        [row["parameter"], *(shown(row.get(key), decimals) for key in keys), row.get("verdict", "not checked")]
+        for row in rows
     ]
     notes = [
         f"Changes of {bench.measure} (nominal {shown(data['nominal'])}) for a step of {settings.radius:.1%} of a "

@@ -13,7 +13,7 @@ from rbench_jax.probes.descent import GRADIENT_COST, RESTARTS, SEEDS, Space, des
 from rbench_jax.probes.finding import Finding, confirm
 from rbench_jax.probes.growth import walk
 from rbench_jax.reporting import drawing
-from rbench_jax.shifts.selection import names_of
+from rbench_jax.tasks.task import robot_root
 
 _POPULATION, _ELITE, _EPISODES = 32, 6, 2
 _FINALISTS, _FINAL_EPISODES = 6, 16
@@ -33,16 +33,17 @@ class Settings(Schema):
 class Sequence:
     def __init__(self, bench: Bench, settings: Settings) -> None:
         if settings.over == "pushes":
+            root = robot_root(bench.task.model)
             planar = (
                 not bench.task.model.jnt_axis[bench.task.model.jnt_type == 2, 1].any()
                 and len(bench.task.travelling) == 1
             )
             self.target, self.bounds = "dynamics", settings.force * np.array([1.0, not planar, 0.0])
-            self.params: dict[str, Any] = {"body": names_of(bench.task.model, "body")[1] or "1"}
+            self.params: dict[str, Any] = {"body": bench.task.model.body(root).name or str(root)}
         else:
             self.target, self.bounds, self.params = (
                 "observation",
-                np.full(bench.task.observation_size, settings.eps),
+                np.full(len(bench.task.shifted_columns), settings.eps),
                 {},
             )
         self.shape: tuple[int, ...] = (min(settings.steps, bench.nominal.horizon), len(self.bounds))
@@ -135,6 +136,8 @@ def worst_case(bench: Bench, settings: Settings) -> Finding:
         found["action_difference_attack"] = [
             {"target": "observation", "mode": "adversarial", "params": {"eps": settings.eps}}
         ]
+    if isinstance(space, Sequence) and space.params:
+        notes.append(f"The pushes are on {space.params['body']!r}.")
     if isinstance(space, Box):
         data["point"] = dict(zip(space.names, rounded(point), strict=True))
         notes.append(

@@ -103,7 +103,9 @@ class EpisodeTable:
     def outcomes(self) -> dict[int, dict[str, Any]]:
         """Per condition, the shares of episodes that succeeded and that fell, for the result file."""
         names = [
-            name for name in self.metrics if name in ("success_once", "fail_once") or name.startswith("fail_cause/")
+            name
+            for name in self.metrics
+            if name in ("success_once", "fail_once", "collision") or name.startswith("fail_cause/")
         ]
         outcomes: dict[int, dict[str, Any]] = {}
         for condition, aggregate in self.by_condition([self.metrics.index(name) for name in names]):
@@ -113,6 +115,8 @@ class EpisodeTable:
                 for name, share in zip(names, aggregate.mean.tolist(), strict=True)
             }
             outcomes[condition] = {"success_rate": shares["success_once"]} if task.goals else {}
+            if "collision" in shares:
+                outcomes[condition]["collision_rate"] = shares["collision"]
             if task.health:
                 causes = {name: shares[f"fail_cause/{name}"] for name in task.health}
                 outcomes[condition] |= {"fall_rate": shares["fail_once"], "fall_causes": causes}

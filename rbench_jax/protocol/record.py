@@ -16,7 +16,7 @@ from rbench_jax import __version__
 from rbench_jax.protocol.episodes import EpisodeTable
 from rbench_jax.protocol.job import Job
 from rbench_jax.protocol.result import FORMAT_VERSION, PRODUCT
-from rbench_jax.tasks.card import ScoreRange
+from rbench_jax.tasks.card import REGISTERED, ScoreRange
 
 
 def summarise(returns: np.ndarray, lengths: np.ndarray, scale: ScoreRange | None) -> dict[str, Any]:
@@ -99,6 +99,7 @@ def header(job: Job) -> dict[str, Any]:
                 for name, value in job.options
                 if name.startswith(("track_", "step_", "save_step")) or name in ("statistics", "verify")
             },
+            "own_model": plan.card.env_id.lower() in REGISTERED or "xml_file" in str([plan.card, plan.grid.written]),
             "named": bool(run or job.options.name),
             "config": str(run.config_path) if run else None,
             "command": shlex.join(sys.orig_argv),

@@ -23,9 +23,8 @@ def _subject_and_protocol(data: dict[str, Any]) -> dict[str, Any]:
         "checkpoint rule": data.get("checkpoint_rule"),
         **{key: data.get(key) for key in ("seed", "episodes", "horizon")},
         "grid": provenance.get("grid_digest"),
-        "model": provenance.get("model_digests")
-        if "xml_file" in json.dumps([data.get("task"), provenance.get("grid")])
-        else None,
+        # A built-in model's digest changes with MuJoCo's version, which is no reason to refuse.
+        "model or task code": provenance.get("model_digests") if provenance.get("own_model") else None,
         "setting of --attack-recurrent": provenance.get("attack_recurrent"),
     }
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from rbench_jax.errors import InputError
-from rbench_jax.physics.choose import engine_class
+from rbench_jax.physics.fast.engine import FastEngine
 from rbench_jax.policies.policy import Policy
 from rbench_jax.rollout.agent import Agent
 from rbench_jax.rollout.environment import Episode, State
@@ -57,6 +57,11 @@ class DifferentiableRollout:
                 raise InputError(
                     f"{shift.target}/{shift.mode} cannot be differentiated as it is. {remedy}", f"shift {number}"
                 )
+        if missing := FastEngine.lacks(task.model, task.reads):
+            raise InputError(
+                f"gradients need the fast engine, which lacks {task.env_id}'s {', '.join(missing)}. "
+                "The probes `margin` and `worst-case` over parameters need none"
+            )
         # A value that is set to zero must not fold away, or its derivative would be lost with it.
         effects = [
             replace(effect, reach=effect.values["selected"])
@@ -64,9 +69,7 @@ class DifferentiableRollout:
             else effect
             for shift, effect in zip(scenario.shifts, scenario.effects, strict=True)
         ]
-        ensemble = Ensemble.of(
-            [replace(scenario, effects=effects)], engine_class("fast", [task.model], task.reads), dtype
-        )
+        ensemble = Ensemble.of([replace(scenario, effects=effects)], FastEngine, dtype)
         self.steps, self.window, self._ensemble = steps, window or steps, ensemble
         self._architecture = replace(policy.architecture, dtype=dtype)
         self._weights = policy.weights(task.action_low, task.action_high, dtype)

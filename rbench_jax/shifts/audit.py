@@ -71,13 +71,15 @@ class _Bench:
     def __init__(self, task: Task) -> None:
         self.nominal, self.model = task.model, copy.copy(task.model)
         self.data, self._written = mujoco.MjData(self.model), set[str]()
+        self.reads = task.reads
         generator, model = np.random.default_rng(0), task.model
         spread = np.linspace(1.5, 0.02, _TRIAL_STATES)[:, None]
         self.qpos = model.qpos0 + spread * generator.normal(size=(_TRIAL_STATES, model.nq))
         self.qvel = generator.normal(size=(_TRIAL_STATES, model.nv))
         self.ctrl = generator.uniform(task.action_low, task.action_high, (_TRIAL_STATES, model.nu))
 
-    def accelerations(self, fields: Fields, states: range) -> np.ndarray:
+    def responses(self, fields: Fields, states: range) -> np.ndarray:
+        """The accelerations, and whatever else the task reads."""
         for name in (self._written | fields.keys()) - {APPLIED_FORCE}:
             operator.attrgetter(name)(self.model)[:] = fields.get(name, operator.attrgetter(name)(self.nominal))
         self._written = set(fields)
@@ -87,13 +89,13 @@ class _Bench:
         for state in states:
             self.data.qpos, self.data.qvel, self.data.ctrl = self.qpos[state], self.qvel[state], self.ctrl[state]
             mujoco.mj_forward(self.model, self.data)
-            results.append(self.data.qacc.copy())
+            results.append(np.concatenate([getattr(self.data, name).ravel() for name in ("qacc", *self.reads)]))
         return np.array(results)
 
     def tells_apart(self, one: Fields, other: Fields) -> bool:
         try:
             for states in (range(1), range(1, _TRIAL_STATES)):  # the first state is nearly always enough
-                first, second = self.accelerations(one, states), self.accelerations(other, states)
+                first, second = self.responses(one, states), self.responses(other, states)
                 if not (np.abs(first - second) <= 1e-9 * np.abs(first).max(axis=1, keepdims=True)).all():
                     return True
         except mujoco.FatalError:

@@ -1,6 +1,7 @@
 """The small interface for a task of your own."""
 
 import inspect
+import linecache
 from abc import abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,9 +14,10 @@ from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.envs.registration import EnvSpec
 from jax import Array
 
-from rbench_jax.errors import InputError, unknown
+from rbench_jax.errors import InputError
+from rbench_jax.files.digest import digest
 from rbench_jax.physics.engine import Physics
-from rbench_jax.tasks.task import Arguments, Task, Verdict, all_hold
+from rbench_jax.tasks.task import Arguments, Task, Verdict, all_hold, robot_root
 
 
 class CustomTask(Task):
@@ -27,7 +29,6 @@ class CustomTask(Task):
     xml_file: ClassVar[str | Path]
     steps_per_action: ClassVar[int] = 5
     max_episode_steps: ClassVar[int] = 1000
-    reads: tuple[str, ...] = ("xpos", "xmat")
 
     @abstractmethod
     def observation(self, state: Physics) -> Array: ...
@@ -43,10 +44,12 @@ class CustomTask(Task):
         """Named predicates. The episode is a success if they ever all hold at once."""
         return {}
 
-    @staticmethod
-    def start_state(qpos: np.ndarray, qvel: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """From the model's rest state to an episode's first. By default, velocities get noise of ±0.01."""
-        return qpos, qvel + random.uniform(-0.01, 0.01, len(qvel))
+    def start_state(
+        self, qpos: np.ndarray, qvel: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """From the model's rest state to an episode's first. By default, the robot's velocities get noise of ±0.01."""
+        on_robot = self.model.body_rootid[self.model.dof_bodyid] == robot_root(self.model)
+        return qpos, qvel + on_robot * random.uniform(-0.01, 0.01, len(qvel))
 
     @classmethod
     def constructor(cls, env_id: str) -> inspect.Signature:
@@ -58,20 +61,42 @@ class CustomTask(Task):
     @classmethod
     def make_env(cls, env_id: str, arguments: dict[str, Any]) -> Any:
         given = {name: own.default for name, own in cls.constructor(env_id).parameters.items()} | arguments
-        env = _Starts(cls.start_state, given["xml_file"], given["frame_skip"])
+        env = _Starts(given["xml_file"], given["frame_skip"])
         env.spec = EnvSpec("Custom-v0", max_episode_steps=cls.max_episode_steps)
         return env
 
     def __init__(self, env_id: str, env: Any, keys: tuple[str, ...] | None = None) -> None:
-        self.model, data = env.model, env.data
-        bodies = [self.model.body(number).name for number in range(self.model.nbody)]
-        for name in set(self.bystanders) - set(bodies):
-            raise InputError(unknown("bystander", name, bodies))
-        if not self.model.actuator_ctrllimited.all():
-            raise InputError("every actuator needs a ctrlrange, which is the action box")
-        sample = Physics(data.qpos, data.qvel, data.qvel, {name: getattr(data, name) for name in self.reads})
-        env.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, jax.eval_shape(self.observation, sample).shape)
+        self.model, env.start_state = env.model, self.start_state
+        self.reads = tuple(dict.fromkeys(["xpos", "xmat", *self.reads]))
+        self.bystanders = (self.bystanders,) if isinstance(self.bystanders, str) else tuple(self.bystanders)
+        for name in self.bystanders:
+            self._body_number(name)
+        if not (self.model.nu and self.model.actuator_ctrllimited.all()):
+            raise InputError("the model needs actuators, each with a ctrlrange, which is the action box")
+        env.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self._checked_shapes(env.data))
         super().__init__(env_id, env, keys)
+        # Its code decides a score as much as its model does.
+        source = type(self).reward.__code__.co_filename
+        linecache.checkcache(source)
+        self.model_digest = digest([self.model_digest, linecache.getlines(source)])
+
+    def _checked_shapes(self, data: Any) -> tuple[int, ...]:
+        """The observation's shape, once everything else is seen to be a single number."""
+        state = Physics(data.qpos, data.qvel, data.qvel, {name: getattr(data, name) for name in self.reads})
+        numbers = jax.eval_shape(
+            lambda *given: {"reward": self.reward(*given), **self.health(given[0]), **self.goals(given[0])},
+            state,
+            data.ctrl,
+        )
+        for name, number in numbers.items():
+            if number.shape:
+                raise InputError(
+                    f"{name!r} has shape {number.shape}, but should be one number. Reduce it with sum() or all()"
+                )
+        shape = jax.eval_shape(self.observation, state).shape
+        if len(shape) != 1:
+            raise InputError(f"the observation has shape {shape}, but should be a vector")
+        return shape
 
     def observe(self, arguments: Arguments, state: Physics) -> Array:
         return self.observation(state)
@@ -89,11 +114,11 @@ class CustomTask(Task):
 class _Starts(MujocoEnv):
     """Only resets: the engines do the stepping."""
 
-    def __init__(self, start_state: Any, xml_file: str, frame_skip: int) -> None:
-        self._start_state = start_state
+    def __init__(self, xml_file: str, frame_skip: int) -> None:
+        self.start_state: Any = None
         self.metadata: dict[str, Any] = {"render_modes": []}
         super().__init__(xml_file, frame_skip, None)
 
     def reset_model(self) -> np.ndarray:
-        self.set_state(*self._start_state(self.init_qpos.copy(), self.init_qvel.copy(), self.np_random))
+        self.set_state(*self.start_state(self.init_qpos.copy(), self.init_qvel.copy(), self.np_random))
         return self.state_vector()

@@ -97,9 +97,7 @@ def _make_task(env_id: str, arguments: str, keys: tuple[str, ...] | None, _model
     try:
         return TASKS[env_id](env_id, env, keys)
     except (KeyError, IndexError, AssertionError) as error:
-        raise InputError(
-            f"the model lacks something that {env_id} needs ({error}). For another robot, write a CustomTask"
-        ) from None
+        raise InputError(f"the model lacks something that {env_id} needs ({error}). Check xml_file") from None
 
 
 Registered = TypeVar("Registered", bound=type[Task])

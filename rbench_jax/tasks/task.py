@@ -43,6 +43,12 @@ def margin(values: Array, bounds: Any) -> Array:
     return jnp.minimum(values - bounds[0], bounds[1] - values).min()
 
 
+def robot_root(model: mujoco.MjModel) -> int:
+    """The root of the first tree of bodies that a motor drives."""
+    joints = model.actuator_trnid[model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT, 0]
+    return int(model.body_rootid[model.jnt_bodyid[joints[0]]]) if joints.size else 1
+
+
 def all_hold(predicates: dict[str, Array]) -> Array:
     return jnp.stack([jnp.ones((), bool), *(jnp.asarray(held) > 0 for held in predicates.values())]).all()
 
@@ -136,7 +142,13 @@ class Task(ABC):
         return tuple(column for key in keys for column in np.flatnonzero(owners == key).tolist())
 
     def position(self, state: Physics, body: str | int) -> Array:
-        return state.readings["xpos"][self.model.body(body).id]
+        return state.readings["xpos"][self._body_number(body)]
+
+    def _body_number(self, body: str | int) -> int:
+        names = [self.model.body(number).name for number in range(self.model.nbody)]
+        if isinstance(body, str) and body not in names:
+            raise InputError(unknown("body", body, filter(None, names)))
+        return self.model.body(body).id
 
     def _start(self, seed: int) -> np.ndarray:
         """qpos, qvel and any readings, joined, as `reset(seed=seed)` leaves them."""

@@ -78,7 +78,7 @@ class FastEngine(Engine):
 
     def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
         forces = self._contact_forces(self._arrays(params, state, ctrl))
-        return forces[:, :-1].reshape(len(forces), self.model.nbody, self.model.nbody, 3)
+        return forces.reshape(len(forces), self.model.nbody, self.model.nbody, 3)
 
     @staticmethod
     def _arrays(params: Params, state: Physics, ctrl: Array) -> Arrays:
@@ -133,5 +133,4 @@ class FastEngine(Engine):
 
     @cached_property
     def _contact_forces(self) -> Callable[[Arrays], Array]:
-        # A model without contacts still needs an input to take its lanes from.
-        return as_function([*forces_between_bodies(self._problem, self._solution).flat, self._start.state[0]])
+        return as_function(list(forces_between_bodies(self._problem, self._solution).flat))

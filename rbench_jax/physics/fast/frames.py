@@ -33,6 +33,5 @@ def body_frame(mj: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, body: int)
     model = SymbolicModel(mj, pattern, dtype)
     qpos = model.inputs("qpos", mj.nq)
     pose = kinematics(model, qpos)
-    # qpos[0] comes along so that even a fixed body's frame has an input to take its lanes from.
-    frame = as_function([*(pose.origin + pose.xpos[body]), *_orientation(model, qpos, body), qpos[0]])
-    return lambda params, qpos: frame(params | {"qpos": qpos})[:, :7]
+    frame = as_function([*(pose.origin + pose.xpos[body]), *_orientation(model, qpos, body)])
+    return lambda params, qpos: frame(params | {"qpos": qpos})

@@ -67,6 +67,9 @@ def as_function(
     kernel = Kernel([term for term in needed_for(outputs, lambda _: False) if term.op == "variable"], outputs, smooth)
 
     def apply(arrays: Mapping[str, Array]) -> Array:
+        if not kernel.inputs:  # everything folded to constants
+            like = next(iter(arrays.values()))
+            return jnp.tile(jnp.array([outputs], like.dtype), (len(like), 1))
         rows = jnp.stack([arrays[term.detail[0]][:, *term.detail[1]] for term in kernel.inputs])
         return _apply.bind(rows, kernel=kernel).T
 
