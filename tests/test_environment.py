@@ -65,7 +65,7 @@ def test_misuse_is_named():
 
 def test_the_trainer_learns_under_shifts_and_writes_a_run(tmp_path):
     (tmp_path / "heavy.yaml").write_text("- {target: dynamics, mode: uniform, params: {param: gravity}}")
-    trained = command("train", "--train-shift", "heavy.yaml", "--steps", 300_000, "--checkpoints", 2)
+    trained = command("train", "--train-shift", "heavy.yaml", "--steps", 600_000, "--checkpoints", 2)
     assert trained.returncode == 0, trained.stderr
     result = rbench_jax.evaluate("runs/hopper_ppo_heavy/seed0", grid="nominal", checkpoint="last:2")
     assert result["nominal"]["n_episodes"] == 40

@@ -57,7 +57,7 @@ def test_float32_gradients_are_finite_in_flight_at_touchdown_at_limits_and_at_ze
     # At rest, capsules are parallel and two joints on their limits. The others fly, and lie past the limits.
     starts = np.tile([0, 1.25, *[0] * 10], (3, 1)).astype(np.float32)
     starts[1, 1], starts[2, 3:6] = 3, (0.05, 0.05, -0.8)
-    gradient = compiled(jax.grad(lambda inputs: rollout(inputs).sum()))(rollout.inputs._replace(start=starts))
+    gradient = jax.jit(jax.grad(lambda inputs: rollout(inputs).sum()))(rollout.inputs._replace(start=starts))
     assert np.isfinite(ravel_pytree(gradient)[0]).all()
     # In flight, a pull of g along x adds g t to each step's reward. Its value of zero must not have folded away.
     assert gradient.shifts[0]["value"][1] == pytest.approx(0.008 * 30**2 / 2, rel=1e-3)

@@ -66,7 +66,7 @@ OURS = {
     "blind": [shift("observation/drop", index=[5, 6, 7])],
     "frozen": [shift("observation/stuck", index="all", probability=0.7)],
     "limp": [shift("action/drop", index="leg_joint")],
-    "jammed": [shift("action/stuck", index=2)],
+    "jammed": [shift("action/stuck", index=[0, 1, 2])],
     "scripted": [
         shift("observation/sequence", values=[[0.05] * 11] * 9),
         shift("action/sequence", values=[[0.5, 0, -1]], repeat=True),
@@ -172,7 +172,7 @@ def test_other_findings():
     assert "ignored" in findings([shift("latency/fixed", WAVE, steps=2)])[0]
     assert findings([shift("action/gauss", {"type": "constant"})]) == [audit.NEUTRAL]
     assert any("later one wins" in text for text in findings([scale("gravity", 0.5), scale("gravity", 2)]))
-    assert not findings([scale("geom_friction", 0.5, index="foot_geom"), scale("geom_friction", 0.5, index="floor")])
+    assert not findings([scale("geom_friction", 0.1, index="all"), scale("geom_friction", 0.5, index="floor")])
 
 
 def test_a_condition_does_not_depend_on_the_others_or_their_order(scored, npz):

@@ -25,6 +25,8 @@ class Kernel:
     `smooth` builds the same outputs in a form that can be differentiated, where `outputs` cannot be.
     """
 
+    is_derivative = False
+
     def __init__(
         self, inputs: Sequence[Term], outputs: Sequence[Scalar], smooth: Callable[[], Sequence[Scalar]] | None = None
     ) -> None:
@@ -32,7 +34,9 @@ class Kernel:
 
     def _derived(self, differentiate: Callable[..., list[Scalar]], seeds: int) -> "Kernel":
         extra = [self.inputs[0].graph.variable() for _ in range(seeds)]
-        return Kernel([*self.inputs, *extra], differentiate(self._smooth(), self.inputs, extra))
+        derived = Kernel([*self.inputs, *extra], differentiate(self._smooth(), self.inputs, extra))
+        derived.is_derivative = True
+        return derived
 
     @cached_property
     def tangent(self) -> "Kernel":
@@ -45,7 +49,8 @@ class Kernel:
     def evaluate(self, rows: Array, on_cpu: bool) -> Array:
         if on_cpu:
             return xla_cpu.in_blocks(
-                xla_cpu.one_kernel(partial(evaluate, self.inputs, self.outputs, xla_cpu.fence)), rows
+                xla_cpu.one_kernel(partial(evaluate, self.inputs, self.outputs, xla_cpu.fence), self.is_derivative),
+                rows,
             )
         return evaluate(self.inputs, self.outputs, None, rows)
 

@@ -18,6 +18,7 @@ COMPILER_OPTIONS = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
 #: Lanes to a block: enough to fill vector registers, and few enough to stay in cache.
 BLOCK = 64
@@ -37,13 +38,15 @@ def fence(like: Array) -> Callable[[Array], Array]:
     return lambda value: lax.div(value, hidden_one)  # XLA never duplicates a division
 
 
-def one_kernel(function: Callable[..., Array]) -> Callable[..., Array]:
+def one_kernel(function: Callable[..., Array], is_derivative: bool) -> Callable[..., Array]:
     """Compile `function`, loops included, as one kernel in place of thousands of dispatched ones.
 
     Give it one array, of one block: JAX 0.10 aborts on some mixes of operands, and on arrays that it would split.
     """
     if _MARKS_CALLS:
         return getattr(xla_metadata, "xla_metadata_call")(function, **_ONE_KERNEL)  # noqa: B009
+    if is_derivative:  # these have operations so large that JAX 0.10 splits them, under a caller's own `jit`
+        return function
     call = jax.jit(function)
 
     def marked(*args: Any) -> Array:
