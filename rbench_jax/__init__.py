@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rbench_jax.api import Batch, differentiable_rollout, evaluate, evaluate_runs, run_probe
     from rbench_jax.errors import InputError, ProtocolWarning
     from rbench_jax.metrics.step import Step
+    from rbench_jax.physics.fast.xla_cpu import jit
     from rbench_jax.policies.formats.orbax import save_checkpoint
     from rbench_jax.protocol.result import Result
     from rbench_jax.rollout.compile_cache import enable_compile_cache
@@ -32,6 +33,7 @@ _HOMES = {
     "enable_compile_cache": "rollout.compile_cache",
     "evaluate": "api",
     "evaluate_runs": "api",
+    "jit": "physics.fast.xla_cpu",
     "make": "rollout.functional",
     "save_checkpoint": "policies.formats.orbax",
 }
@@ -48,6 +50,7 @@ __all__ = [
     "enable_compile_cache",
     "evaluate",
     "evaluate_runs",
+    "jit",
     "make",
     "register_task",
     "run_probe",

@@ -9,15 +9,10 @@ from helpers import ENV_IDS, grid_of, scale, shift
 from jax.flatten_util import ravel_pytree
 
 import rbench_jax
-from rbench_jax.physics.fast.xla_cpu import COMPILER_OPTIONS
 from rbench_jax.tasks.card import load_card
 from rbench_jax.tasks.registry import task_of
 
 STEPS, WINDOWS = 4, 64
-
-
-def compiled(function):
-    return jax.jit(function, compiler_options=COMPILER_OPTIONS)
 
 
 def shifts_for(task):
@@ -41,9 +36,9 @@ def test_both_modes_match_central_differences_in_float64(task, npz):
         rollout = rbench_jax.differentiable_rollout(task=task, shifts=shifts_for(task), steps=STEPS, episodes=WINDOWS)
         flat, unravel = ravel_pytree(rollout.inputs._replace(start=starts))
         direction, nudge = rng.normal(size=flat.shape), 1e-7
-        forward = compiled(lambda at: jax.jvp(lambda x: rollout(unravel(x)), (at,), (direction,)))
+        forward = rbench_jax.jit(lambda at: jax.jvp(lambda x: rollout(unravel(x)), (at,), (direction,)))
         central = (forward(flat + nudge * direction)[0] - forward(flat - nudge * direction)[0]) / (2 * nudge)
-        backward = compiled(jax.grad(lambda x, window: rollout(unravel(x))[window]))
+        backward = rbench_jax.jit(jax.grad(lambda x, window: rollout(unravel(x))[window]))
         reverse = np.array([backward(flat, window) @ direction for window in range(WINDOWS)])
         for derivative in (forward(flat)[1], reverse):
             assert np.isclose(derivative, central, rtol=1e-3, atol=0).mean() >= 0.95
@@ -67,6 +62,6 @@ def test_its_returns_are_the_evaluators():
     shifts = [shift("action/gauss"), shift("latency/fixed", steps=2), scale("actuator_gear", 0.9, index="all")]
     rollout = rbench_jax.differentiable_rollout(task="hopper", shifts=shifts, steps=40, window=8, episodes=3)
     scored = rbench_jax.evaluate(task="hopper", grid=grid_of({"c": shifts}), horizon=40, engine="mujoco")
-    np.testing.assert_allclose(compiled(rollout)(rollout.inputs), scored["c"]["returns"], rtol=2e-4)
+    np.testing.assert_allclose(rbench_jax.jit(rollout)(rollout.inputs), scored["c"]["returns"], rtol=2e-4)
     with pytest.raises(rbench_jax.InputError, match="cannot be differentiated"):
         rbench_jax.differentiable_rollout(shifts=[shift("latency/substep")], steps=5)

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from rbench_jax.errors import InputError
-from rbench_jax.physics.fast import xla_cpu
 from rbench_jax.protocol.grid import load_grid
 from rbench_jax.protocol.job import Job
 from rbench_jax.protocol.options import Options
@@ -119,7 +118,3 @@ def shown(estimate: dict[str, float | None] | None, decimals: int = 1) -> str:
         return "" if estimate is None else "diverged"
     error = estimate["standard_error"]
     return f"{estimate['mean']:.{decimals}f}" + ("" if error is None else f" ± {error:.{decimals}f}")
-
-
-def compiled(function: Any) -> Any:
-    return jax.jit(function, compiler_options=xla_cpu.COMPILER_OPTIONS if jax.default_backend() == "cpu" else None)

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbench_jax.probes.bench import Bench, Shifts, compiled
+from rbench_jax.physics.fast import xla_cpu
+from rbench_jax.probes.bench import Bench, Shifts
 
 RESTARTS, SEEDS = 16, 4
 _SNAPSHOTS = 4
@@ -46,13 +47,14 @@ def descend(bench: Bench, space: Space, steps: int, window: int, iterations: int
         own = aims[np.arange(len(points)) // (2 * SEEDS) % len(aims), :, np.arange(len(points))]
         return jnp.sum(jnp.where(seen.running.T, own, 0))
 
-    generator, gradient = np.random.default_rng(0), None
+    generator, gradient = np.random.default_rng(0), xla_cpu.jit(jax.grad(damage))
     velocity: Any
     points, velocity, candidates = _smoothed(generator.uniform(-0.5, 0.5, (RESTARTS, *space.shape))), 0.0, []
     for iteration in range(1, iterations + 1):
         starts = np.tile([bench.task.start(seed) for seed in bench.fresh_seeds(SEEDS)], (RESTARTS, 1))
         given = [jnp.asarray(part) for part in (points.repeat(SEEDS, axis=0), starts)]
-        gradient = gradient or compiled(jax.grad(damage)).lower(*given).compile()
+        if iteration == 1:  # compile, off the clock
+            jax.block_until_ready(gradient(*given))
         started = time.perf_counter()
         slopes = np.nan_to_num(np.asarray(gradient(*given), float), posinf=0, neginf=0).reshape(RESTARTS, SEEDS, -1)
         bench.seconds += time.perf_counter() - started

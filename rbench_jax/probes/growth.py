@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbench_jax.errors import InputError
-from rbench_jax.probes.bench import Bench, compiled
+from rbench_jax.physics.fast import xla_cpu
+from rbench_jax.probes.bench import Bench
 from rbench_jax.rollout.differentiable import Trajectory
 
 EPISODES = 32
@@ -37,7 +38,7 @@ class Walk(NamedTuple):
 def walk(bench: Bench) -> Walk:
     span, generator = WINDOWS[-1], np.random.default_rng(0)
     rollout = bench.differentiable([], bench.fresh_seeds(EPISODES), span)
-    advance = compiled(
+    advance = xla_cpu.jit(
         lambda start, t, memory: rollout.trajectory(
             rollout.inputs._replace(start=start), (jnp.full(EPISODES, t), memory)
         )

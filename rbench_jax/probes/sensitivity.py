@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from rbench_jax.files.schema import Integer, Positive, Schema
-from rbench_jax.probes.bench import Bench, compiled, mean_and_error, shown
+from rbench_jax.physics.fast import xla_cpu
+from rbench_jax.probes.bench import Bench, mean_and_error, shown
 from rbench_jax.probes.box import Box
 from rbench_jax.probes.finding import Finding
 from rbench_jax.probes.growth import Growth, Walk, walk
@@ -36,7 +37,7 @@ def _window_gradients(bench: Bench, box: Box, walked: Walk) -> tuple[np.ndarray,
         seen = rollout.trajectory(rollout.inputs._replace(shifts=box.tuned(points), start=starts), resume)
         return jnp.sum(seen.reward.sum(axis=0) / seen.running.sum(axis=0))
 
-    gradient = compiled(jax.grad(reward))
+    gradient = xla_cpu.jit(jax.grad(reward))
     return np.asarray(
         gradient(jnp.zeros((WINDOWS, *box.shape)), starts, (steps, walked.policy_memory[steps, episodes])), float
     ), episodes

@@ -73,7 +73,7 @@ def train(
         config = _config(name, card, shifts, seed, updates * per_update, settings)
         yaml.safe_dump(config, file, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
     say("compiling")
-    update = jax.jit(ppo.update, compiler_options=xla_cpu.COMPILER_OPTIONS if jax.default_backend() == "cpu" else None)
+    update = xla_cpu.jit(ppo.update)
     learner = jax.jit(ppo.start)(jax.random.key(seed))
     for done in range(1, updates + 1):
         learner, reward, episodes = jax.block_until_ready(update(learner))

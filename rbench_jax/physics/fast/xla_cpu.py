@@ -4,6 +4,7 @@ They lean on XLA's internals, so a test reads the compiled text to see that they
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -30,6 +31,25 @@ _ONE_KERNEL = {"xla_cpu_small_call": "true", "inlineable": "false"}
 _MARKS_CALLS = hasattr(xla_metadata, "xla_metadata_call")
 
 
+_with_our_options = ContextVar("with_our_options", default=False)
+
+
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit` with the compiler options that suit the fast engine. On JAX 0.10, gradients are far faster for it."""
+    jitted = jax.jit(
+        lambda *args: function(*args), compiler_options=COMPILER_OPTIONS if jax.default_backend() == "cpu" else None
+    )
+
+    def call(*args: Any) -> Any:
+        token = _with_our_options.set(True)
+        try:
+            return jitted(*args)
+        finally:
+            _with_our_options.reset(token)
+
+    return call
+
+
 def fence(like: Array) -> Callable[[Array], Array]:
     """An identity that stops XLA from recomputing its argument in every fusion that reads it."""
     if _MARKS_CALLS:
@@ -45,7 +65,8 @@ def one_kernel(function: Callable[..., Array], is_derivative: bool) -> Callable[
     """
     if _MARKS_CALLS:
         return getattr(xla_metadata, "xla_metadata_call")(function, **_ONE_KERNEL)  # noqa: B009
-    if is_derivative:  # these have operations so large that JAX 0.10 splits them, under a caller's own `jit`
+    # Derivatives have operations so large that JAX 0.10 splits them among threads, which fails inside a kernel.
+    if is_derivative and not _with_our_options.get():
         return function
     call = jax.jit(function)
 
