@@ -19,7 +19,7 @@ DENSE_EPISODES = 50
 def cost(task, policy):
     shifts = [{"target": "dynamics", "mode": "scale", "params": {"param": "body_mass", "index": "all"}}]
     rollout, seconds = rbench_jax.differentiable_rollout(policy, task=task, shifts=shifts, steps=100, episodes=32), []
-    for function in rbench_jax.jit(rollout)(jax.grad(lambda inputs: rollout(inputs).sum())):
+    for function in map(rbench_jax.jit, (rollout, jax.grad(lambda inputs: rollout(inputs).sum()))):
         runs = []
         for _ in range(8):
             started = time.perf_counter()
