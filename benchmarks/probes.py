@@ -46,7 +46,7 @@ def margins(task, policy):
 
 
 def search(task, policy):
-    for method, budget in (("random", 4_000_000), ("population", 1_500_000), ("gradient", 1_500_000)):
+    for method, budget in (("random", 4_000_000), ("population", 600_000), ("gradient", 600_000)):
         found = rbench_jax.run_probe("worst-case", policy, task=task, method=method, budget=budget).data
         score = found["held_out"]["worst_case"]["mean"]
         print(

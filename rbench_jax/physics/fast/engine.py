@@ -17,7 +17,7 @@ from rbench_jax.physics.fast.algebra import zeros
 from rbench_jax.physics.fast.constants import InverseWeights
 from rbench_jax.physics.fast.graph import Vector, less
 from rbench_jax.physics.fast.integrate import Carry, Solver, blank_stages, make_problem, one_pass, passes_per_substep
-from rbench_jax.physics.fast.kernel import as_function
+from rbench_jax.physics.fast.kernel import Kernel, as_function, free_variables, gathered
 from rbench_jax.physics.fast.model import SymbolicModel
 from rbench_jax.physics.fast.readings import READINGS, forces_between_bodies, read
 from rbench_jax.physics.fast.solver import Solution, solve_constraints, solve_smoothly
@@ -95,17 +95,17 @@ class FastEngine(Engine):
         return as_function(list(np.concatenate(end)[: self._kept]))
 
     @cached_property
-    def _one_pass(self) -> Callable[[Arrays], Array]:
+    def _one_pass(self) -> Kernel:
+        """Its inputs are the pass's number, the carry, and then whatever stays fixed through a control step."""
         sizes = np.cumsum(list(map(len, self._start)))
-        count, carry = (
-            self._symbolic.inputs("count", 1)[0],
-            np.split(self._symbolic.inputs("carry", sizes[-1]), sizes[:-1]),
-        )
+        moving = self._symbolic.inputs("carry", 1 + sizes[-1])
 
         def outputs(solver: Solver) -> list[Any]:
-            return list(np.concatenate(self._pass(solver, count, *carry)))
+            return list(np.concatenate(self._pass(solver, moving[0], *np.split(moving[1:], sizes[:-1]))))
 
-        return as_function(outputs(solve_constraints), partial(outputs, solve_smoothly))
+        exact = outputs(solve_constraints)
+        fixed = [term for term in free_variables(exact) if term.detail[0] != "carry"]
+        return Kernel([*moving, *fixed], exact, partial(outputs, solve_smoothly))
 
     def _pass_by_pass(self, most: int | None, arrays: Arrays) -> Array:
         if most is None:
@@ -116,12 +116,13 @@ class FastEngine(Engine):
             [given.get(name, blank.repeat(len(part), axis=1)) for name, part in self._start._asdict().items()]
         )
         counts = jnp.arange(most * passes_per_substep(self.model), dtype=self.dtype)
+        # Gathered once, outside the scan: undoing a gather costs the backward pass an operation per entry.
+        fixed = gathered(self._one_pass.inputs[1 + start.shape[1] :], arrays)
 
-        @jax.checkpoint
         def advance(carry: Array, count: Array) -> tuple[Array, None]:
-            return self._one_pass(arrays | {"carry": carry, "count": blank + count}), None
+            return self._one_pass(jnp.concatenate([blank.T + count, carry, fixed])), None
 
-        return lax.scan(advance, start, counts)[0][:, : self._kept]
+        return lax.scan(advance, start.T, counts)[0][: self._kept].T
 
     @cached_property
     def _solution(self) -> Solution:

@@ -32,6 +32,9 @@ class Kernel:
     ) -> None:
         self.inputs, self.outputs, self._smooth = list(inputs), list(outputs), smooth or (lambda: outputs)
 
+    def __call__(self, rows: Array) -> Array:
+        return _apply.bind(rows, kernel=self)
+
     def _derived(self, differentiate: Callable[..., list[Scalar]], seeds: int) -> "Kernel":
         extra = [self.inputs[0].graph.variable() for _ in range(seeds)]
         derived = Kernel([*self.inputs, *extra], differentiate(self._smooth(), self.inputs, extra))
@@ -62,21 +65,24 @@ class Kernel:
         return f"Kernel({len(self.inputs)} to {len(self.outputs)})"
 
 
-def as_function(
-    outputs: Sequence[Scalar], smooth: Callable[[], Sequence[Scalar]] | None = None
-) -> Callable[[Mapping[str, Array]], Array]:
-    """A function from named arrays (lanes first) to `outputs`, as an array of lanes by outputs.
+def free_variables(outputs: Sequence[Scalar]) -> list[Term]:
+    return [term for term in needed_for(outputs, lambda _: False) if term.op == "variable"]
 
-    Each free variable's source is a pair: the name of an array and an index into one lane of it.
-    """
-    kernel = Kernel([term for term in needed_for(outputs, lambda _: False) if term.op == "variable"], outputs, smooth)
+
+def gathered(variables: Sequence[Term], arrays: Mapping[str, Array]) -> Array:
+    """One row per variable. Its source is a pair: the name of an array (lanes first) and an index into one lane."""
+    return jnp.stack([arrays[term.detail[0]][:, *term.detail[1]] for term in variables])
+
+
+def as_function(outputs: Sequence[Scalar]) -> Callable[[Mapping[str, Array]], Array]:
+    """A function from named arrays to `outputs`, as an array of lanes by outputs."""
+    kernel = Kernel(free_variables(outputs), outputs)
 
     def apply(arrays: Mapping[str, Array]) -> Array:
         if not kernel.inputs:  # everything folded to constants
             like = next(iter(arrays.values()))
             return jnp.tile(jnp.array([outputs], like.dtype), (len(like), 1))
-        rows = jnp.stack([arrays[term.detail[0]][:, *term.detail[1]] for term in kernel.inputs])
-        return _apply.bind(rows, kernel=kernel).T
+        return kernel(gathered(kernel.inputs, arrays)).T
 
     return apply
 
