@@ -125,19 +125,34 @@ def point_inertia(mass: np.ndarray, point: Vector) -> np.ndarray:
     return symmetric(np.block([[moment @ lever.T, moment], [moment.T, mass]]))
 
 
-def solve(matrix: np.ndarray, rhs: Vector) -> Vector:
-    """Solve a positive definite system, given its lower triangle.
+class Factored:
+    """A positive definite matrix, given by its lower triangle, as LᵀDL.
 
     Eliminating from the last row up keeps a kinematic tree's zeros, and those fold away.
     """
-    matrix, x = matrix.copy(), rhs.copy()
-    for k in reversed(range(len(x))):
-        inverse_pivot = 1 / matrix[k, k]
-        multipliers = matrix[k, :k] * inverse_pivot
-        for i in range(k):
-            matrix[i, : i + 1] -= matrix[k, : i + 1] * multipliers[i]
-        x[:k] -= multipliers * x[k]
-        matrix[k, :k], x[k] = multipliers, x[k] * inverse_pivot
-    for k in range(1, len(x)):
-        x[k] -= matrix[k, :k] @ x[:k]
-    return x
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self._lower, self._inverse_pivots = matrix.copy(), zeros(len(matrix))
+        for k in reversed(range(len(matrix))):
+            self._inverse_pivots[k] = 1 / self._lower[k, k]
+            multipliers = self._lower[k, :k] * self._inverse_pivots[k]
+            for i in range(k):
+                self._lower[i, : i + 1] -= self._lower[k, : i + 1] * multipliers[i]
+            self._lower[k, :k] = multipliers
+
+    def _eliminated(self, rhs: Vector) -> Vector:
+        x = rhs.copy()
+        for k in reversed(range(len(x))):
+            x[:k] -= self._lower[k, :k] * x[k]
+        return x
+
+    def solve(self, rhs: Vector) -> Vector:
+        x = self._eliminated(rhs) * self._inverse_pivots
+        for k in range(1, len(x)):
+            x[k] -= self._lower[k, :k] @ x[:k]
+        return x
+
+    def response(self, direction: Vector) -> Scalar:
+        """`direction @ solve(direction)`, in a fraction of the operations."""
+        x = self._eliminated(direction)
+        return (x * x) @ self._inverse_pivots

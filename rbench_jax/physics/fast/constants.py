@@ -7,8 +7,7 @@ import mujoco
 import numpy as np
 
 from rbench_jax.physics.engine import Params, Pattern
-from rbench_jax.physics.fast.algebra import constant, solve, zeros
-from rbench_jax.physics.fast.graph import Scalar, Vector
+from rbench_jax.physics.fast.algebra import Factored, constant, zeros
 from rbench_jax.physics.fast.kernel import as_function
 from rbench_jax.physics.fast.kinematics import kinematics
 from rbench_jax.physics.fast.model import SymbolicModel
@@ -30,11 +29,7 @@ class InverseWeights:
         self.pattern = {"dof_invweight0": np.ones(mj.nv, bool), "body_invweight0": moving}
         model = SymbolicModel(mj, pattern, dtype)
         pose = kinematics(model, model["qpos0"])
-        inertia = pose.joint_inertia(body_inertias(pose))
-
-        def response(direction: Vector) -> Scalar:
-            return direction @ solve(inertia, direction)
-
+        response = Factored(pose.joint_inertia(body_inertias(pose))).response
         outputs = [response(unit) for unit in constant(np.eye(mj.nv))]
         for body, chain in enumerate(model.chains):
             turning = zeros(3, mj.nv)

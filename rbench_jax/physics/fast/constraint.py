@@ -1,5 +1,7 @@
 """MuJoCo's soft constraints as rows. A row's force is -weight x (its acceleration - target), within bounds."""
 
+import functools
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -7,7 +9,18 @@ import numpy as np
 
 from rbench_jax.physics.fast.algebra import at_point, constant
 from rbench_jax.physics.fast.collision import Contact, collide
-from rbench_jax.physics.fast.graph import Scalar, Vector, absolute, is_zero, less, maximum, minimum, where
+from rbench_jax.physics.fast.graph import (
+    Scalar,
+    Vector,
+    absolute,
+    is_zero,
+    less,
+    maximum,
+    minimum,
+    seldom,
+    vector,
+    where,
+)
 from rbench_jax.physics.fast.kinematics import Pose
 from rbench_jax.physics.fast.model import SymbolicModel
 
@@ -20,7 +33,7 @@ _LEAST_COMPLIANCE = 1e-15
 class Row(NamedTuple):
     """Pushes only, unless it has `dry_friction`: then it acts both ways, up to that force."""
 
-    direction: Vector  # in joint space, or in world space when it belongs to a `FloorContact`
+    direction: Vector  # in joint space, or in world space for a contact with the floor
     weight: Scalar  # zero while the constraint is open
     target: Scalar
     dry_friction: Scalar = None
@@ -28,21 +41,22 @@ class Row(NamedTuple):
     push: Vector | None = None  # for a contact, the direction in the world of the force on its second geom
 
 
-class FloorContact(NamedTuple):
-    """Kept in body space, where the solver handles it far more cheaply than as rows of a Jacobian."""
+class Touch(NamedTuple):
+    """The rows between two geoms. Most pairs are apart in every lane, and then cost almost nothing."""
 
-    body: int
-    position: Vector
+    closed: Scalar  # whether any of them is
     rows: list[Row]
+    #: The body, if the other geom is the floor. Those rows stay in world space, which is far cheaper for the solver.
+    on_floor: int | None
 
 
 class Constraints(NamedTuple):
     joint_rows: list[Row]
-    floor_contacts: list[FloorContact]
+    touches: list[Touch]
 
     @property
     def rows(self) -> list[Row]:
-        return [*self.joint_rows, *(row for contact in self.floor_contacts for row in contact.rows)]
+        return [*self.joint_rows, *(row for touch in self.touches for row in touch.rows)]
 
 
 class _Softness(NamedTuple):
@@ -88,13 +102,15 @@ def _joint_rows(model: SymbolicModel, qpos: Vector, qvel: Vector) -> Iterator[Ro
             yield Row(units[dof] * inwards, soft.weight, soft.target(qvel[dof] * inwards))
 
 
+def _gap(model: SymbolicModel, contact: Contact) -> Scalar:
+    return contact.distance - model["geom_margin"][list(contact.geoms)].sum()
+
+
 def _contact_softness(model: SymbolicModel, contact: Contact, compliance: Scalar) -> _Softness:
     geoms = list(contact.geoms)
     solref, solimp = (model[field][geoms].sum(axis=0) / 2 for field in ("geom_solref", "geom_solimp"))
     inverse_mass = model["body_invweight0"][model.mj.geom_bodyid[geoms], 0].sum()
-    return _one_sided(
-        model, solref, solimp, contact.distance - model["geom_margin"][geoms].sum(), inverse_mass * compliance
-    )
+    return _one_sided(model, solref, solimp, _gap(model, contact), inverse_mass * compliance)
 
 
 def _contact_rows(model: SymbolicModel, contact: Contact, jacobian: np.ndarray, velocity: Vector) -> Iterator[Row]:
@@ -115,15 +131,24 @@ def _contact_rows(model: SymbolicModel, contact: Contact, jacobian: np.ndarray, 
         yield Row(edge, soft.weight * count, soft.target(edge @ velocity), contact=contact, push=edge)
 
 
-def make_constraints(pose: Pose, qpos: Vector, qvel: Vector) -> Constraints:
-    constraints, velocities = Constraints(list(_joint_rows(pose.model, qpos, qvel)), []), pose.motions(qvel)
-    for contact in collide(pose):
-        first, second = pose.model.mj.geom_bodyid[list(contact.geoms)]
+def _touch(pose: Pose, qvel: Vector, contacts: list[Contact]) -> Touch:
+    (first, second), rows = pose.model.mj.geom_bodyid[list(contacts[0].geoms)], list[Row]()
+    for contact in contacts:
         jacobian = pose.jacobian(second, contact.position) - pose.jacobian(first, contact.position)
-        if first:
-            rows = _contact_rows(pose.model, contact, jacobian, jacobian @ qvel)
-            constraints.joint_rows.extend(row._replace(direction=row.direction @ jacobian) for row in rows)
-        else:
-            rows = _contact_rows(pose.model, contact, jacobian, at_point(velocities[second], contact.position))
-            constraints.floor_contacts.append(FloorContact(second, contact.position, list(rows)))
-    return constraints
+        velocity = jacobian @ qvel if first else at_point(pose.motions(qvel)[second], contact.position)
+        for row in _contact_rows(pose.model, contact, jacobian, velocity):
+            rows.append(row._replace(direction=row.direction @ jacobian) if first else row)
+    closed = less(functools.reduce(minimum, (_gap(pose.model, contact) for contact in contacts)), 0.0)
+    table = np.array([[row.weight, row.target, *(row.direction if first else ())] for row in rows], object)
+    rows = [
+        row._replace(weight=weight, target=target, direction=vector(direction) if first else row.direction)
+        for row, (weight, target, *direction) in zip(rows, seldom(closed, table), strict=True)
+    ]
+    return Touch(closed, rows, None if first else second)
+
+
+def make_constraints(pose: Pose, qpos: Vector, qvel: Vector) -> Constraints:
+    pairs = itertools.groupby(collide(pose), lambda contact: contact.geoms)
+    return Constraints(
+        list(_joint_rows(pose.model, qpos, qvel)), [_touch(pose, qvel, list(contacts)) for _, contacts in pairs]
+    )

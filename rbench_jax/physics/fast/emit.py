@@ -32,7 +32,8 @@ class _Emitter:
         self.like, self.fence = like, fence
 
     def emit(self, outputs: Sequence[Scalar], values: dict[Term, Any]) -> list[Array]:
-        terms = needed_for(outputs, values.__contains__)
+        terms = needed_for(outputs, values.__contains__, self._always_reads)
+        wanted = set(terms)
         readers = Counter([*outputs, *(arg for term in terms for arg in term.args)])
         cost: dict[Scalar, int] = {}
         for term in terms:
@@ -42,6 +43,10 @@ class _Emitter:
                 )
             elif term.op == "result":
                 values[term] = values[term.args[0]][term.detail]
+            elif self._is_skippable(term):
+                if term not in values:
+                    group = [member for member in term.detail if member in wanted]
+                    values |= zip(group, self._unless_unneeded(group, values), strict=True)
             else:
                 values[term] = self._operate(term, values)
                 cost[term] = 0 if term.op in _STORED else 1 + sum(cost.get(arg, 0) for arg in term.args)
@@ -53,6 +58,22 @@ class _Emitter:
                 ):
                     values[term], cost[term] = self.fence(values[term]), 0
         return self._arrays(outputs, values)
+
+    def _is_skippable(self, term: Term) -> bool:
+        return bool(self.fence and term.op == "where" and term.detail)
+
+    def _always_reads(self, term: Term) -> Sequence[Scalar]:
+        return term.args[::2] if self._is_skippable(term) else term.args
+
+    def _unless_unneeded(self, group: list[Term], values: dict[Term, Any]) -> list[Array]:
+        conditions, yes, no = zip(*(term.args for term in group), strict=True)
+        condition = values[conditions[0]]
+
+        def chosen() -> list[Array]:
+            pairs = zip(self.emit(yes, dict(values)), self._arrays(no, values), strict=True)
+            return [lax.select(condition, *pair) for pair in pairs]
+
+        return lax.cond(jnp.any(condition), chosen, lambda: self._arrays(no, values))
 
     def _arrays(self, scalars: Sequence[Scalar], values: dict[Term, Any]) -> list[Array]:
         return [values[x] if isinstance(x, Term) else lax.full_like(self.like, x) for x in scalars]

@@ -104,7 +104,11 @@ class Graph:
         return np.split(vector(Term(self, "result", (whole,), self._depth, i) for i in range(len(variables))), cuts)
 
 
-def needed_for(roots: Iterable[Scalar], is_given: Callable[[Term], bool]) -> list[Term]:
+def needed_for(
+    roots: Iterable[Scalar],
+    is_given: Callable[[Term], bool],
+    reads: Callable[[Term], Iterable[Scalar]] = operator.attrgetter("args"),
+) -> list[Term]:
     """The terms that `roots` depend on, short of the given ones, in an order that can be evaluated."""
     found: set[Term] = set()
     pending = list(roots)
@@ -112,7 +116,7 @@ def needed_for(roots: Iterable[Scalar], is_given: Callable[[Term], bool]) -> lis
         term = pending.pop()
         if isinstance(term, Term) and term not in found and not is_given(term):
             found.add(term)
-            pending.extend(term.args)
+            pending.extend(reads(term))
     return sorted(found, key=operator.attrgetter("order"))
 
 
@@ -174,6 +178,18 @@ def where(condition: Scalar, yes: Scalar, no: Scalar) -> Scalar:
     if not isinstance(condition, Term):
         return yes if condition else no
     return yes if yes == no else condition.graph.term("where", condition, yes, no)
+
+
+def seldom(condition: Scalar, yes: np.ndarray, no: Any = 0.0) -> np.ndarray:
+    """`where` on arrays. Work that serves only `yes` may be skipped when the condition holds in no lane."""
+    pairs = list(zip(yes.flat, np.broadcast_to(np.asarray(no, object), yes.shape).flat, strict=True))
+    chosen, group = {}, list[Term]()
+    for pair in dict.fromkeys(pairs):
+        if isinstance(condition, Term) and isinstance(pair[0], Term) and pair[0] is not pair[1]:
+            depth = max(arg.depth for arg in (condition, *pair) if isinstance(arg, Term))
+            group.append(Term(condition.graph, "where", (condition, *pair), depth, group))
+            chosen[pair] = group[-1]
+    return vector(chosen.get(pair) or where(condition, *pair) for pair in pairs).reshape(yes.shape)
 
 
 # As selects these are one instruction each; XLA's own min and max add NaN handling.

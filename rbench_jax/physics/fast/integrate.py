@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from rbench_jax.physics.fast import smooth
-from rbench_jax.physics.fast.algebra import cross, solve, turned, zeros
+from rbench_jax.physics.fast.algebra import Factored, cross, turned, zeros
 from rbench_jax.physics.fast.constraint import make_constraints
 from rbench_jax.physics.fast.graph import Scalar, Vector, floor, less, vector, where
 from rbench_jax.physics.fast.kinematics import kinematics
@@ -65,7 +65,7 @@ def one_pass(
         where(less(count, passes), *pair) for pair in zip(read(reads, problem, solution), carry.readings, strict=True)
     )
     carry = carry._replace(
-        warm_start=solution.residuals, capped_solves=carry.capped_solves + solution.unsettled, readings=readings
+        warm_start=solution.warm_start, capped_solves=carry.capped_solves + solution.unsettled, readings=readings
     )
     if passes_per_substep(model.mj) == 1:
         return _euler(problem, solution.qacc, timestep, carry)
@@ -92,7 +92,7 @@ def _euler(problem: Problem, qacc: Vector, timestep: Scalar, carry: Carry) -> Ca
     """Joint damping is implicit: (M + hB) a' = M a."""
     model = problem.pose.model
     damping = model["dof_damping"] * model.mj.opt.timestep
-    qacc = qacc - solve(problem.pose.joint_inertia(problem.inertias) + np.diag(damping), damping * qacc)
+    qacc = qacc - Factored(problem.pose.joint_inertia(problem.inertias) + np.diag(damping)).solve(damping * qacc)
     rate = np.concatenate([carry.state[model.mj.nq :] + qacc * timestep, qacc])
     return carry._replace(state=_advanced(model, carry.state, rate * timestep))
 

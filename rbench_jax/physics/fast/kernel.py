@@ -4,12 +4,14 @@ Being a primitive lets it take the CPU hints only when it is lowered for a CPU, 
 lanes, and have derivatives that are kernels as fast as itself.
 """
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -71,7 +73,13 @@ def free_variables(outputs: Sequence[Scalar]) -> list[Term]:
 
 def gathered(variables: Sequence[Term], arrays: Mapping[str, Array]) -> Array:
     """One row per variable. Its source is a pair: the name of an array (lanes first) and an index into one lane."""
-    return jnp.stack([arrays[term.detail[0]][:, *term.detail[1]] for term in variables])
+    # One gather, since a slice for each row would be a kernel each, to compile and to dispatch.
+    names = list(dict.fromkeys(term.detail[0] for term in variables))
+    tables = [arrays[name].reshape(len(arrays[name]), -1).T for name in names]
+    starts = dict(zip(names, itertools.accumulate(map(len, tables), initial=0), strict=False))
+    sources = (term.detail for term in variables)
+    rows = [starts[name] + np.ravel_multi_index(index, arrays[name].shape[1:]) for name, index in sources]
+    return jnp.concatenate(tables).at[np.array(rows)].get(mode="promise_in_bounds", unique_indices=True)
 
 
 def as_function(outputs: Sequence[Scalar]) -> Callable[[Mapping[str, Array]], Array]:

@@ -6,14 +6,15 @@ warm start, so most solves take a single iteration.
 """
 
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from rbench_jax.physics.fast.algebra import at_point, point_inertia, solve, symmetric, wrench, zeros
-from rbench_jax.physics.fast.constraint import Constraints, Row
-from rbench_jax.physics.fast.graph import Scalar, Term, Vector, absolute, clip, less, maximum, vector, where
+from rbench_jax.physics.fast.algebra import Factored, at_point, point_inertia, symmetric, wrench, zeros
+from rbench_jax.physics.fast.constraint import Constraints, Row, Touch
+from rbench_jax.physics.fast.graph import Scalar, Term, Vector, absolute, clip, less, maximum, seldom, vector, where
 from rbench_jax.physics.fast.kinematics import Pose
 
 MAX_ITERATIONS = 30
@@ -33,7 +34,7 @@ class Problem(NamedTuple):
 
 class Solution(NamedTuple):
     qacc: Vector
-    residuals: Vector
+    warm_start: Vector
     unsettled: Scalar  # 1 where the iteration cap was reached
 
 
@@ -64,38 +65,62 @@ def _next_guess(row: Row, old: Scalar, new: Scalar) -> Scalar:
     return where(was_sticking, new, where(less(old * new, 0.0), 0.0, new))
 
 
-def _minimise(problem: Problem, residuals: Vector) -> Vector:
-    pose, constraints = problem.pose, problem.constraints
-    pieces = map(_linearised, constraints.rows, residuals)
+def _stiffness_and_force(rows: list[Row], residuals: Iterable[Scalar], size: int) -> tuple[np.ndarray, Vector]:
+    matrix, force = zeros(size, size), zeros(size)
+    for row, residual in zip(rows, residuals, strict=True):
+        stiffness, offset = _linearised(row, residual)
+        matrix += np.outer(row.direction * stiffness, row.direction)
+        force += row.direction * offset
+    return symmetric(matrix), force
 
-    def totals(rows: list[Row], size: int) -> tuple[np.ndarray, Vector]:
-        matrix, force = zeros(size, size), zeros(size)
-        for row, (stiffness, offset) in zip(rows, pieces, strict=False):
-            matrix += np.outer(row.direction * stiffness, row.direction)
-            force += row.direction * offset
-        return matrix, force
 
-    joint_stiffness, joint_offsets = totals(constraints.joint_rows, len(problem.joint_forces))
-    inertias, wrenches = problem.inertias.copy(), problem.wrenches.copy()
-    for contact in constraints.floor_contacts:
-        matrix, force = totals(contact.rows, 3)
-        inertias[contact.body] += point_inertia(symmetric(matrix), contact.position)
-        wrenches[contact.body] += wrench(force, contact.position)
-    forces = pose.joint_forces(wrenches) + problem.joint_forces + joint_offsets
-    return solve(pose.joint_inertia(inertias) + joint_stiffness, forces)
+def _on_body(rows: list[Row], residuals: Vector) -> np.ndarray:
+    """Floor contacts as a spatial inertia, with their wrench as a last row."""
+    total = zeros(7, 6)
+    for _, own in itertools.groupby(zip(rows, residuals, strict=True), lambda pair: id(pair[0].contact)):
+        own_rows, own_residuals = zip(*own, strict=True)
+        (matrix, force), position = _stiffness_and_force(own_rows, own_residuals, 3), own_rows[0].contact.position
+        total += np.vstack([point_inertia(matrix, position), wrench(force, position)])
+    return total
+
+
+def _by_group(constraints: Constraints, per_row: Vector) -> list[Vector]:
+    """The joints' part, then each touch's."""
+    sizes = [len(constraints.joint_rows), *(len(touch.rows) for touch in constraints.touches)]
+    return np.split(per_row, np.cumsum(sizes)[:-1])
+
+
+def _matters(touch: Touch, moving: Scalar) -> Scalar:
+    return less(0.0, where(touch.closed, moving, 0.0))
+
+
+def _minimise(problem: Problem, residuals: Vector, moving: Scalar) -> Vector:
+    """Valid in the lanes where `moving` is 1."""
+    pose, constraints, size = problem.pose, problem.constraints, len(problem.joint_forces)
+    of_joints, *of_touches = _by_group(constraints, residuals)
+    on_joints = np.vstack(_stiffness_and_force(constraints.joint_rows, of_joints, size))
+    on_bodies = np.concatenate([problem.inertias, problem.wrenches[:, None]], axis=1)
+    for touch, own in zip(constraints.touches, of_touches, strict=True):
+        if touch.on_floor is None:
+            on_joints += seldom(_matters(touch, moving), np.vstack(_stiffness_and_force(touch.rows, own, size)))
+        else:
+            on_bodies[touch.on_floor] += seldom(_matters(touch, moving), _on_body(touch.rows, own))
+    forces = pose.joint_forces(on_bodies[:, -1]) + problem.joint_forces + on_joints[-1]
+    return Factored(pose.joint_inertia(on_bodies[:, :-1]) + on_joints[:-1]).solve(forces)
 
 
 def _residuals(problem: Problem, qacc: Vector) -> Vector:
     motions = problem.pose.motions(qacc)
     residuals = [row.direction @ qacc - row.target for row in problem.constraints.joint_rows]
-    for contact in problem.constraints.floor_contacts:
-        acceleration = at_point(motions[contact.body], contact.position)
-        residuals += [row.direction @ acceleration - row.target for row in contact.rows]
+    for _, rows, body in problem.constraints.touches:
+        for row in rows:
+            acceleration = at_point(motions[body], row.contact.position) if body and row.contact else qacc
+            residuals.append(row.direction @ acceleration - row.target)
     return vector(residuals)
 
 
 def row_forces(problem: Problem, solution: Solution) -> Iterator[tuple[Row, Scalar]]:
-    for row, residual in zip(problem.constraints.rows, solution.residuals, strict=True):
+    for row, residual in zip(problem.constraints.rows, _residuals(problem, solution.qacc), strict=True):
         force = -row.weight * residual
         yield row, maximum(force, 0.0) if row.dry_friction is None else clip(force, -row.dry_friction, row.dry_friction)
 
@@ -103,30 +128,41 @@ def row_forces(problem: Problem, solution: Solution) -> Iterator[tuple[Row, Scal
 def solve_smoothly(problem: Problem, warm_start: Vector, wanted: Scalar) -> Solution:
     """The same answer, as one linear solve on the pieces that it lies on. Its derivative is the implicit one."""
     solution = solve_constraints(problem, warm_start, wanted)
-    qacc = _minimise(problem, solution.residuals)
-    return Solution(qacc * wanted, _residuals(problem, qacc), solution.unsettled)
+    return solution._replace(qacc=_minimise(problem, solution.warm_start, wanted) * wanted)
+
+
+def _checked(rows: list[Row], old: Vector, new: Vector, stride: Scalar) -> Vector:
+    """The next guess at each residual, and last, the farthest that any has left its piece."""
+    guesses = old + (vector(map(_next_guess, rows, old, new)) - old) * stride
+    return vector([*guesses, functools.reduce(maximum, map(_overshoot, rows, old, new), 0.0)])
 
 
 def solve_constraints(problem: Problem, warm_start: Vector, wanted: Scalar) -> Solution:
     """Solve where `wanted` is 1. A settled lane holds still while others iterate, so lanes stay independent."""
-    graph, rows = problem.pose.model.graph, problem.constraints.rows
+    graph, constraints = problem.pose.model.graph, problem.constraints
 
     def unfinished(count: Term, _qacc: Vector, _residuals: Vector, unsettled: Vector) -> Term:
         return less(count, unsettled[0] * MAX_ITERATIONS)
 
-    def iterate(count: Term, qacc: Vector, old: Vector, unsettled: Vector) -> tuple[Vector, Vector, Vector]:
-        minimum = _minimise(problem, old)
-        new = _residuals(problem, minimum)
-        overshoot = functools.reduce(maximum, map(_overshoot, rows, old, new), 0.0)
-        moving, left_its_piece = less(0.0, unsettled[0]), less(_TOLERANCE[graph.dtype], overshoot)
-        stride = unsettled[0] * where(left_its_piece, where(less(count, _WHOLE_STEPS), 1.0, 0.5), 1.0)
+    def iterate(count: Term, qacc: Vector, guesses: Vector, unsettled: Vector) -> tuple[Vector, Vector, Vector]:
+        moving = unsettled[0]
+        minimum, stride = _minimise(problem, guesses, moving), moving * where(less(count, _WHOLE_STEPS), 1.0, 0.5)
+        olds, news = _by_group(constraints, guesses), _by_group(constraints, _residuals(problem, minimum))
+        checked = [_checked(constraints.joint_rows, olds[0], news[0], stride)]
+        for touch, old, new in zip(constraints.touches, olds[1:], news[1:], strict=True):
+            checked.append(seldom(_matters(touch, moving), _checked(touch.rows, old, new, stride), vector([*old, 0.0])))
+        overshoot = functools.reduce(maximum, (group[-1] for group in checked))
         return (
-            vector(where(moving, fresh, kept) for fresh, kept in zip(minimum, qacc, strict=True)),
-            old + (vector(map(_next_guess, rows, old, new)) - old) * stride,
-            vector([where(left_its_piece, unsettled[0], 0.0)]),
+            vector(where(less(0.0, moving), fresh, kept) for fresh, kept in zip(minimum, qacc, strict=True)),
+            np.concatenate([group[:-1] for group in checked]),
+            vector([where(less(_TOLERANCE[graph.dtype], overshoot), moving, 0.0)]),
         )
 
+    # A row that has only now closed most likely pushes.
+    start = vector(
+        where(less(0.0, row.weight), own, -1.0) for row, own in zip(constraints.rows, warm_start, strict=True)
+    )
     qacc, residuals, unsettled = graph.loop(
-        unfinished, iterate, zeros(len(problem.joint_forces)), warm_start, vector([wanted])
+        unfinished, iterate, zeros(len(problem.joint_forces)), start, vector([wanted])
     )
     return Solution(qacc, residuals, unsettled[0])
