@@ -11,6 +11,7 @@ import time
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or its idle threads spin on the cores that MuJoCo needs
 
+import mujoco
 import numpy as np
 from common import random_npz, rate
 from gymnasium_loop import NumpyPolicy
@@ -24,17 +25,27 @@ from rbench_jax.tasks.registry import task_of
 EPISODES, HORIZON = 512, 200
 
 
+def observed(task, batch):
+    """Live views of what the policy sees. Under other inputs it would act otherwise, and make other contacts."""
+    if task.env_id.startswith("Pusher"):
+        places = [batch.body(name).xpos for name in ("tips_arm", "object", "goal")]
+        return [batch.qpos[:, :7], batch.qvel[:, :7], *places]
+    derived = [("cinert", 1), ("cvel", 1), ("qfrc_actuator", 6)] if "cinert" in task.reads else []
+    return [
+        batch.qpos[:, getattr(task, "hidden_positions", 0) :],
+        batch.qvel,
+        *(batch.bind(name)[:, first:].reshape(EPISODES, -1) for name, first in derived),
+    ]
+
+
 def peer_rate(task, policy, lengths):
-    started, model = time.perf_counter(), task.model
-    batch = Batch(model, EPISODES)
+    started, batch = time.perf_counter(), Batch(task.model, EPISODES)
     for lane in range(EPISODES):
         task.env.reset(seed=lane)
         batch.qpos[lane], batch.qvel[lane] = task.simulation.data.qpos, task.simulation.data.qvel
-    fields = [
-        batch.qpos[:, getattr(task, "hidden_positions", 0) :],
-        batch.qvel,
-        np.zeros((EPISODES, task.observation_size)),
-    ]
+    fields = observed(task, batch)
+    fields.append(np.zeros((EPISODES, max(0, task.observation_size - sum(field.shape[1] for field in fields)))))
+    batch.forward(stage=int(mujoco.mjtStage.mjSTAGE_VEL))
     for step in range(int(lengths.max())):
         alive = np.flatnonzero(lengths > step)
         batch.ctrl[alive] = policy(np.hstack([field[alive] for field in fields])[:, : task.observation_size])
@@ -47,12 +58,12 @@ for name, _, policy in (given.partition("=") for given in sys.argv[1:] or bundle
     task = task_of(load_card(name))
     with tempfile.TemporaryDirectory() as folder:
         policy = policy or random_npz(f"{folder}/policy.npz", task.observation_size, 64, 64, task.action_size)
-        horizon = min(HORIZON // (10 if name.startswith("humanoid") else 1), task.time_limit)
+        horizon = min(HORIZON // (4 if name.startswith("humanoid") else 1), task.time_limit)
         result = rbench_jax.evaluate(policy, task=name, grid="nominal", episodes=EPISODES, seed=0, horizon=horizon)
         theirs = peer_rate(task, NumpyPolicy(policy), np.array([record["episode_len"] for record in result.episodes()]))
     ours, compile_seconds = rate(result.data["timing"]), result.data["timing"]["compile_seconds"]
     print(
         f"| {name} | {result.data['engine']} | {compile_seconds:.0f} | {ours:,.0f} | {theirs:,.0f} | "
-        f"{ours / theirs:.1f}x |",
+        f"{ours / theirs:.2f}x |",
         flush=True,
     )

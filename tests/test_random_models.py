@@ -15,7 +15,7 @@ from rbench_jax.physics.fast.xla_cpu import COMPILER_OPTIONS
 LANES, SUBSTEPS = 32, 2
 
 
-def random_model(rng):
+def random_model(rng, boxes):
     spec = mujoco.MjSpec()
     spec.option.integrator, spec.option.timestep, spec.option.tolerance = rng.integers(2), 0.004, 1e-14
     spec.option.density, spec.option.viscosity = rng.uniform(0, 300, 2) * [1, 0.01] * rng.integers(2)
@@ -27,6 +27,7 @@ def random_model(rng):
         body = parent.add_body(pos=rng.normal(0, 0.08, 3), quat=rng.normal(size=4))
         bodies.append(body)
         shape = rng.choice([int(mujoco.mjtGeom.mjGEOM_SPHERE), int(mujoco.mjtGeom.mjGEOM_CAPSULE)])
+        shape = int(mujoco.mjtGeom.mjGEOM_SPHERE) if boxes else shape
         size = [rng.uniform(0.04, 0.1), rng.uniform(0.05, 0.2), 0]
         body.add_geom(
             type=shape,
@@ -51,13 +52,19 @@ def random_model(rng):
             name=str(number), type=kind, axis=rng.normal(size=3), pos=rng.normal(0, 0.05, 3), **passive, **limits
         )
         spec.add_actuator(target=str(number), trntype=mujoco.mjtTrn.mjTRN_JOINT, gear=[5, 0, 0, 0, 0, 0])
+    for body in (bodies[0], bodies[-1]) if boxes else ():
+        # Their bits let them meet only the spheres, some of whose centres start inside them.
+        place = {"pos": rng.normal(0, 0.05, 3), "quat": rng.normal(size=4), "size": rng.uniform(0.05, 0.15, 3)}
+        body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, contype=2, conaffinity=0, **place)
+        for other in bodies[1:]:
+            other.first_geom().conaffinity = 3
     return spec.compile()
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_steps_and_readings_match_c(seed):
+@pytest.mark.parametrize(("seed", "boxes"), [(seed, seed >= 8) for seed in range(10)])
+def test_steps_and_readings_match_c(seed, boxes):
     rng = np.random.default_rng(seed)
-    nominal = random_model(rng)
+    nominal = random_model(rng, boxes)
     assert not FastEngine.lacks(nominal)
     model = copy.copy(nominal)
     model.body_mass[:] *= rng.uniform(0.5, 2, model.nbody)

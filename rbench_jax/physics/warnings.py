@@ -1,17 +1,31 @@
 """Keep C MuJoCo from printing, and from leaving a log file in the user's folder."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import mujoco
+
+# The handler is one for the whole process, and threads leave in any order. The last to leave restores the first.
+_replaced: list[Any] = []
+_lock = threading.Lock()
+
+
+def _ignore(_message: str) -> None: ...
 
 
 @contextmanager
 def quiet_mujoco() -> Iterator[None]:
     """Its warnings are about Gymnasium's own XML files, or blow-ups that the result reports."""
-    previous = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(lambda _message: None)
+    with _lock:
+        _replaced.append(mujoco.get_mju_user_warning())
+        if len(_replaced) == 1:
+            mujoco.set_mju_user_warning(_ignore)
     try:
         yield
     finally:
-        mujoco.set_mju_user_warning(previous)
+        with _lock:
+            handler = _replaced.pop()
+            if not _replaced:
+                mujoco.set_mju_user_warning(handler)

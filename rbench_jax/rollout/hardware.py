@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from rbench_jax.errors import InputError, unknown
+from rbench_jax.physics.c_mujoco import CONCURRENT_BLOCKS
 from rbench_jax.physics.cores import cores
 from rbench_jax.physics.engine import Engine
 from rbench_jax.physics.fast import xla_cpu
@@ -42,7 +43,9 @@ class Hardware:
             raise InputError(unknown("precision", precision, ("float32", "float64")))
         devices = find_devices(device)
         if engine.name == "mujoco":
-            return cls(engine, np.dtype(precision or "float64"), (find_devices("cpu")[0],))
+            return cls(
+                engine, np.dtype(precision or "float64"), (find_devices("cpu")[0],) * min(CONCURRENT_BLOCKS, cores())
+            )
         workers = [devices[0]] * cores() if devices[0].platform == "cpu" else devices
         return cls(engine, np.dtype(precision or "float32"), tuple(workers))
 

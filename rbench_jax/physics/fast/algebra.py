@@ -13,8 +13,6 @@ from rbench_jax.physics.fast.graph import (
     Vector,
     floor,
     less,
-    library_cos,
-    library_sin,
     sqrt,
     vector,
     where,
@@ -54,13 +52,14 @@ def symmetric(matrix: np.ndarray) -> np.ndarray:
 
 
 def sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:
-    """In float32, Taylor series that are exact to rounding and, unlike XLA's sine, vectorise."""
-    if not isinstance(angle, Term) or angle.graph.dtype != np.float32:
-        return library_sin(angle), library_cos(angle)
+    """Taylor series that are exact to rounding and, unlike XLA's sine, vectorise."""
+    if not isinstance(angle, Term):
+        return math.sin(angle), math.cos(angle)
+    terms = 13 if angle.graph.dtype == np.float32 else 23
     half_turns = floor(angle * (1 / math.pi) + 0.5)
     rest = angle - half_turns * _PI_HIGH - half_turns * _PI_LOW
     sign = 1 + 4 * floor(half_turns * 0.5) - 2 * half_turns
-    return sign * rest * _series(rest * rest, range(1, 12, 2)), sign * _series(rest * rest, range(0, 13, 2))
+    return sign * rest * _series(rest * rest, range(1, terms, 2)), sign * _series(rest * rest, range(0, terms, 2))
 
 
 def _series(square: Scalar, powers: range) -> Scalar:

@@ -1,4 +1,4 @@
-"""Candidate contacts of capsules and spheres with the floor and with each other, touching or not."""
+"""Candidate contacts of capsules and spheres with the floor and each other, and of spheres with boxes."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,12 +7,25 @@ from typing import NamedTuple
 import mujoco
 
 from rbench_jax.physics.fast.algebra import IDENTITY, cross, quaternion_rotation
-from rbench_jax.physics.fast.graph import Scalar, Vector, absolute, clip, is_zero, less, maximum, sqrt, vector, where
+from rbench_jax.physics.fast.graph import (
+    Scalar,
+    Vector,
+    absolute,
+    clip,
+    is_zero,
+    less,
+    maximum,
+    minimum,
+    sqrt,
+    vector,
+    where,
+)
 from rbench_jax.physics.fast.kinematics import Pose
 
 # Squared lengths under this are rounding error in float32, and give no direction.
 _NO_DIRECTION = 1e-12
 _FORWARD, _LEFT, _UP = IDENTITY
+_BOX = int(mujoco.mjtGeom.mjGEOM_BOX)
 
 
 class Contact(NamedTuple):
@@ -45,8 +58,14 @@ def colliding_pairs(mj: mujoco.MjModel) -> Iterator[tuple[int, int]]:
 def collide(pose: Pose) -> Iterator[Contact]:
     mj = pose.model.mj
     for geoms in colliding_pairs(mj):
-        on_floor = mj.geom_type[geoms[0]] == mujoco.mjtGeom.mjGEOM_PLANE
-        for contact in _floor_capsule(pose, geoms) if on_floor else [_capsule_capsule(pose, geoms)]:
+        first, second = mj.geom_type[list(geoms)]
+        if first == mujoco.mjtGeom.mjGEOM_PLANE:
+            contacts = list(_floor_capsule(pose, geoms))
+        elif _BOX in (first, second):
+            contacts = [_sphere_box(pose, geoms[::-1] if first == _BOX else geoms)]
+        else:
+            contacts = [_capsule_capsule(pose, geoms)]
+        for contact in contacts:
             yield contact if mj.geom_condim[list(geoms)].max() > 1 else contact._replace(tangents=())
 
 
@@ -89,7 +108,27 @@ def _capsule_capsule(pose: Pose, geoms: tuple[int, int]) -> Contact:
     gap = between + other.axis * on_other - one.axis * on_one
     length, normal = _length_and_direction(gap, across * (1 / sqrt(maximum(across @ across, _NO_DIRECTION))))
     distance = length - (one.radius + other.radius)
-    position = one.centre + one.axis * on_one + normal * (one.radius + distance * 0.5)
+    return _between(geoms, distance, one.centre + one.axis * on_one + normal * one.radius, normal)
+
+
+def _sphere_box(pose: Pose, geoms: tuple[int, int]) -> Contact:
+    model, sphere, (_, box) = pose.model, _capsule(pose, geoms[0]), geoms
+    body, half = model.mj.geom_bodyid[box], model["geom_size"][box]
+    axes = pose.xmat[body] @ quaternion_rotation(model["geom_quat"][box])
+    centre = (sphere.centre - pose.place(body, model["geom_pos"][box])) @ axes
+    # A centre inside the box leaves by the nearest face.
+    depth, inwards = half[0] - centre[0], -_FORWARD
+    for axis, side in itertools.product(range(3), (-1, 1)):
+        own = half[axis] - centre[axis] * side
+        inwards = vector(map(where, [less(own, depth)] * 3, IDENTITY[axis] * -side, inwards))
+        depth = minimum(own, depth)
+    length, normal = _length_and_direction(vector(map(clip, centre, -half, half)) - centre, inwards)
+    distance, normal = where(less(depth, 0.0), length, -depth) - sphere.radius, axes @ normal
+    return _between(geoms, distance, sphere.centre + normal * sphere.radius, normal)
+
+
+def _between(geoms: tuple[int, int], distance: Scalar, on_first: Vector, normal: Vector) -> Contact:
+    """Midway between the surfaces, with MuJoCo's default tangents."""
     guide = vector(where(less(absolute(normal[1]), 0.5), left, up) for left, up in zip(_LEFT, _UP, strict=True))
     along = _length_and_direction(guide - normal * (normal @ guide), _FORWARD)[1]
-    return Contact(geoms, distance, position, normal, (along, cross(normal, along)))
+    return Contact(geoms, distance, on_first + normal * (distance * 0.5), normal, (along, cross(normal, along)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from rbench_jax.physics.fast.graph import Scalar, Term, is_zero, less, library_cos, library_sin, needed_for, where
+from rbench_jax.physics.fast.graph import Scalar, Term, is_zero, less, needed_for, where
 
 Linear = Callable[[Scalar], Scalar]
 
@@ -21,8 +21,6 @@ _RULES: dict[str, Callable[..., Sequence[Linear | None]]] = {
     "div": lambda result, _, b: (_times(1 / b), _times(-result * (1 / b))),
     "sqrt": lambda result, _: (_times(0.5 / result),),
     "abs": lambda _, a: (lambda change: where(less(a, 0.0), -change, change),),
-    "sin": lambda _, a: (_times(library_cos(a)),),
-    "cos": lambda _, a: (_times(-library_sin(a)),),
     "where": lambda _, test, *__: (
         None,
         lambda change: where(test, change, 0.0),

@@ -170,8 +170,6 @@ less = _operation("lt", operator.lt)
 absolute = _operation("abs", abs)
 floor = _operation("floor", math.floor)
 sqrt = _operation("sqrt", math.sqrt)
-library_sin = _operation("sin", math.sin)
-library_cos = _operation("cos", math.cos)
 
 
 def where(condition: Scalar, yes: Scalar, no: Scalar) -> Scalar:

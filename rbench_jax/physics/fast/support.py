@@ -61,7 +61,7 @@ def step_gaps(mj: mujoco.MjModel) -> list[str]:
 def _contact_gap(mj: mujoco.MjModel, geoms: list[int]) -> str | None:
     kinds = [mujoco.mjtGeom(kind).name.removeprefix("mjGEOM_").lower() for kind in mj.geom_type[geoms]]
     condim, on_floor = mj.geom_condim[geoms].max(), kinds[0] == "plane" and mj.geom_bodyid[geoms[0]] == 0
-    if not set(kinds[int(on_floor) :]) <= {"capsule", "sphere"}:
+    if not set(kinds[int(on_floor) :]) <= {"capsule", "sphere"} and set(kinds) != {"box", "sphere"}:
         return f"{kinds[0]}-{kinds[1]} contacts"
     if on_floor and mj.geom_quat[geoms[0], 1:3].any():
         return "a tilted floor"
