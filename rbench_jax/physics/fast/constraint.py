@@ -33,10 +33,11 @@ _LEAST_COMPLIANCE = 1e-15
 class Row(NamedTuple):
     """Pushes only, unless it has `dry_friction`: then it acts both ways, up to that force."""
 
-    direction: Vector  # in joint space, or in world space for a contact with the floor
+    direction: Vector  # in joint space, or in world space when the row acts at a `point`
     weight: Scalar  # zero while the constraint is open
     target: Scalar
     dry_friction: Scalar = None
+    point: tuple[Scalar, ...] = ()
     contact: Contact | None = None
     push: Vector | None = None  # for a contact, the direction in the world of the force on its second geom
 
@@ -137,7 +138,11 @@ def _touch(pose: Pose, qvel: Vector, contacts: list[Contact]) -> Touch:
         jacobian = pose.jacobian(second, contact.position) - pose.jacobian(first, contact.position)
         velocity = jacobian @ qvel if first else at_point(pose.motions(qvel)[second], contact.position)
         for row in _contact_rows(pose.model, contact, jacobian, velocity):
-            rows.append(row._replace(direction=row.direction @ jacobian) if first else row)
+            rows.append(
+                row._replace(direction=row.direction @ jacobian)
+                if first
+                else row._replace(point=tuple(contact.position))
+            )
     closed = less(functools.reduce(minimum, (_gap(pose.model, contact) for contact in contacts)), 0.0)
     table = np.array([[row.weight, row.target, *(row.direction if first else ())] for row in rows], object)
     rows = [

@@ -1,99 +1,121 @@
-"""Turn a graph of symbolic scalars into JAX operations."""
+"""Turn a graph of symbolic scalars into JAX operations.
+
+Only on a CPU is unneeded work skipped. On an accelerator, each branch would be a round trip to the host.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from rbench_jax.physics.fast import xla_cpu
-from rbench_jax.physics.fast.graph import Loop, Scalar, Term, needed_for
+from rbench_jax.physics.fast.graph import Loop, Repeat, Scalar, Term, needed_for
 
 # Negation and comparison fuse for free, and XLA stores divisions and roots by itself.
 _NEVER_FENCED = {"neg", "lt", "div", "sqrt"}
 _STORED = {"div", "sqrt"}
 
+_row = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+_with_row = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
 
-Fence = Callable[[Array], Array]
+Values = dict[Term, Any]
 
 
-def evaluate(
-    inputs: Sequence[Term], outputs: Sequence[Scalar], make_fence: Callable[[Array], Fence] | None, rows: Array
-) -> Array:
+def evaluate(inputs: Sequence[Term], outputs: Sequence[Scalar], on_cpu: bool, rows: Array) -> Array:
     """`rows` holds one input per row, and the result one output per row."""
     values = {term: lax.index_in_dim(rows, row, keepdims=False) for row, term in enumerate(inputs)}
-    like = values[inputs[0]]
-    return jnp.stack(_Emitter(like, make_fence(like) if make_fence else None).emit(outputs, values))
+    return jnp.stack(_Emitter(values[inputs[0]], on_cpu).emit(outputs, values))
 
 
 class _Emitter:
-    def __init__(self, like: Array, fence: Fence | None) -> None:
-        self.like, self.fence = like, fence
+    def __init__(self, like: Array, on_cpu: bool) -> None:
+        self.like, self.on_cpu = like, on_cpu
+        self.fence = xla_cpu.fence(like) if on_cpu else lambda value: value
 
-    def emit(self, outputs: Sequence[Scalar], values: dict[Term, Any]) -> list[Array]:
+    def emit(self, outputs: Sequence[Scalar], values: Values) -> list[Array]:
         terms = needed_for(outputs, values.__contains__, self._always_reads)
-        wanted = set(terms)
-        readers = Counter([*outputs, *(arg for term in terms for arg in term.args)])
+        readers = Counter([*outputs, *(arg for term in terms for arg in self._always_reads(term))])
         cost: dict[Scalar, int] = {}
         for term in terms:
-            if term.op == "loop":
-                values[term] = self._loop(
-                    term.detail, self._arrays(term.args[: len(term.detail.variables)], values), values
-                )
-            elif term.op == "result":
-                values[term] = values[term.args[0]][term.detail]
-            elif self._is_skippable(term):
+            if self._is_skippable(term):
                 if term not in values:
-                    group = [member for member in term.detail if member in wanted]
+                    group = [member for member in term.detail if member in readers and member not in values]
                     values |= zip(group, self._unless_unneeded(group, values), strict=True)
+            elif term.op in ("loop", "repeat", "table", "part"):
+                values[term] = getattr(self, f"_{term.op}")(term, values)
             else:
                 values[term] = self._operate(term, values)
                 cost[term] = 0 if term.op in _STORED else 1 + sum(cost.get(arg, 0) for arg in term.args)
-                if (
-                    self.fence
-                    and readers[term] > 1
-                    and cost[term] >= xla_cpu.FENCE_COST
-                    and term.op not in _NEVER_FENCED
-                ):
+                worth_storing = readers[term] > 1 and cost[term] >= xla_cpu.FENCE_COST
+                if worth_storing and term.op not in _NEVER_FENCED and not term.rows:
                     values[term], cost[term] = self.fence(values[term]), 0
         return self._arrays(outputs, values)
 
-    def _is_skippable(self, term: Term) -> bool:
-        return bool(self.fence and term.op == "where" and term.detail)
-
-    def _always_reads(self, term: Term) -> Sequence[Scalar]:
-        return term.args[::2] if self._is_skippable(term) else term.args
-
-    def _unless_unneeded(self, group: list[Term], values: dict[Term, Any]) -> list[Array]:
-        conditions, yes, no = zip(*(term.args for term in group), strict=True)
-        condition = values[conditions[0]]
-
-        def chosen() -> list[Array]:
-            pairs = zip(self.emit(yes, dict(values)), self._arrays(no, values), strict=True)
-            return [lax.select(condition, *pair) for pair in pairs]
-
-        return lax.cond(jnp.any(condition), chosen, lambda: self._arrays(no, values))
-
-    def _arrays(self, scalars: Sequence[Scalar], values: dict[Term, Any]) -> list[Array]:
+    def _arrays(self, scalars: Sequence[Scalar], values: Values) -> list[Array]:
         return [values[x] if isinstance(x, Term) else lax.full_like(self.like, x) for x in scalars]
 
-    def _operate(self, term: Term, values: dict[Term, Any]) -> Array:
+    def _operate(self, term: Term, values: Values) -> Array:
+        operation, number = getattr(lax, "select" if term.op == "where" else term.op), self.like.dtype.type
+        if term.rows:
+            return operation(*jnp.broadcast_arrays(*self._arrays(term.args, values)))
         if term.op == "where":
-            return lax.select(*self._arrays(term.args, values))
-        number = self.like.dtype.type
-        return getattr(lax, term.op)(*(values[x] if isinstance(x, Term) else number(x) for x in term.args))
+            return operation(*self._arrays(term.args, values))
+        return operation(*(values[x] if isinstance(x, Term) else number(x) for x in term.args))
 
-    def _loop(self, loop: Loop, initial: list[Array], outer: dict[Term, Any]) -> list[Array]:
+    def _is_skippable(self, term: Term) -> bool:
+        return self.on_cpu and term.op == "where" and term.detail is not None
+
+    def _always_reads(self, term: Term) -> Sequence[Scalar]:
+        return term.args[:1] if self._is_skippable(term) else term.args
+
+    def _unless_unneeded(self, group: list[Term], values: Values) -> list[Array]:
+        condition, zero = values[group[0].args[0]], lax.full_like(self.like, 0)
+
+        def chosen() -> list[Array]:
+            own = self.emit([term.args[1] for term in group], dict(values))
+            return [lax.select(condition, value, zero) for value in own]
+
+        return lax.cond(jnp.any(condition), chosen, lambda: [zero] * len(group))
+
+    def _table(self, term: Term, values: Values) -> Array:
+        return (xla_cpu.stack if self.on_cpu else jnp.stack)(self._arrays(term.args, values))
+
+    def _part(self, term: Term, values: Values) -> Array:
+        whole = values[term.args[0]]
+        return whole[term.detail] if isinstance(whole, list) else lax.index_in_dim(whole, term.detail, keepdims=False)
+
+    def _repeat(self, term: Term, outer: Values) -> list[Array]:
+        body: Repeat = term.detail
+        size, tables = body.wanted.rows, [outer[table] for table in body.row_of]
+
+        def outputs(rows: Iterable[Array]) -> list[Array]:
+            return self.emit(body.outputs, outer | dict(zip(body.row_of.values(), rows, strict=True)))
+
+        if not self.on_cpu:
+            return jax.vmap(outputs)(tables)
+        wanted = jnp.where(jnp.any(outer[body.wanted] > 0, axis=1), jnp.arange(size), size)
+
+        def next_row(carry: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+            row, results = carry
+            pairs = zip(results, outputs(_row(table, row) for table in tables), strict=True)
+            return jnp.where(wanted > row, wanted, size).min(), [_with_row(*pair, row) for pair in pairs]
+
+        initial = [jnp.broadcast_to(array, (size, len(self.like))) for array in self._arrays(body.initial, outer)]
+        return lax.while_loop(lambda carry: carry[0] < size, next_row, (wanted.min(), initial))[1]
+
+    def _loop(self, term: Term, outer: Values) -> list[Array]:
+        loop: Loop = term.detail
+
         def inside(outputs: Sequence[Scalar], count: Array, carried: list[Array]) -> list[Array]:
-            own = {
-                loop.counter: lax.broadcast(count, self.like.shape),
-                **dict(zip(loop.variables, carried, strict=True)),
-            }
-            return self.emit(outputs, outer | own)
+            own = dict(zip(loop.variables, carried, strict=True))
+            return self.emit(outputs, outer | own | {loop.counter: lax.broadcast(count, self.like.shape)})
 
         return lax.while_loop(
             lambda carry: jnp.any(inside([loop.unfinished], *carry)[0]),
             lambda carry: (carry[0] + 1, inside(loop.updates, *carry)),
-            (jnp.zeros((), self.like.dtype), initial),
+            (jnp.zeros((), self.like.dtype), self._arrays(term.args[: len(loop.variables)], outer)),
         )[1]

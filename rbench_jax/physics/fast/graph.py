@@ -17,14 +17,23 @@ Vector = np.ndarray
 
 
 class Term:
-    """One operation. `depth` is that of the innermost loop whose variables it depends on."""
+    """One operation. `depth` is that of the innermost loop whose variables it depends on.
 
-    __slots__ = ("args", "depth", "detail", "graph", "op", "order")
+    A table is a term with `rows`, each a value per lane. Operations act on every row.
+    """
+
+    __slots__ = ("args", "depth", "detail", "graph", "op", "order", "rows")
 
     def __init__(self, graph: "Graph", op: str, args: tuple[Scalar, ...], depth: int, detail: Any = None) -> None:
         self.graph, self.op, self.args, self.depth, self.detail = graph, op, args, depth, detail
-        self.order = graph.size
+        self.order, self.rows = graph.size, len(args) if op == "table" else max(map(_rows, args), default=0)
         graph.size += 1
+
+    def part(self, number: int, rows: int = 0) -> "Term":
+        """A row of a table, or one of a loop's results."""
+        part = Term(self.graph, "part", (self,), self.depth, number)
+        part.rows = rows
+        return part
 
     def __add__(self, other: Scalar) -> Scalar:
         return NotImplemented if isinstance(other, np.ndarray) else _sum(self, other)
@@ -50,6 +59,10 @@ class Term:
         return 0.0 if other == 0 else self.graph.term("div", float(other), self)
 
 
+def _rows(x: Scalar) -> int:
+    return x.rows if isinstance(x, Term) else 0
+
+
 @dataclass(frozen=True)
 class Loop:
     """The inside of a loop term. Its arguments are the initial values, then the outer terms it reads."""
@@ -58,6 +71,16 @@ class Loop:
     variables: list[Term]
     unfinished: Term
     updates: list[Scalar]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """The inside of a repeat term. Its arguments are the tables and the outer terms that it reads."""
+
+    row_of: dict[Term, Term]  # for each table, the variable that stands for the row at hand
+    wanted: Term
+    initial: list[Scalar]
+    outputs: list[Scalar]
 
 
 class Graph:
@@ -75,7 +98,7 @@ class Graph:
     def term(self, op: str, *args: Scalar) -> Term:
         key = (op, *args)
         if key not in self._known:
-            self._known[key] = Term(self, op, args, max(arg.depth for arg in args if isinstance(arg, Term)))
+            self._known[key] = Term(self, op, args, max((x.depth for x in args if isinstance(x, Term)), default=0))
         return self._known[key]
 
     def loop(
@@ -91,17 +114,42 @@ class Graph:
         cuts = np.cumsum([len(part) for part in initial])[:-1]
         self._depth += 1
         counter, variables = self.variable(), [self.variable() for part in initial for _ in part]
+        for variable, start in zip(variables, np.concatenate(initial), strict=True):
+            variable.rows = _rows(start)
         parts = np.split(vector(variables), cuts)
         loop = Loop(
             counter, variables, unfinished(counter, *parts), [x for part in update(counter, *parts) for x in part]
         )
         self._depth -= 1
-        roots = [loop.unfinished, *loop.updates]
+        outer = self._read_from_outside([loop.unfinished, *loop.updates])
+        whole = Term(self, "loop", (*np.concatenate(initial), *outer), self._depth, loop)
+        return np.split(vector(whole.part(number, own.rows) for number, own in enumerate(variables)), cuts)
+
+    def repeat(self, function: Callable[[Vector], np.ndarray], wanted: Term, inputs: Vector, into: Any) -> np.ndarray:
+        """Tables of `function` of each row of `inputs` where the table `wanted` is 1, and of `into` elsewhere.
+
+        It is compiled once for all rows, and skips those that no lane wants. It has no derivative.
+        """
+        self._depth += 1
+        own = {x: self.variable() for x in dict.fromkeys([wanted, *inputs, *np.ravel(into)]) if _rows(x)}
+        results = function(vector(own.get(x, x) for x in inputs))
+        pairs = list(zip(results.flat, np.broadcast_to(np.asarray(into, object), results.shape).flat, strict=True))
+        changed = [(new, old) for new, old in dict.fromkeys(pairs) if new != old]
+        outputs = [where(less(0.0, own[wanted]), new, own.get(old, old)) for new, old in changed]
+        self._depth -= 1
+        body = Repeat(own, wanted, [old for _, old in changed], outputs)
+        whole = Term(self, "repeat", (*own, *self._read_from_outside(outputs)), self._depth, body)
+        tables = {pair: whole.part(number, wanted.rows) for number, pair in enumerate(changed)}
+        return vector(tables.get(pair, pair[1]) for pair in pairs).reshape(results.shape)
+
+    def tables(self, rows: Iterable[Vector]) -> Vector:
+        """One for each column."""
+        return vector(self.term("table", *column) for column in zip(*rows, strict=True))
+
+    def _read_from_outside(self, roots: list[Scalar]) -> list[Term]:
         inside = needed_for(roots, lambda term: term.depth <= self._depth)
         read = [*roots, *(arg for term in inside for arg in term.args)]
-        outer = dict.fromkeys(x for x in read if isinstance(x, Term) and x.depth <= self._depth)
-        whole = Term(self, "loop", (*np.concatenate(initial), *outer), self._depth, loop)
-        return np.split(vector(Term(self, "result", (whole,), self._depth, i) for i in range(len(variables))), cuts)
+        return list(dict.fromkeys(x for x in read if isinstance(x, Term) and x.depth <= self._depth))
 
 
 def needed_for(
@@ -178,16 +226,17 @@ def where(condition: Scalar, yes: Scalar, no: Scalar) -> Scalar:
     return yes if yes == no else condition.graph.term("where", condition, yes, no)
 
 
-def seldom(condition: Scalar, yes: np.ndarray, no: Any = 0.0) -> np.ndarray:
-    """`where` on arrays. Work that serves only `yes` may be skipped when the condition holds in no lane."""
-    pairs = list(zip(yes.flat, np.broadcast_to(np.asarray(no, object), yes.shape).flat, strict=True))
-    chosen, group = {}, list[Term]()
-    for pair in dict.fromkeys(pairs):
-        if isinstance(condition, Term) and isinstance(pair[0], Term) and pair[0] is not pair[1]:
-            depth = max(arg.depth for arg in (condition, *pair) if isinstance(arg, Term))
-            group.append(Term(condition.graph, "where", (condition, *pair), depth, group))
-            chosen[pair] = group[-1]
-    return vector(chosen.get(pair) or where(condition, *pair) for pair in pairs).reshape(yes.shape)
+def seldom(condition: Scalar, values: np.ndarray) -> np.ndarray:
+    """`values` where the condition holds, else zero. Work that serves only them is skipped if it holds in no lane."""
+    chosen: dict[Scalar, Term] = {}
+    group: list[Term] = []
+    for value in dict.fromkeys(values.flat):
+        if isinstance(condition, Term) and isinstance(value, Term):
+            chosen[value] = Term(
+                value.graph, "where", (condition, value, 0.0), max(condition.depth, value.depth), group
+            )
+            group.append(chosen[value])
+    return vector(chosen.get(value) or where(condition, value, 0.0) for value in values.flat).reshape(values.shape)
 
 
 # As selects these are one instruction each; XLA's own min and max add NaN handling.

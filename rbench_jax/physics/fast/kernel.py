@@ -53,11 +53,9 @@ class Kernel:
 
     def evaluate(self, rows: Array, on_cpu: bool) -> Array:
         if on_cpu:
-            return xla_cpu.in_blocks(
-                xla_cpu.one_kernel(partial(evaluate, self.inputs, self.outputs, xla_cpu.fence), self.is_derivative),
-                rows,
-            )
-        return evaluate(self.inputs, self.outputs, None, rows)
+            on_block = xla_cpu.one_kernel(partial(evaluate, self.inputs, self.outputs, True), self.is_derivative)
+            return xla_cpu.in_blocks(on_block, rows)
+        return evaluate(self.inputs, self.outputs, False, rows)
 
     @cached_property
     def jitted(self) -> Callable[[Array], Array]:

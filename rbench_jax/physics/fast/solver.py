@@ -7,14 +7,16 @@ warm start, so most solves take a single iteration.
 
 import functools
 import itertools
+from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from rbench_jax.physics.fast.algebra import Factored, at_point, point_inertia, symmetric, wrench, zeros
-from rbench_jax.physics.fast.constraint import Constraints, Row, Touch
-from rbench_jax.physics.fast.graph import Scalar, Term, Vector, absolute, clip, less, maximum, seldom, vector, where
+from rbench_jax.physics.fast.alike import Alike
+from rbench_jax.physics.fast.constraint import Constraints, Row
+from rbench_jax.physics.fast.graph import Scalar, Term, Vector, absolute, clip, less, maximum, vector, where
 from rbench_jax.physics.fast.kinematics import Pose
 
 MAX_ITERATIONS = 30
@@ -65,23 +67,38 @@ def _next_guess(row: Row, old: Scalar, new: Scalar) -> Scalar:
     return where(was_sticking, new, where(less(old * new, 0.0), 0.0, new))
 
 
-def _stiffness_and_force(rows: list[Row], residuals: Iterable[Scalar], size: int) -> tuple[np.ndarray, Vector]:
+def _stiffness_and_force(rows: list[Row], residuals: Vector) -> tuple[np.ndarray, Vector]:
+    size = len(rows[0].direction)
     matrix, force = zeros(size, size), zeros(size)
     for row, residual in zip(rows, residuals, strict=True):
         stiffness, offset = _linearised(row, residual)
-        matrix += np.outer(row.direction * stiffness, row.direction)
-        force += row.direction * offset
+        matrix, force = matrix + np.outer(row.direction * stiffness, row.direction), force + row.direction * offset
     return symmetric(matrix), force
 
 
-def _on_body(rows: list[Row], residuals: Vector) -> np.ndarray:
-    """Floor contacts as a spatial inertia, with their wrench as a last row."""
+def _load(rows: list[Row], residuals: Vector) -> np.ndarray:
+    """What the rows add to the inertia, with their force as a last row. Spatial, for rows that act at points."""
+    if not rows[0].point:
+        return np.vstack(_stiffness_and_force(rows, residuals))
     total = zeros(7, 6)
-    for _, own in itertools.groupby(zip(rows, residuals, strict=True), lambda pair: id(pair[0].contact)):
-        own_rows, own_residuals = zip(*own, strict=True)
-        (matrix, force), position = _stiffness_and_force(own_rows, own_residuals, 3), own_rows[0].contact.position
-        total += np.vstack([point_inertia(matrix, position), wrench(force, position)])
+    for point, own in itertools.groupby(zip(rows, residuals, strict=True), lambda pair: pair[0].point):
+        matrix, force = _stiffness_and_force(*zip(*own, strict=True))
+        total += np.vstack([point_inertia(matrix, vector(point)), wrench(force, vector(point))])
     return total
+
+
+def _residuals(rows: list[Row], acceleration: Vector) -> Vector:
+    """`acceleration` is of the joints or, for rows that act at points, of their body."""
+    return vector(
+        row.direction @ (at_point(acceleration, vector(row.point)) if row.point else acceleration) - row.target
+        for row in rows
+    )
+
+
+def _accelerations(problem: Problem, qacc: Vector) -> list[Vector]:
+    """As each touch's rows take it."""
+    motions = problem.pose.motions(qacc)
+    return [qacc if touch.on_floor is None else motions[touch.on_floor] for touch in problem.constraints.touches]
 
 
 def _by_group(constraints: Constraints, per_row: Vector) -> list[Vector]:
@@ -90,37 +107,23 @@ def _by_group(constraints: Constraints, per_row: Vector) -> list[Vector]:
     return np.split(per_row, np.cumsum(sizes)[:-1])
 
 
-def _matters(touch: Touch, moving: Scalar) -> Scalar:
-    return less(0.0, where(touch.closed, moving, 0.0))
-
-
-def _minimise(problem: Problem, residuals: Vector, moving: Scalar) -> Vector:
-    """Valid in the lanes where `moving` is 1."""
-    pose, constraints, size = problem.pose, problem.constraints, len(problem.joint_forces)
-    of_joints, *of_touches = _by_group(constraints, residuals)
-    on_joints = np.vstack(_stiffness_and_force(constraints.joint_rows, of_joints, size))
+def _minimise(problem: Problem, of_joints: Vector, loads: Iterable[np.ndarray]) -> Vector:
+    """Given the residuals of the joints' rows, and each touch's `_load`."""
+    pose, (joint_rows, touches), size = problem.pose, problem.constraints, len(problem.joint_forces)
+    on_joints = _load(joint_rows, of_joints) if joint_rows else zeros(size + 1, size)
     on_bodies = np.concatenate([problem.inertias, problem.wrenches[:, None]], axis=1)
-    for touch, own in zip(constraints.touches, of_touches, strict=True):
-        if touch.on_floor is None:
-            on_joints += seldom(_matters(touch, moving), np.vstack(_stiffness_and_force(touch.rows, own, size)))
-        else:
-            on_bodies[touch.on_floor] += seldom(_matters(touch, moving), _on_body(touch.rows, own))
+    for touch, load in zip(touches, loads, strict=True):
+        (on_joints if touch.on_floor is None else on_bodies[touch.on_floor])[...] += load
     forces = pose.joint_forces(on_bodies[:, -1]) + problem.joint_forces + on_joints[-1]
     return Factored(pose.joint_inertia(on_bodies[:, :-1]) + on_joints[:-1]).solve(forces)
 
 
-def _residuals(problem: Problem, qacc: Vector) -> Vector:
-    motions = problem.pose.motions(qacc)
-    residuals = [row.direction @ qacc - row.target for row in problem.constraints.joint_rows]
-    for _, rows, body in problem.constraints.touches:
-        for row in rows:
-            acceleration = at_point(motions[body], row.contact.position) if body and row.contact else qacc
-            residuals.append(row.direction @ acceleration - row.target)
-    return vector(residuals)
-
-
 def row_forces(problem: Problem, solution: Solution) -> Iterator[tuple[Row, Scalar]]:
-    for row, residual in zip(problem.constraints.rows, _residuals(problem, solution.qacc), strict=True):
+    (joint_rows, touches), qacc = problem.constraints, solution.qacc
+    residuals = map(
+        _residuals, [joint_rows, *(touch.rows for touch in touches)], [qacc, *_accelerations(problem, qacc)]
+    )
+    for row, residual in zip(problem.constraints.rows, itertools.chain(*residuals), strict=True):
         force = -row.weight * residual
         yield row, maximum(force, 0.0) if row.dry_friction is None else clip(force, -row.dry_friction, row.dry_friction)
 
@@ -128,41 +131,58 @@ def row_forces(problem: Problem, solution: Solution) -> Iterator[tuple[Row, Scal
 def solve_smoothly(problem: Problem, warm_start: Vector, wanted: Scalar) -> Solution:
     """The same answer, as one linear solve on the pieces that it lies on. Its derivative is the implicit one."""
     solution = solve_constraints(problem, warm_start, wanted)
-    return solution._replace(qacc=_minimise(problem, solution.warm_start, wanted) * wanted)
+    of_joints, *of_touches = _by_group(problem.constraints, solution.warm_start)
+    loads = map(_load, (touch.rows for touch in problem.constraints.touches), of_touches)
+    return solution._replace(qacc=_minimise(problem, of_joints, loads) * wanted)
 
 
-def _checked(rows: list[Row], old: Vector, new: Vector, stride: Scalar) -> Vector:
+def _checked(rows: list[Row], old: Vector, acceleration: Vector, stride: Vector) -> Vector:
     """The next guess at each residual, and last, the farthest that any has left its piece."""
+    new = _residuals(rows, acceleration)
     guesses = old + (vector(map(_next_guess, rows, old, new)) - old) * stride
     return vector([*guesses, functools.reduce(maximum, map(_overshoot, rows, old, new), 0.0)])
 
 
+def _first_guesses(weights: Iterable[Scalar], warm_start: Vector) -> Vector:
+    """A row that has only now closed most likely pushes."""
+    return vector(where(less(0.0, weight), own, -1.0) for weight, own in zip(weights, warm_start, strict=True))
+
+
+def _in_order(kinds: list[Alike], tables: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """From each kind's tables to each touch's own values."""
+    values = ChainMap(*map(Alike.by_member, kinds, tables))
+    return [values[number] for number in sorted(values)]
+
+
 def solve_constraints(problem: Problem, warm_start: Vector, wanted: Scalar) -> Solution:
     """Solve where `wanted` is 1. A settled lane holds still while others iterate, so lanes stay independent."""
-    graph, constraints = problem.pose.model.graph, problem.constraints
+    graph, (joint_rows, touches) = problem.pose.model.graph, problem.constraints
+    kinds = Alike.among(graph, touches)
 
-    def unfinished(count: Term, _qacc: Vector, _residuals: Vector, unsettled: Vector) -> Term:
+    def unfinished(count: Term, unsettled: Vector, *_: Vector) -> Term:
         return less(count, unsettled[0] * MAX_ITERATIONS)
 
-    def iterate(count: Term, qacc: Vector, guesses: Vector, unsettled: Vector) -> tuple[Vector, Vector, Vector]:
-        moving = unsettled[0]
-        minimum, stride = _minimise(problem, guesses, moving), moving * where(less(count, _WHOLE_STEPS), 1.0, 0.5)
-        olds, news = _by_group(constraints, guesses), _by_group(constraints, _residuals(problem, minimum))
-        checked = [_checked(constraints.joint_rows, olds[0], news[0], stride)]
-        for touch, old, new in zip(constraints.touches, olds[1:], news[1:], strict=True):
-            checked.append(seldom(_matters(touch, moving), _checked(touch.rows, old, new, stride), vector([*old, 0.0])))
-        overshoot = functools.reduce(maximum, (group[-1] for group in checked))
-        return (
+    def iterate(count: Term, unsettled: Vector, qacc: Vector, of_joints: Vector, *of_kinds: Vector) -> list[Vector]:
+        moving, stride = unsettled[0], unsettled * where(less(count, _WHOLE_STEPS), 1.0, 0.5)
+        loads = (kind.on_closed(moving, _load, own) for kind, own in zip(kinds, of_kinds, strict=True))
+        minimum = _minimise(problem, of_joints, _in_order(kinds, loads))
+        accelerations, checked = _accelerations(problem, minimum), [_checked(joint_rows, of_joints, minimum, stride)]
+        for kind, own in zip(kinds, of_kinds, strict=True):
+            acceleration = kind.shared_or_tables([accelerations[member] for member in kind.members])
+            checked.append(kind.on_closed(moving, _checked, own, acceleration, stride, into=vector([*own, 0.0])))
+        overshoots = np.concatenate([checked[0][-1:], *_in_order(kinds, (group[-1:] for group in checked[1:]))])
+        return [
+            vector([where(less(_TOLERANCE[graph.dtype], functools.reduce(maximum, overshoots)), moving, 0.0)]),
             vector(where(less(0.0, moving), fresh, kept) for fresh, kept in zip(minimum, qacc, strict=True)),
-            np.concatenate([group[:-1] for group in checked]),
-            vector([where(less(_TOLERANCE[graph.dtype], overshoot), moving, 0.0)]),
-        )
+            *(group[:-1] for group in checked),
+        ]
 
-    # A row that has only now closed most likely pushes.
-    start = vector(
-        where(less(0.0, row.weight), own, -1.0) for row, own in zip(constraints.rows, warm_start, strict=True)
+    of_joints, *of_touches = _by_group(problem.constraints, warm_start)
+    guesses = [
+        _first_guesses((row.weight for row in joint_rows), of_joints),
+        *(_first_guesses(kind.weights, graph.tables(of_touches[member] for member in kind.members)) for kind in kinds),
+    ]
+    unsettled, qacc, of_joints, *of_kinds = graph.loop(
+        unfinished, iterate, vector([wanted]), zeros(len(problem.joint_forces)), *guesses
     )
-    qacc, residuals, unsettled = graph.loop(
-        unfinished, iterate, zeros(len(problem.joint_forces)), start, vector([wanted])
-    )
-    return Solution(qacc, residuals, unsettled[0])
+    return Solution(qacc, np.concatenate([of_joints, *_in_order(kinds, of_kinds)]), unsettled[0])

@@ -76,6 +76,13 @@ def one_kernel(function: Callable[..., Array], is_derivative: bool) -> Callable[
     return marked
 
 
+def stack(rows: list[Array]) -> Array:
+    """Unless it stands in a call of its own, JAX 0.10 fuses a stack into loops that pick each number by a branch."""
+    if _MARKS_CALLS:
+        return jnp.stack(rows)
+    return one_kernel(lambda *rows: jnp.concatenate(rows), False)(*rows).reshape(len(rows), -1)
+
+
 def in_blocks(function: Callable[[Array], Array], rows: Array) -> Array:
     """Apply `function` to the columns of `rows`, a block of lanes at a time."""
     lanes = rows.shape[1]
