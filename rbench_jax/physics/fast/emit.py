@@ -101,7 +101,13 @@ class _Emitter:
 
         def next_row(carry: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
             row, results = carry
-            pairs = zip(results, outputs(_row(table, row) for table in tables), strict=True)
+            # Read from the result itself and stored first, a table can be updated in place.
+            updated = dict(zip(body.initial, results, strict=True))
+            rows = (
+                self.fence(_row(updated[table], row)) if table in updated else _row(outer[table], row)
+                for table in body.row_of
+            )
+            pairs = zip(results, outputs(rows), strict=True)
             return jnp.where(wanted > row, wanted, size).min(), [_with_row(*pair, row) for pair in pairs]
 
         initial = [jnp.broadcast_to(array, (size, len(self.like))) for array in self._arrays(body.initial, outer)]
