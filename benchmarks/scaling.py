@@ -22,6 +22,12 @@ def episodes(folder, policy):
         print(f"| {25 * count:,} | {rate(timing):,.0f} | {timing['wall']:.1f} | {timing['memory']:.0f} |", flush=True)
 
 
+def one_run(policy, out):
+    started = time.perf_counter()
+    timing = rbench_jax.evaluate(policy, task="hopper", out=out).data["timing"]
+    return rate(timing), timing["env_steps"] / (time.perf_counter() - started)
+
+
 def runs(folder, policy, count):
     arrays = dict(np.load(policy))
     for seed in range(count):
@@ -40,10 +46,10 @@ def runs(folder, policy, count):
         time.perf_counter() - started - sum(t["compile_seconds"] for t in timings)
     )
     compiled = sum(compiles)
-    single = np.median([rate(rbench_jax.evaluate(policy, task="hopper").data["timing"]) for _ in range(5)])
+    rollout, whole = np.median([one_run(policy, f"{folder}/single{number}") for number in range(15)], axis=0)
     print(
-        f"\n{count} runs, loading and saving included: {batch_rate:,.0f} steps/s, "
-        f"{batch_rate / single:.0%} of one run's; {compiled} compiled"
+        f"\n{count} runs, loading and saving included: {batch_rate:,.0f} steps/s, with {compiled} compiled. That is "
+        f"{batch_rate / whole:.0%} of one run's rate, and {batch_rate / rollout:.0%} of its rollout's alone"
     )
 
 

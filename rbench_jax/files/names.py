@@ -16,3 +16,8 @@ def file_name(text: str) -> str:
 def csv_text(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula, unless it is marked as text."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def family(env_id: str) -> str:
+    """A Gymnasium id without its version."""
+    return re.sub(r"-v\d+\w*$", "", env_id)

@@ -51,7 +51,7 @@ class Trace(Recorder):
         self.ending = (
             "diverged" if status[0] == Status.DIVERGED else f"fell ({', '.join(causes)})" if causes else "ended"
         )
-        self.episode_return = np.nan if status[0] == Status.DIVERGED else float(lanes.returns[0])
+        self.episode_return = float(lanes.returns[0])
 
     def motion(self, field: str) -> np.ndarray | None:
         """A field's values, as steps x entries."""
@@ -137,10 +137,9 @@ def trace_beside_nominal(job: Job, condition: str, episode: int) -> list[Trace]:
             members = alike if trace.scenario in alike else (trace.scenario,)
             tracker = job.tracker(trace.scenario.task)
             tracker = replace(tracker, families=(*tracker.families, Motion()), traces=True)
-            seeds, lanes = job.seeds[episode : episode + 1], job.hardware.lanes(len(members) * len(job.seeds))
-            works.append(
-                Work(scorer.ensemble(members), [members.index(trace.scenario)], policy, seeds, tracker, trace, lanes)
-            )
+            ensemble = scorer.ensemble(members)
+            seeds, lanes = job.seeds[episode : episode + 1], job.hardware.lanes(ensemble, len(members) * len(job.seeds))
+            works.append(Work(ensemble, [members.index(trace.scenario)], policy, seeds, tracker, trace, lanes))
         scorer.compile(scored, works)
     list(scheduler.run(works, job.hardware, lambda _: None))
     return traces

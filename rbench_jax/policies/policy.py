@@ -1,7 +1,6 @@
 """What every importer yields: a pure map from raw observation to action, with its normaliser inside."""
 
 import itertools
-import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -13,6 +12,7 @@ from jax import Array
 
 from rbench_jax.errors import InputError, unknown
 from rbench_jax.files.digest import digest
+from rbench_jax.files.names import family
 from rbench_jax.policies.networks import ACTIVATIONS, Dense, Network, Perceptron
 
 _SIZE_HINTS = {
@@ -155,10 +155,6 @@ class Policy:
             raise InputError(
                 f"the action scale has {np.size(self.scale)} values, but {env_id} has {action_size} actions"
             )
-
-
-def family(env_id: str) -> str:
-    return re.sub(r"-v\d+\w*$", "", env_id)
 
 
 def check_chain(layers: list[Dense]) -> list[Dense]:

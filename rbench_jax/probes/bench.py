@@ -16,7 +16,6 @@ from rbench_jax.protocol.plan import Plan
 from rbench_jax.protocol.subject import Subject
 from rbench_jax.rollout import scheduler
 from rbench_jax.rollout.differentiable import DifferentiableRollout
-from rbench_jax.rollout.program import Status
 from rbench_jax.rollout.scenario import Ensemble, Scenario
 from rbench_jax.rollout.tracker import ObservationSums, Tracker
 from rbench_jax.rollout.work import Lanes, ObservationSpread, Recorder, Work, split_by_cost
@@ -35,7 +34,7 @@ class _Returns(Recorder):
 
     def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
         self.steps[lanes.scenario, lanes.episode] = lanes.steps
-        self.returns[lanes.scenario, lanes.episode] = np.where(status == Status.DIVERGED, np.nan, lanes.returns)
+        self.returns[lanes.scenario, lanes.episode] = lanes.returns
 
 
 class Bench:
@@ -94,7 +93,8 @@ class Bench:
                 None, ([member for member in group if member >= first] for group in split_by_cost(ensemble))
             )
             works = [
-                Work(ensemble, group, self.policy, seeds, tracker, recorder, hardware.lanes(1)) for group in groups
+                Work(ensemble, group, self.policy, seeds, tracker, recorder, hardware.lanes(ensemble, 1))
+                for group in groups
             ]
             for device in set(hardware.workers):
                 works[0].program.compiled_for(device)

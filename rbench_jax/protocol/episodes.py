@@ -1,7 +1,8 @@
 """A scored job's episodes, read back in order and in chunks, as metrics, aggregates and records."""
 
 import itertools
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -88,46 +89,55 @@ class EpisodeTable:
             values[np.isnan(columns["return"])] = np.nan
             yield Chunk(numbers, values, spool.names, changes)
 
-    def by_condition(self, columns: list[int] | slice = slice(None)) -> Iterator[tuple[int, Aggregate]]:
+    def by_condition(self) -> Iterator[tuple[str, dict[str, dict[str, float | None]]]]:
+        """Each condition's name and aggregates."""
+
         def pieces() -> Iterator[tuple[int, np.ndarray]]:
             for chunk in self.chunks():
                 conditions, starts = np.unique(np.array(chunk.numbers) // self.per_condition, return_index=True)
-                yield from zip(conditions.tolist(), np.split(chunk.values[:, columns], starts[1:]), strict=True)
+                yield from zip(conditions.tolist(), np.split(chunk.values, starts[1:]), strict=True)
 
         for condition, own in itertools.groupby(pieces(), lambda piece: piece[0]):
-            aggregate = Aggregate(len(np.array(self.metrics)[columns]))
-            for _, rows in own:
-                aggregate.add(rows)
-            yield condition, aggregate
+            yield self.job.plan.grid.conditions[condition].name, self._aggregated(rows for _, rows in own)
+
+    def overall(self) -> dict[str, dict[str, float | None]]:
+        return self._aggregated(chunk.values for chunk in self.chunks())
+
+    def _aggregated(self, blocks: Iterable[np.ndarray]) -> dict[str, dict[str, float | None]]:
+        aggregate = Aggregate(len(self.metrics))
+        for rows in blocks:
+            aggregate.add(rows)
+        return aggregate.by_name(self.metrics)
 
     def outcomes(self) -> dict[int, dict[str, Any]]:
         """Per condition, the shares of episodes that succeeded and that fell, for the result file."""
-        names = [
-            name
-            for name in self.metrics
-            if name in ("success_once", "fail_once", "collision") or name.startswith("fail_cause/")
-        ]
+        counts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(self.scored.returns)))
+        for spool, numbers in self._spans():
+            conditions = np.arange(numbers.start, numbers.stop) // self.per_condition
+            for name, happened in self._columns(spool, numbers)[0].items():
+                if name in ("success_once", "fail_once", "collision") or name.startswith("fail_cause/"):
+                    np.add.at(counts[name], conditions, happened)
+        diverged = np.isnan(self.scored.returns).any(axis=(1, 2))
+        shares = {
+            name: [
+                None if void else round(count / self.per_condition, 12)
+                for count, void in zip(own.tolist(), diverged, strict=True)
+            ]
+            for name, own in counts.items()
+        }
         outcomes: dict[int, dict[str, Any]] = {}
-        for condition, aggregate in self.by_condition([self.metrics.index(name) for name in names]):
-            task, whole = self.scored.spools[condition].names, aggregate.count.max() == self.per_condition
-            shares = {
-                name: round(share, 12) if whole else None
-                for name, share in zip(names, aggregate.mean.tolist(), strict=True)
-            }
-            outcomes[condition] = {"success_rate": shares["success_once"]} if task.goals else {}
-            if "collision" in shares:
-                outcomes[condition]["collision_rate"] = shares["collision"]
+        for condition, spool in self.scored.spools.items():
+            task, own = spool.names, {name: values[condition] for name, values in shares.items()}
+            outcomes[condition] = {"success_rate": own["success_once"]} if task.goals else {}
+            if "collision" in own:
+                outcomes[condition]["collision_rate"] = own["collision"]
             if task.health:
-                causes = {name: shares[f"fail_cause/{name}"] for name in task.health}
-                outcomes[condition] |= {"fall_rate": shares["fail_once"], "fall_causes": causes}
+                causes = {name: own[f"fail_cause/{name}"] for name in task.health}
+                outcomes[condition] |= {"fall_rate": own["fail_once"], "fall_causes": causes}
         return outcomes
 
     def aggregates(self) -> dict[str, Any]:
-        overall, conditions = Aggregate(len(self.metrics)), self.job.plan.grid.conditions
-        for chunk in self.chunks():
-            overall.add(chunk.values)
-        per_condition = {conditions[number].name: own.by_name(self.metrics) for number, own in self.by_condition()}
-        return {"metrics": overall.by_name(self.metrics), "metrics_per_condition": per_condition}
+        return {"metrics": self.overall(), "metrics_per_condition": dict(self.by_condition())}
 
     def records(self) -> Iterator[dict[str, Any]]:
         job = self.job

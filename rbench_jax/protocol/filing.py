@@ -14,7 +14,6 @@ import orjson
 from rbench_jax.files.names import csv_text
 from rbench_jax.metrics.spool import Spool
 from rbench_jax.protocol.job import Job
-from rbench_jax.rollout.program import Status
 from rbench_jax.rollout.work import Lanes, Recorder
 
 
@@ -65,12 +64,12 @@ class Filing(Recorder):
         return (self.conditions[lanes.scenario] * checkpoints + self.checkpoint) * episodes + lanes.episode
 
     def stepped(self, lanes: Lanes, steps: np.ndarray, rows: np.ndarray, blank_summary: Any) -> None:
-        for step, lane in zip(*np.nonzero(rows[:, :, 0] >= 0), strict=True):
-            if step < steps[lane]:
-                number = self._numbers(lanes.pick(lane))
-                self._changes[int(number)] += [int(lanes.steps[lane] + step + 1), int(rows[step, lane, 0])]
+        numbers, (when, who) = self._numbers(lanes), np.nonzero(rows[:, :, 0] >= 0)
+        changes = np.stack([numbers[who], lanes.steps[who] + when + 1, rows[when, who, 0]], axis=1, dtype=float)
+        for number, *change in changes[when < steps[who]].astype(int).tolist():
+            self._changes[number] += change
         if self._staging:
-            for lane, number in enumerate(self._numbers(lanes).tolist()):
+            for lane, number in enumerate(numbers.tolist()):
                 sim_env, episode = divmod(number, len(self.scored.job.seeds))
                 if self.scored.job.traces(int(self.conditions[lanes.scenario[lane]]), episode):
                     path, names = self._staging / csv_name(sim_env, episode), blank_summary.names.statistics
@@ -78,7 +77,7 @@ class Filing(Recorder):
 
     def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
         scored, numbers, (steps, returns, capped) = self.scored, self._numbers(lanes), lanes.totals.T
-        scored.returns.flat[numbers] = np.where(status == Status.DIVERGED, np.nan, returns)
+        scored.returns.flat[numbers] = returns
         scored.lengths.flat[numbers], scored.capped_solves.flat[numbers] = steps, capped
         self._spool.put(numbers, summary, [self._changes.pop(number, []) for number in numbers.tolist()])
 

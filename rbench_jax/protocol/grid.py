@@ -14,6 +14,7 @@ from rbench_jax.files.digest import digest
 from rbench_jax.files.schema import Integer, Number, Schema, Text, or_empty, validate
 from rbench_jax.files.yaml_text import read_yaml
 from rbench_jax.protocol import sweep
+from rbench_jax.protocol.rollup import LABELS
 from rbench_jax.shifts.modes import Shift, parse_shifts
 from rbench_jax.tasks.card import Arguments, beside
 
@@ -28,7 +29,6 @@ TASK_GRIDS = {
     "PointMaze_Open-v3": {"part1": "part1_pointmaze_open"},
     "PointMaze_UMaze-v3": {"part1": "part1_pointmaze_umaze"},
 }
-LABELS = ("axis", "quartile", "severity", "channel")
 
 
 class _WrittenCondition(Schema):

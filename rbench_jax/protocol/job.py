@@ -6,12 +6,11 @@ from functools import cached_property
 from pathlib import Path
 
 from rbench_jax.errors import InputError, located, unknown
-from rbench_jax.files.names import file_name
+from rbench_jax.files.names import family, file_name
 from rbench_jax.metrics.statistics import EndEffector
 from rbench_jax.metrics.tracker import MetricsTracker
 from rbench_jax.physics.choose import engine_class
 from rbench_jax.physics.fast.support import tree_gaps
-from rbench_jax.policies.policy import family
 from rbench_jax.protocol.grid import MAX_EPISODES
 from rbench_jax.protocol.options import Options
 from rbench_jax.protocol.plan import Plan

@@ -50,10 +50,7 @@ def _write_metrics(file: TextIO, table: EpisodeTable, data: dict[str, Any]) -> N
             _write_joined(file, (piece(column, *block) for block in blocks), ",")
             file.write("]")
     file.write(f'}},\n"metrics":{_json(overall.by_name(table.metrics))},\n"metrics_per_condition":{{\n')
-    conditions = table.job.plan.grid.conditions
-    _write_joined(
-        file, (f"{_json(conditions[i].name)}:{_json(own.by_name(table.metrics))}" for i, own in table.by_condition())
-    )
+    _write_joined(file, (f"{_json(name)}:{_json(own)}" for name, own in table.by_condition()))
     file.write("}}\n")
 
 

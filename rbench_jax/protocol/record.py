@@ -6,6 +6,7 @@ import math
 import shlex
 import subprocess
 import sys
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -19,20 +20,21 @@ from rbench_jax.protocol.result import FORMAT_VERSION, PRODUCT
 from rbench_jax.tasks.card import REGISTERED, ScoreRange
 
 
-def summarise(returns: np.ndarray, lengths: np.ndarray, scale: ScoreRange | None) -> dict[str, Any]:
-    """One condition's entry. NaN marks an episode that diverged, and leaves every statistic null."""
-    diverged = int(np.isnan(returns).sum())
+def summarise(returns: np.ndarray, lengths: np.ndarray, scale: ScoreRange | None) -> Iterator[dict[str, Any]]:
+    """An entry for each row of episodes. NaN marks one that diverged, and leaves every statistic of its row null."""
+    episodes, lost = returns.shape[1], np.isnan(returns)
     statistics = {
-        "return_mean": returns.mean(),
-        "return_std": returns.std(),
-        "return_min": returns.min(),
-        "cvar": np.sort(returns)[: math.ceil(len(returns) / 10)].mean(),
-        **({"score": scale.normalise(returns.mean())} if scale else {}),
-        "episode_length_mean": lengths.mean(),
+        "return_mean": returns.mean(axis=1),
+        "return_std": returns.std(axis=1),
+        "return_min": returns.min(axis=1),
+        "cvar": np.sort(returns)[:, : math.ceil(episodes / 10)].mean(axis=1),
+        **({"score": scale.normalise(returns.mean(axis=1))} if scale else {}),
+        "episode_length_mean": lengths.mean(axis=1),
     }
-    entry: dict[str, Any] = {name: None if diverged else float(value) for name, value in statistics.items()}
-    entry |= {"n_episodes": len(returns), "returns": np.where(np.isnan(returns), None, returns).tolist()}  # type: ignore[call-overload]
-    return entry | ({"diverged": diverged} if diverged else {})
+    rows, listed = np.transpose(list(statistics.values())).tolist(), np.where(lost, None, returns).tolist()  # type: ignore[call-overload]
+    for row, own, diverged in zip(rows, listed, lost.sum(axis=1).tolist(), strict=True):
+        entry = {name: None if diverged else value for name, value in zip(statistics, row, strict=True)}
+        yield entry | {"n_episodes": episodes, "returns": own} | ({"diverged": diverged} if diverged else {})
 
 
 @functools.cache
@@ -114,11 +116,12 @@ def header(job: Job) -> dict[str, Any]:
 
 def record(table: EpisodeTable) -> dict[str, Any]:
     scored, job, outcomes, conditions = table.scored, table.job, table.outcomes(), {}
-    for position, condition in enumerate(job.plan.grid.conditions):
+    returns, lengths = (values.reshape(len(values), -1) for values in (scored.returns, scored.lengths))
+    entries = summarise(returns, lengths, job.plan.card.score)
+    for position, (condition, entry) in enumerate(zip(job.plan.grid.conditions, entries, strict=True)):
         if position in job.skipped:
             conditions[condition.name] = {"skipped": job.skipped[position]}
             continue
-        entry = summarise(scored.returns[position].ravel(), scored.lengths[position].ravel(), job.plan.card.score)
         if capped := int(scored.capped_solves[position].sum()):
             entry["capped_solves"] = capped
         if measured := scored.ref_std.get(position):

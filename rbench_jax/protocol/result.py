@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from rbench_jax.errors import InputError, located, unknown
-from rbench_jax.protocol.rollup import Mean, roll_up
+from rbench_jax.protocol.rollup import LABELS, Mean, roll_up
 
 FORMAT_VERSION = 1
 PRODUCT = "rbench-jax"
 METRICS_FILE, EPISODES_FILE = "eval_results.json", "eval_episodes.json"
-_LABELS = ("axis", "quartile", "severity", "channel")
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class Result:
         written = {condition["name"]: condition for condition in self.provenance.get("grid", {}).get("grid", [])}
         merged = {name: written.get(name, {}) | entry for name, entry in self.conditions.items()}
         return {
-            name: {label: entry[label] for label in _LABELS if entry.get(label) is not None}
+            name: {label: entry[label] for label in LABELS if entry.get(label) is not None}
             for name, entry in merged.items()
         }
 

@@ -71,8 +71,8 @@ class Scorer:
 
     def _measure(self, scored: Scored, policy: Policy, scenario: Scenario) -> list[float]:
         first, spread = scored.job.seeds.start, ObservationSpread(REF_STD_EPISODES, scenario.task.observation_size)
-        seeds, lanes = range(first, first + REF_STD_EPISODES), self.hardware.lanes(REF_STD_EPISODES)
-        work = Work(self.ensemble((scenario,)), [0], policy, seeds, ObservationSums(), spread, lanes)
+        seeds, ensemble = range(first, first + REF_STD_EPISODES), self.ensemble((scenario,))
+        work = Work(ensemble, [0], policy, seeds, ObservationSums(), spread, self.hardware.lanes(ensemble, len(seeds)))
         self.compile(scored, [work])
         list(scheduler.run([work], self.hardware, lambda _: None))
         return spread.std()
@@ -88,7 +88,7 @@ class Scorer:
                 ensemble = self.ensemble(tuple(scenarios[position] for position in positions))
                 filing, lanes = (
                     Filing(scored, positions, checkpoint),
-                    self.hardware.lanes(len(positions) * len(job.seeds)),
+                    self.hardware.lanes(ensemble, len(positions) * len(job.seeds)),
                 )
                 tracker = job.tracker(ensemble.environment.task)
                 works += [

@@ -6,11 +6,11 @@ from typing import Any
 
 from rbench_jax.errors import InputError, located
 from rbench_jax.files import bundled
-from rbench_jax.files.names import file_name
+from rbench_jax.files.names import family, file_name
 from rbench_jax.policies.function import function_policy
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.load import load_policy
-from rbench_jax.policies.policy import Policy, family
+from rbench_jax.policies.policy import Policy
 from rbench_jax.protocol.grid import Grid
 from rbench_jax.protocol.run_directory import Run, checked_rule
 from rbench_jax.tasks.card import TaskCard

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rbench_jax.errors import InputError, located
+from rbench_jax.files.names import family
 from rbench_jax.files.yaml_text import read_yaml
 from rbench_jax.protocol.result import EPISODES_FILE, METRICS_FILE, Result
 
@@ -41,8 +42,8 @@ def _without_task(name: str, task: str) -> str:
     """`iql_hopper` and `iql_walker2d` are one method, so that it can be averaged over tasks."""
     if re.fullmatch(r"\w+-v\d", name):
         return name
-    family = re.escape(re.sub(r"-v\d+\w*$", "", task))
-    return re.sub(rf"^{family}(-v\d)?[-_ ]|[-_ ]{family}(-v\d)?(?=$|[-_ ])", "", name, flags=re.IGNORECASE) or name
+    own = re.escape(family(task))
+    return re.sub(rf"^{own}(-v\d)?[-_ ]|[-_ ]{own}(-v\d)?(?=$|[-_ ])", "", name, flags=re.IGNORECASE) or name
 
 
 def _entry(path: Path, result: Result) -> Entry:

@@ -9,7 +9,6 @@ import math
 import os
 import pickle
 import re
-import uuid
 import zlib
 from collections.abc import Callable
 from importlib import metadata
@@ -19,6 +18,7 @@ from typing import Any
 import jax
 from jax.experimental import serialize_executable
 
+from rbench_jax.files.atomic import replacing
 from rbench_jax.files.digest import digest
 from rbench_jax.rollout import compile_cache
 
@@ -57,8 +57,6 @@ def remembered(structure: object, device: jax.Device, build: Callable[[str], Any
         compiled = build("remembered")
     finally:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", threshold)
-    with contextlib.suppress(OSError):
-        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-        partial.write_bytes(zlib.compress(pickle.dumps(serialize_executable.serialize(compiled)), 1))
-        partial.replace(path)
+    with contextlib.suppress(OSError), replacing(path, binary=True) as file:
+        file.write(zlib.compress(pickle.dumps(serialize_executable.serialize(compiled)), 1))
     return compiled

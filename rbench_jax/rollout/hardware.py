@@ -10,6 +10,7 @@ from rbench_jax.physics.c_mujoco import CONCURRENT_BLOCKS
 from rbench_jax.physics.cores import cores
 from rbench_jax.physics.engine import Engine
 from rbench_jax.physics.fast import xla_cpu
+from rbench_jax.rollout.scenario import Ensemble
 
 # C steps a block on its own threads, and is handed it once per control step.
 _C_LANES = 256
@@ -53,9 +54,13 @@ class Hardware:
     def platform(self) -> str:
         return self.workers[0].platform
 
-    def lanes(self, episodes: int) -> int:
+    def lanes(self, ensemble: Ensemble, episodes: int) -> int:
+        """On a CPU the size of the job plays no part, so that it changes neither the program nor any episode."""
+        if self.engine.name == "mujoco":
+            return _C_LANES
         if self.platform == "cpu":
-            return _C_LANES if self.engine.name == "mujoco" else xla_cpu.BLOCK
+            # The few lanes with a costly stage have blocks of their own, and pay for the idle lanes there too.
+            return xla_cpu.BLOCK // (2 if any(stage.costly for stage in ensemble.environment.pipeline.stages) else 1)
         return next(
             (size for size in _ACCELERATOR_LANES if size * len(self.workers) >= episodes), _ACCELERATOR_LANES[-1]
         )

@@ -20,7 +20,7 @@ from rbench_jax.rollout.packing import Packing
 from rbench_jax.rollout.tracker import Tracker, Transition
 
 #: Control steps between the host's visits. A lane that ends idles until the next one.
-SEGMENT = 32
+SEGMENT = 64
 
 
 class Status(enum.IntEnum):

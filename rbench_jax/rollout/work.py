@@ -24,7 +24,7 @@ class Lanes(NamedTuple):
     fixed: np.ndarray
     carried: np.ndarray
     draws: np.ndarray  # of `EpisodeDraws`
-    totals: np.ndarray  # steps, return and capped solves, in float64
+    totals: np.ndarray  # steps, return (NaN once diverged) and capped solves, in float64
 
     @property
     def steps(self) -> np.ndarray:
@@ -133,6 +133,7 @@ class Work:
             tallies[:, 0] != Status.RUNNING,
         )
         if done.any():
+            lanes.returns[tallies[:, 0] == Status.DIVERGED] = np.nan
             self.recorder.finished(
                 lanes.pick(done), tallies[done, 0].astype(int), self.program.summaries(carried[done])
             )
