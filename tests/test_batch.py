@@ -32,7 +32,7 @@ def stored(folder):
 
 def test_runs_share_one_program_and_score_as_they_do_alone(runs, compiles):
     batch = rbench_jax.evaluate_runs("runs/*/seed*", grids=["part3"], episodes=2)
-    assert (len(batch.results), batch.failures, len(compiles)) == (6, [], 1)
+    assert (len(batch.results), batch.failures, len(compiles)) == (6, [], 2)
     assert batch.results[3].path == runs[3] / "eval/part3_hopper.json"
     assert batch.results[3].conditions == rbench_jax.evaluate(runs[3], grid="part3", episodes=2).conditions
 

@@ -14,9 +14,11 @@ from gymnasium_loop import NumpyPolicy
 from helpers import ENV_IDS
 
 from rbench_jax import InputError
+from rbench_jax.physics.c_mujoco import MujocoEngine
 from rbench_jax.physics.choose import engine_class
 from rbench_jax.physics.fast.engine import FastEngine
 from rbench_jax.physics.fast.xla_cpu import COMPILER_OPTIONS
+from rbench_jax.physics.warnings import quiet_mujoco
 
 FIELDS = ("opt.gravity", "body_pos", "actuator_gear", "body_mass", "dof_frictionloss")
 EXTREMES = [(field, factor) for field in FIELDS[:4] for factor in (0.6, 1.4)] + [("dof_frictionloss", 15.0)]
@@ -114,3 +116,31 @@ def test_fast_refuses_by_name_and_auto_falls_back(old, new, feature):
     with pytest.raises(InputError, match=feature):
         engine_class("fast", [model])
     assert engine_class("auto", [model]).name == "mujoco"
+
+
+def test_c_steps_alike_in_place_under_vmap_and_from_an_accelerator(monkeypatch):
+    model = mujoco.MjModel.from_xml_path(str(HOPPER_XML))
+    engine, ctrl = MujocoEngine(model, {}, np.dtype(np.float32)), np.random.default_rng(0).uniform(-1, 1, (6, 3))
+
+    def step(ctrl):
+        state = engine.start(jnp.tile(model.qpos0, (len(ctrl), 1)), jnp.zeros((len(ctrl), model.nv)))
+        return engine.step({}, state, ctrl, jnp.full(len(ctrl), 4))[0].qvel
+
+    direct = step(ctrl.astype(np.float32))
+    data = mujoco.MjData(model)
+    data.ctrl = ctrl[5]
+    mujoco.mj_step(model, data, 4)
+    np.testing.assert_allclose(direct[5], data.qvel, rtol=1e-4)
+    np.testing.assert_array_equal(jax.vmap(step)(ctrl.astype(np.float32).reshape(2, 3, 3)).reshape(6, -1), direct)
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, cpu, default: default(*args))
+    np.testing.assert_array_equal(step(ctrl.astype(np.float32)), direct)
+
+
+def test_the_warning_handler_returns_whichever_thread_leaves_last():
+    before, first, second = mujoco.get_mju_user_warning(), quiet_mujoco(), quiet_mujoco()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert mujoco.get_mju_user_warning() is not before
+    second.__exit__(None, None, None)
+    assert mujoco.get_mju_user_warning() is before

@@ -30,7 +30,8 @@ def program(policy, grid):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_lowers_for_accelerators_without_cpu_hints(platform, npz):
     lowered = program(npz(), "part2")
-    text = jax.export.export(jax.jit(lowered.advance), platforms=[platform])(*lowered.argument_shapes).mlir_module()
+    whole = jax.jit(lambda *args: (lowered.start(*args), lowered.advance(*args)))
+    text = jax.export.export(whole, platforms=[platform])(*lowered.argument_shapes).mlir_module()
     assert not re.search("xla_cpu|optimization_barrier|callback", text)
     products = re.findall(r"dot_general.*32x64xf32.*", text)
     assert products
@@ -38,8 +39,9 @@ def test_lowers_for_accelerators_without_cpu_hints(platform, npz):
 
 
 def test_cpu_hints_take_hold(npz):
-    text = program(npz(), "part1").compiled_for(jax.devices("cpu")[0]).as_text()
+    text = program(npz(), "part1").compiled_for(jax.devices("cpu")[0])[1].as_text()
     assert re.search(r' call\(.*xla_cpu_small_call="true"', text)
+    assert " conditional(" in text  # contacts that no lane needs are skipped
     # Without fences, XLA recomputes shared terms in each fusion and the text has several times as many products.
     assert text.count(" multiply(") < 6000
 
@@ -49,11 +51,11 @@ def test_new_factors_seeds_episodes_and_weights_do_not_recompile(npz, compiles):
         return grid_of({"a": [scale("gravity", factor), shift("latency/fixed", steps=round(factor * 3))]})
 
     first = rbench_jax.evaluate(npz(), task="hopper", grid=grid(0.8), horizon=30)
-    assert len(compiles) == 1
+    assert len(compiles) == 2
     arrays = dict(np.load(npz()))
     np.savez("other.npz", **arrays | {"w1": arrays["w1"] * 1.1})
     second = rbench_jax.evaluate("other.npz", task="hopper", grid=grid(1.3), seed=5, episodes=70, horizon=45)
-    assert len(compiles) == 1
+    assert len(compiles) == 2
     assert first["a"]["return_mean"] != second["a"]["return_mean"]
 
 
@@ -116,7 +118,7 @@ def test_a_flax_module_takes_new_parameters_without_recompiling(compiles):
     results = [
         rbench_jax.evaluate(module, own, task="hopper", grid="nominal", episodes=2, horizon=10) for own in params
     ]
-    assert len(compiles) == 1
+    assert len(compiles) == 2
     for own, result in zip(params, results, strict=True):
         loop = Loop("Hopper-v5", lambda seen, own=own: seen @ np.asarray(own["params"]["kernel"]))
         assert result["nominal"]["returns"][0] == pytest.approx(sum(loop.rewards([], 10000, 10)), abs=1e-3)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from rbench_jax.physics.fast.engine import FastEngine
+from rbench_jax.physics.fast.kernel import Kernel
 from rbench_jax.physics.fast.readings import READINGS
 from rbench_jax.physics.fast.xla_cpu import COMPILER_OPTIONS
 
@@ -61,10 +62,13 @@ def random_model(rng, boxes):
     return spec.compile()
 
 
-@pytest.mark.parametrize(("seed", "boxes"), [(seed, seed >= 8) for seed in range(10)])
-def test_steps_and_readings_match_c(seed, boxes):
+@pytest.mark.parametrize("seed", range(10))
+def test_steps_and_readings_match_c(seed, monkeypatch):
+    if seed % 3 == 0:  # as an accelerator evaluates it: without hints, and skipping nothing
+        evaluate = Kernel.evaluate
+        monkeypatch.setattr(Kernel, "evaluate", lambda kernel, rows, on_cpu: evaluate(kernel, rows, False))
     rng = np.random.default_rng(seed)
-    nominal = random_model(rng, boxes)
+    nominal = random_model(rng, boxes=seed >= 8)
     assert not FastEngine.lacks(nominal)
     model = copy.copy(nominal)
     model.body_mass[:] *= rng.uniform(0.5, 2, model.nbody)

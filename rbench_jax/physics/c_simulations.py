@@ -91,10 +91,13 @@ class Simulations:
         def measure(lane: int, own: _Scratch) -> None:
             model, data = own.model, own.data
             mujoco.mj_forward(model, data)
-            for number, contact in enumerate(data.contact):
-                mujoco.mj_contactForce(model, data, number, wrench := np.zeros(6))
-                first, second = model.geom_bodyid[contact.geom]
-                forces[lane, second, first] += wrench[:3] @ contact.frame.reshape(3, 3)
+            wrenches = np.zeros((data.ncon, 6))
+            for number, wrench in enumerate(wrenches):
+                mujoco.mj_contactForce(model, data, number, wrench)
+            first, second = model.geom_bodyid[data.contact.geom].T
+            np.add.at(
+                forces[lane], (second, first), (wrenches[:, None, :3] @ data.contact.frame.reshape(-1, 3, 3))[:, 0]
+            )
 
         self._one_by_one(self._loaded(params, state, ctrl), _finite(state, ctrl), measure)
         return forces - forces.swapaxes(1, 2)

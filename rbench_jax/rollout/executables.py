@@ -37,26 +37,25 @@ def _path(folder: Path, structure: object) -> Path:
     return folder / f"{digest([_code(), settings, os.environ.get('XLA_FLAGS'), described])}.program"
 
 
-def remembered(structure: object, device: jax.Device, build: Callable[[str], Any]) -> Any:
+def remembered(structure: object, device: jax.Device, build: Callable[[str], list[Any]]) -> list[Any]:
     """What `build` gave for the same `repr(structure)` in an earlier process. A bad entry costs only time.
 
-    `build` takes a name for the program.
+    `build` takes a prefix for the programs' names.
     """
     folder = compile_cache.own_folder()
     if folder is None or device.platform != "cpu" or jax.process_count() > 1:
-        return build("advance")
+        return build("")
     path = _path(folder, (structure, device.id))
     with contextlib.suppress(Exception):  # zlib's checksum catches damage before anything is unpickled
-        return serialize_executable.deserialize_and_load(
-            *pickle.loads(zlib.decompress(path.read_bytes())), execution_devices=[device]
-        )
+        parts = pickle.loads(zlib.decompress(path.read_bytes()))
+        return [serialize_executable.deserialize_and_load(*part, execution_devices=[device]) for part in parts]
     # What JAX loads from its own cache cannot be serialised again. So this stays out of it, under a name of its own.
     threshold = jax.config.jax_persistent_cache_min_compile_time_secs
     jax.config.update("jax_persistent_cache_min_compile_time_secs", math.inf)
     try:
-        compiled = build("remembered")
+        compiled = build("remembered_")
     finally:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", threshold)
     with contextlib.suppress(OSError), replacing(path, binary=True) as file:
-        file.write(zlib.compress(pickle.dumps(serialize_executable.serialize(compiled)), 1))
+        file.write(zlib.compress(pickle.dumps(list(map(serialize_executable.serialize, compiled))), 1))
     return compiled

@@ -1,7 +1,9 @@
-"""The one compiled program: start or resume a block of lanes, and advance it by a segment of control steps."""
+"""The compiled program: start a block of lanes, and advance it by a segment of control steps."""
 
 import enum
 import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -38,11 +40,10 @@ class Carried(NamedTuple):
 
 class Block(NamedTuple):
     episodes: Any  # packed
-    carried: Any  # packed; ignored in a fresh block
+    carried: Any  # packed
     draws: Any  # lane, step, column
     seeds: Any
     live_lanes: Any  # the rest are padding
-    fresh: Any
 
 
 class Progressed(NamedTuple):
@@ -101,28 +102,33 @@ class Program:
             jax.ShapeDtypeStruct((lanes, SEGMENT, layout.environment.pipeline.draw_sizes[1]), dtype),
             seeds,
             jax.ShapeDtypeStruct((), np.int32),
-            jax.ShapeDtypeStruct((), bool),
         )
 
     @property
     def argument_shapes(self) -> tuple[Weights, Block]:
         return self._weights, self._block
 
-    def compiled_for(self, device: jax.Device) -> Any:
+    def compiled_for(self, device: jax.Device) -> list[Any]:
+        """`start` and `advance`."""
         if device not in self._compiled:
             build, structure = functools.partial(self._compile, device), self.layout.description()
-            self._compiled[device] = remembered(structure, device, build) if structure else build("advance")
+            self._compiled[device] = remembered(structure, device, build) if structure else build("")
         return self._compiled[device]
 
-    def _compile(self, device: jax.Device, name: str) -> Any:
-        def advance(weights: Weights, block: Block) -> Progressed:
-            return self.advance(weights, block)
+    def _compile(self, device: jax.Device, prefix: str) -> list[Any]:
+        """Much of compiling `advance` uses one core, so `start` is compiled meanwhile."""
+        sharding = jax.device_put(np.zeros(()), device).sharding
+        options = xla_cpu.COMPILER_OPTIONS if device.platform == "cpu" else None
 
-        advance.__name__ = name
-        placed = jax.jit(advance, in_shardings=jax.device_put(np.zeros(()), device).sharding)
-        lowered = placed.lower(*self.argument_shapes)
-        with mending_damage():
-            return lowered.compile(xla_cpu.COMPILER_OPTIONS if device.platform == "cpu" else None)
+        def lowered(method: Callable[[Weights, Block], Any]) -> Any:
+            function = functools.partial(method)
+            function.__name__ = prefix + method.__name__  # type: ignore[attr-defined]
+            return jax.jit(function, in_shardings=sharding).lower(*self.argument_shapes)
+
+        with mending_damage(), ThreadPoolExecutor(1) as other:
+            start = other.submit(lowered(self.start).compile, options)
+            advance = lowered(self.advance).compile(options)
+            return [start.result(), advance]
 
     @functools.cached_property
     def blank_summary(self) -> Any:
@@ -132,17 +138,19 @@ class Program:
     def summaries(self, carried: np.ndarray) -> Any:
         return self._summary.unpack(carried[:, self.carried.width - self._summary.width :])
 
+    def start(self, weights: Weights, block: Block) -> Array:
+        """What fresh lanes carry into their first step."""
+        return self.carried.pack(self._start(weights, block.episodes, block.seeds))
+
     def advance(self, weights: Weights, block: Block) -> Progressed:
         lanes, dtype = self.layout.lanes, self.layout.environment.dtype
         episode = self.episodes.unpack(block.episodes)
-        carried = lax.cond(
-            block.fresh,
-            lambda: self.carried.pack(self._start(weights, block.episodes, block.seeds)),
-            lambda: block.carried,
-        )
         step = jax.jit(self._step, inline=True)
         status = jnp.where(jnp.arange(lanes) < block.live_lanes, int(Status.RUNNING), int(Status.TRUNCATED))
-        start = (_summary_moved(self.carried.unpack(carried), 0, -1), jnp.zeros((lanes, 4), dtype).at[:, 0].set(status))
+        start = (
+            _summary_moved(self.carried.unpack(block.carried), 0, -1),
+            jnp.zeros((lanes, 4), dtype).at[:, 0].set(status),
+        )
         row = step.eval_shape(weights, episode, block.seeds, block.draws[:, 0], *start)[-1]
 
         def next_step(loop: tuple[Array, Carried, Array, Array]) -> tuple[Array, Carried, Array, Array]:

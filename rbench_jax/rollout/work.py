@@ -121,7 +121,12 @@ class Work:
         """Run one segment, hand finished lanes to the recorder, and return the others."""
         if device not in self._weights_on:
             self._weights_on[device] = jax.device_put(self._weights, device)
-        progressed = self.program.compiled_for(device)(self._weights_on[device], self._block(lanes))
+        (start, advance), weights, block = (
+            self.program.compiled_for(device),
+            self._weights_on[device],
+            self._block(lanes),
+        )
+        progressed = advance(weights, block if lanes.steps[0] else block._replace(carried=start(weights, block)))
         carried, tallies = np.asarray(progressed.carried)[: lanes.size], np.asarray(progressed.tallies)[: lanes.size]
         if progressed.rows.size:
             valid_steps = (tallies[:, 1] - (tallies[:, 0] == Status.DIVERGED)).astype(int)
@@ -149,7 +154,7 @@ class Work:
                 own.fill(rows, steps)
         padded = lanes if lanes.size == width else lanes.pick(np.arange(width) % lanes.size)
         seeds = (self.seeds.start + padded.episode).astype(np.uint32)
-        return Block(padded.fixed, padded.carried, draws, seeds, np.int32(lanes.size), lanes.steps[0] == 0)
+        return Block(padded.fixed, padded.carried, draws, seeds, np.int32(lanes.size))
 
 
 def split_by_cost(ensemble: Ensemble) -> list[list[int]]:
