@@ -39,14 +39,18 @@ def _how_scored(data: dict[str, Any]) -> list[Any]:
     ]
 
 
+def _readable(path: Path) -> Result | None:
+    try:
+        return Result.load(path)
+    except InputError:
+        return None
+
+
 def _existing(path: Path, header: dict[str, Any]) -> Result | None:
     """The result at `path`, which must be one that `header` may replace."""
     if not path.exists():
         return None
-    try:
-        stored: Result | None = Result.load(path)
-    except InputError:
-        stored = None
+    stored = _readable(path)
     if stored is None or not stored.provenance:
         problem = "a result that rbench-jax did not write" if stored else "a file that this release did not write"
     else:
@@ -89,30 +93,23 @@ def _is_ours(metrics: Path) -> bool:
 def save(path: Path, data: dict[str, Any], table: EpisodeTable) -> None:
     with located(path.parent), FileLock(path.with_name(".lock")):
         try:
-            if not table.job.options.overwrite:
-                _existing(path, data)
+            stored = _readable(path) if table.job.options.overwrite else _existing(path, data)
         except InputError as error:  # another process wrote it during the rollout; keep both
             with tempfile.NamedTemporaryFile(
                 dir=path.parent, prefix=f"{path.stem}.", suffix=".json.rejected", delete=False
             ) as spare:
                 _write(Path(spare.name), data)
             raise InputError(f"{error.problem}. The new result is in {spare.name}", *error.places) from None
-        if not _same_episodes(path, data):
+        # Traces and replays beside the stored result must not outlive the episodes that they show.
+        if path.exists() and not (stored and _returns(stored.data) == _returns(data)):
             for stale in ("step_metrics", "replays"):
                 shutil.rmtree(path.with_suffix("") / stale, ignore_errors=True)
         _write(path, data)
         write_metric_files(path.with_suffix(""), table, data)
 
 
-def _same_episodes(path: Path, data: dict[str, Any]) -> bool:
-    """Otherwise the traces and replays beside the stored result show episodes that are about to be replaced."""
-    try:
-        stored = Result.load(path)
-    except InputError:
-        return not path.exists()
-    return [entry.get("returns") for entry in stored.conditions.values()] == [
-        entry.get("returns") for entry in data["conditions"].values()
-    ]
+def _returns(data: dict[str, Any]) -> list[Any]:
+    return [entry.get("returns") for entry in data["conditions"].values()]
 
 
 def _write(path: Path, data: dict[str, Any]) -> None:
