@@ -1,10 +1,12 @@
-"""The probes' claims, measured: python benchmarks/probes.py TASK POLICY [cost margins search attack]."""
+"""The probes' claims, measured: python benchmarks/probes.py TASK POLICY [cost margins search attack commands]."""
 
 import sys
+import tempfile
 import time
 
 import jax
 import numpy as np
+from common import timed_process
 
 import rbench_jax
 from rbench_jax.probes import margin
@@ -59,7 +61,15 @@ def attack(task, policy):
     print(", ".join(f"{name} {own['mean']:.1f} ± {own['standard_error']:.1f}" for name, own in found.items()))
 
 
+def commands(task, policy):
+    for probe in ("sensitivity", "margin", "worst-case"):
+        with tempfile.TemporaryDirectory() as folder:
+            job = ["-m", "rbench_jax.probe", probe, "--task", task, "--policy", policy, "--out"]
+            first, warm = (timed_process([*job, f"{folder}/{out}"], RBENCH_JAX_CACHE=folder)[1] for out in "ab")
+        print(f"probe {probe}: {first:.1f} s at first, {warm:.1f} s with a warm cache")
+
+
 if __name__ == "__main__":
     rbench_jax.enable_compile_cache()
-    for name in sys.argv[3:] or ("cost", "margins", "search", "attack"):
+    for name in sys.argv[3:] or ("cost", "margins", "search", "attack", "commands"):
         globals()[name](*sys.argv[1:3])

@@ -68,7 +68,24 @@ def test_steps_and_readings_match_c(seed, monkeypatch):
         evaluate = Kernel.evaluate
         monkeypatch.setattr(Kernel, "evaluate", lambda kernel, rows, on_cpu: evaluate(kernel, rows, False))
     rng = np.random.default_rng(seed)
-    nominal = random_model(rng, boxes=seed >= 8)
+    assert_matches_c(random_model(rng, boxes=seed >= 8), rng)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '<joint type="slide" axis="1 0 0"/><joint type="slide" axis="0 1 0"/><geom size=".05"/>',
+        '<joint axis="0 1 0"/><geom type="capsule" size=".05" fromto="0 0 0 .3 0 -.05"/>',
+    ],
+    ids=["a puck above the floor", "a capsule with one end on its pivot"],
+)
+def test_contacts_that_can_never_close(body):
+    xml = f"""<mujoco><option tolerance="1e-14"/><worldbody>
+        <geom type="plane" size="0 0 1"/><body pos="0 0 .1">{body}<site/></body></worldbody></mujoco>"""
+    assert_matches_c(mujoco.MjModel.from_xml_string(xml), np.random.default_rng(0))
+
+
+def assert_matches_c(nominal, rng):
     assert not FastEngine.lacks(nominal)
     model = copy.copy(nominal)
     model.body_mass[:] *= rng.uniform(0.5, 2, model.nbody)

@@ -82,9 +82,9 @@ class MujocoEngine(Engine):
 
     @contextlib.contextmanager
     def _simulations(self, lanes: int, stepping: int) -> Iterator[Simulations]:
-        """On all cores, or on a share of them while a block of like size is being stepped."""
+        """On all cores, or on a share of them while a block of over half this size is being stepped."""
         with self._lock:
-            shared = 2 * self._stepping > stepping > 0
+            shared = stepping and self._stepping > stepping / 2
             shape = lanes, max(1, cores() // CONCURRENT_BLOCKS) if shared else cores()
             own = self._idle[shape].pop() if self._idle[shape] else Simulations(self.model, self.reads, *shape)
             self._stepping += stepping

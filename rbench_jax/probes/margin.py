@@ -11,7 +11,7 @@ from pydantic import Field
 
 from rbench_jax.errors import InputError, unknown
 from rbench_jax.files.schema import Number, Schema
-from rbench_jax.probes.bench import Bench, Shifts, shown
+from rbench_jax.probes.bench import Bench, Shifts, mean_and_error, shown
 from rbench_jax.probes.finding import Finding, confirm
 from rbench_jax.reporting import drawing
 
@@ -98,7 +98,12 @@ class Ladder:
             "interval": [values[safe], self.values[sides.index(-1)] if -1 in sides else None],
             "searched_to": self.values[-1],
             "curve": [
-                {"value": v, "mean": m, "episodes": len(s)}
+                {
+                    "value": v,
+                    "mean": m,
+                    "standard_error": mean_and_error(np.array(s))["standard_error"],
+                    "episodes": len(s),
+                }
                 for v, m, s in zip(self.values, means, self.scores, strict=True)
                 if s
             ],
@@ -108,11 +113,12 @@ class Ladder:
 def _draw(bench: Bench, margins: list[dict[str, Any]], threshold: float) -> Any:
     names = list(dict.fromkeys(found["axis"] for found in margins))
     figure, axes = drawing.panels(
-        len(names), f"{bench.job.subject.method}: margins, with their intervals shaded", sharey=True
+        len(names), f"{bench.job.subject.method}: margins (shaded), and means ± standard error", sharey=True
     )
     for found in margins:
         plot, (safe, unsafe) = axes[names.index(found["axis"])], found["interval"]
-        plot.plot(*np.array([(point["value"], point["mean"]) for point in found["curve"]], float).T, ".-", color="C0")
+        points = [(point["value"], point["mean"], point["standard_error"]) for point in found["curve"]]
+        plot.errorbar(*np.array(points, float).T, fmt=".-", color="C0")
         plot.axvspan(safe, found["searched_to"] if unsafe is None else unsafe, color="C3", alpha=0.2, linewidth=0)
         plot.axhline(threshold, color="grey", linestyle=":")
         plot.set(title=found["axis"], xlabel="seconds" if found["param"] == "high" else found["param"])

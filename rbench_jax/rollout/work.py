@@ -126,7 +126,8 @@ class Work:
             self._weights_on[device],
             self._block(lanes),
         )
-        progressed = advance(weights, block if lanes.steps[0] else block._replace(carried=start(weights, block)))
+        is_fresh = lanes.steps[0] == 0  # new lanes never share a block with resumed ones
+        progressed = advance(weights, block._replace(carried=start(weights, block)) if is_fresh else block)
         carried, tallies = np.asarray(progressed.carried)[: lanes.size], np.asarray(progressed.tallies)[: lanes.size]
         if progressed.rows.size:
             valid_steps = (tallies[:, 1] - (tallies[:, 0] == Status.DIVERGED)).astype(int)

@@ -19,8 +19,10 @@ class Alike:
 
     def __init__(self, graph: Graph, touches: list[Touch], members: list[int]) -> None:
         own = [touches[member] for member in members]
-        self.members, self._graph, self._at_points = members, graph, own[0].on_floor is not None
+        self.members, self._graph, self._at_points = members, graph, own[0].body is not None
         self._closed = graph.term("table", *(where(touch.closed, 1.0, 0.0) for touch in own))
+        #: Tables even where a row can never close, and so has the same weight in all.
+        self.weights = graph.tables(vector(row.weight for row in touch.rows) for touch in own)
         numbers = [vector(number for row in touch.rows for number in _numbers(row)) for touch in own]
         self._numbers = self.shared_or_tables(numbers).reshape(len(own[0].rows), -1)
 
@@ -28,12 +30,8 @@ class Alike:
     def among(cls, graph: Graph, touches: list[Touch]) -> list["Alike"]:
         shapes = defaultdict(list)
         for number, touch in enumerate(touches):
-            shapes[touch.on_floor is None, len(touch.rows)].append(number)
+            shapes[touch.body is None, len(touch.rows)].append(number)
         return [cls(graph, touches, members) for members in shapes.values()]
-
-    @property
-    def weights(self) -> Vector:
-        return self._numbers[:, 0]
 
     def shared_or_tables(self, per_member: list[Vector]) -> Vector:
         """What is the same for all members stays as it is, so that zeros still fold."""
@@ -53,6 +51,7 @@ class Alike:
         return self._graph.repeat(on_member, self._closed * moving, flat, into)
 
     def _row(self, numbers: Vector) -> Row:
+        """The inverse of `_numbers`: all of a contact's row that the solver reads."""
         direction, point = np.split(numbers[2:], 2) if self._at_points else (numbers[2:], ())
         return Row(direction, numbers[0], numbers[1], point=tuple(point))
 

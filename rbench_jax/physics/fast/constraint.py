@@ -47,8 +47,8 @@ class Touch(NamedTuple):
 
     closed: Scalar  # whether any of them is
     rows: list[Row]
-    #: The body, if the other geom is the floor. Those rows stay in world space, which is far cheaper for the solver.
-    on_floor: int | None
+    #: The second geom's, if the first is fixed in the world. The rows then act at points on it, which is far cheaper.
+    body: int | None
 
 
 class Constraints(NamedTuple):

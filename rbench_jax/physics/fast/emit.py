@@ -39,14 +39,15 @@ class _Emitter:
     def emit(self, outputs: Sequence[Scalar], values: Values) -> list[Array]:
         terms = needed_for(outputs, values.__contains__, self._always_reads)
         readers = Counter([*outputs, *(arg for term in terms for arg in self._always_reads(term))])
+        compound = {"loop": self._loop, "repeat": self._repeat, "table": self._table, "part": self._part}
         cost: dict[Scalar, int] = {}
         for term in terms:
             if self._is_skippable(term):
                 if term not in values:
                     group = [member for member in term.detail if member in readers and member not in values]
                     values |= zip(group, self._unless_unneeded(group, values), strict=True)
-            elif term.op in ("loop", "repeat", "table", "part"):
-                values[term] = getattr(self, f"_{term.op}")(term, values)
+            elif term.op in compound:
+                values[term] = compound[term.op](term, values)
             else:
                 values[term] = self._operate(term, values)
                 cost[term] = 0 if term.op in _STORED else 1 + sum(cost.get(arg, 0) for arg in term.args)

@@ -49,9 +49,10 @@ def _cfrc_ext(problem: Problem, solution: Solution) -> np.ndarray:
 def _qfrc_constraint(problem: Problem, solution: Solution) -> np.ndarray:
     forces, pose = zeros(len(solution.qacc)), problem.pose
     for row, force in row_forces(problem, solution):
-        first, second = pose.model.mj.geom_bodyid[list(row.contact.geoms)] if row.contact else (0, 0)
         push = row.direction * force
-        forces += push @ pose.jacobian(second, row.contact.position) if row.contact and not first else push
+        if row.contact and row.point:
+            push = push @ pose.jacobian(pose.model.mj.geom_bodyid[row.contact.geoms[1]], row.contact.position)
+        forces += push
     return forces
 
 

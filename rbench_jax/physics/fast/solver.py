@@ -98,7 +98,7 @@ def _residuals(rows: list[Row], acceleration: Vector) -> Vector:
 def _accelerations(problem: Problem, qacc: Vector) -> list[Vector]:
     """As each touch's rows take it."""
     motions = problem.pose.motions(qacc)
-    return [qacc if touch.on_floor is None else motions[touch.on_floor] for touch in problem.constraints.touches]
+    return [qacc if touch.body is None else motions[touch.body] for touch in problem.constraints.touches]
 
 
 def _by_group(constraints: Constraints, per_row: Vector) -> list[Vector]:
@@ -113,7 +113,7 @@ def _minimise(problem: Problem, of_joints: Vector, loads: Iterable[np.ndarray]) 
     on_joints = _load(joint_rows, of_joints) if joint_rows else zeros(size + 1, size)
     on_bodies = np.concatenate([problem.inertias, problem.wrenches[:, None]], axis=1)
     for touch, load in zip(touches, loads, strict=True):
-        (on_joints if touch.on_floor is None else on_bodies[touch.on_floor])[...] += load
+        (on_joints if touch.body is None else on_bodies[touch.body])[...] += load
     forces = pose.joint_forces(on_bodies[:, -1]) + problem.joint_forces + on_joints[-1]
     return Factored(pose.joint_inertia(on_bodies[:, :-1]) + on_joints[:-1]).solve(forces)
 
