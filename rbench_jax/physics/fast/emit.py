@@ -34,7 +34,7 @@ def evaluate(inputs: Sequence[Term], outputs: Sequence[Scalar], on_cpu: bool, ro
 class _Emitter:
     def __init__(self, like: Array, on_cpu: bool) -> None:
         self.like, self.on_cpu = like, on_cpu
-        self.fence = xla_cpu.fence(like) if on_cpu else lambda value: value
+        self.fence = xla_cpu.fence if on_cpu else lambda value: value
 
     def emit(self, outputs: Sequence[Scalar], values: Values) -> list[Array]:
         terms = needed_for(outputs, values.__contains__, self._always_reads)
@@ -80,7 +80,7 @@ class _Emitter:
             own = self.emit([term.args[1] for term in group], dict(values))
             return [lax.select(condition, value, zero) for value in own]
 
-        return lax.cond(jnp.any(condition), chosen, lambda: [zero] * len(group))
+        return lax.cond(xla_cpu.any_lane(condition), chosen, lambda: [zero] * len(group))
 
     def _table(self, term: Term, values: Values) -> Array:
         return (xla_cpu.stack if self.on_cpu else jnp.stack)(self._arrays(term.args, values))
@@ -98,7 +98,7 @@ class _Emitter:
 
         if not self.on_cpu:
             return jax.vmap(outputs)(tables)
-        wanted = jnp.where(jnp.any(outer[body.wanted] > 0, axis=1), jnp.arange(size), size)
+        wanted = jnp.where(xla_cpu.any_lane(outer[body.wanted] > 0), jnp.arange(size), size)
 
         def next_row(carry: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
             row, results = carry
@@ -116,13 +116,14 @@ class _Emitter:
 
     def _loop(self, term: Term, outer: Values) -> list[Array]:
         loop: Loop = term.detail
+        any_lane = xla_cpu.any_lane if self.on_cpu else jnp.any
 
         def inside(outputs: Sequence[Scalar], count: Array, carried: list[Array]) -> list[Array]:
             own = dict(zip(loop.variables, carried, strict=True))
             return self.emit(outputs, outer | own | {loop.counter: lax.broadcast(count, self.like.shape)})
 
         return lax.while_loop(
-            lambda carry: jnp.any(inside([loop.unfinished], *carry)[0]),
+            lambda carry: any_lane(inside([loop.unfinished], *carry)[0]),
             lambda carry: (carry[0] + 1, inside(loop.updates, *carry)),
             (jnp.zeros((), self.like.dtype), self._arrays(term.args[: len(loop.variables)], outer)),
         )[1]

@@ -50,12 +50,12 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def fence(like: Array) -> Callable[[Array], Array]:
+def fence(value: Array) -> Array:
     """An identity that stops XLA from recomputing its argument in every fusion that reads it."""
     if _MARKS_CALLS:
-        return lax.optimization_barrier
-    hidden_one = lax.optimization_barrier(lax.full_like(like, 1))
-    return lambda value: lax.div(value, hidden_one)  # XLA never duplicates a division
+        return lax.optimization_barrier(value)
+    # XLA never duplicates a division, and does not see that this divisor is 1. LLVM does, and drops it.
+    return lax.div(value, lax.select(lax.lt(value, value), value, lax.full_like(value, 1)))
 
 
 def one_kernel(function: Callable[..., Array], is_derivative: bool) -> Callable[..., Array]:
@@ -74,6 +74,14 @@ def one_kernel(function: Callable[..., Array], is_derivative: bool) -> Callable[
         return xla_metadata.set_xla_metadata(call(*args), **_ONE_KERNEL)
 
     return marked
+
+
+def any_lane(flags: Array) -> Array:
+    """Along the last axis. XLA reduces a byte at a time, so first fold the lanes in halves, a vector at a time."""
+    folded = flags.astype(jnp.int32)
+    while folded.shape[-1] % 32 == 0:
+        folded = lax.bitwise_or(*jnp.split(folded, 2, axis=-1))
+    return folded.max(axis=-1) > 0
 
 
 def stack(rows: list[Array]) -> Array:
