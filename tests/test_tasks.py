@@ -107,6 +107,15 @@ def test_mazes_match_gymnasium_with_goal_shifts(task):
     assert len(Plan.bind(card, load_grid(f"part1_{task}")).scenarios) == 13
 
 
+def test_a_maze_draws_the_goals_that_gymnasium_would():
+    task = Plan.bind(load_card("pointmaze_open"), load_grid("nominal")).nominal.task
+    task.env.reset(seed=3)
+    goals = task.first_readings()["goals"]
+    task.env.reset(seed=3)
+    expected = [task.env.goal, *(task.env.add_xy_position_noise(task.env.generate_target_goal()) for _ in goals[1:])]
+    np.testing.assert_allclose(goals, expected, atol=1e-14)
+
+
 def test_a_free_body_can_start_elsewhere():
     lifted = [shift("dynamics/translate", param="freejoint_pos", index="torso", offset=[0, 0, 5])]
     result = rbench_jax.evaluate(

@@ -46,8 +46,14 @@ class PointMaze(Task):
         return self.env.point_env
 
     def first_readings(self) -> dict[str, np.ndarray]:
-        later = [self.env.add_xy_position_noise(self.env.generate_target_goal()) for _ in range(GOALS - 1)]
-        return {"goals": np.array([self.env.goal, *later]), "goal_number": np.zeros(()), "goal": self.env.goal}
+        # The same numbers as Gymnasium's own methods take, which would cost more than the episode does.
+        env, cells, noise = self.env, np.empty(GOALS - 1, int), np.empty((GOALS - 1, 2))
+        generator, places = env.np_random, np.array(env.maze.unique_goal_locations)
+        for number, own in enumerate(noise):
+            cells[number] = generator.integers(len(places))
+            generator.random(out=own)
+        later = places[cells] + (2 * noise - 1) * env.position_noise_range * env.maze.maze_size_scaling
+        return {"goals": np.vstack([env.goal, later]), "goal_number": np.zeros(()), "goal": env.goal}
 
     def observe(self, arguments: Arguments, state: Physics) -> Array:
         return jnp.concatenate([state.qpos, state.qvel, state.qpos, state.readings["goal"]])
