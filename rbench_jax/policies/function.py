@@ -1,19 +1,38 @@
 """Policies given as JAX functions or Flax modules."""
 
+import re
+import uuid
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend.mlir import ir
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.digest import digest
 from rbench_jax.policies.networks import Function
 from rbench_jax.policies.policy import Policy
 
+Apply = Callable[[Any, Array], Array]
 
-def function_policy(function: Any, params: Any, input_size: int, kind: str = "JAX function") -> Policy:
+_FUNCTION = "JAX function"
+# Lowered code names a Python callback only by its position, and may leave a constant unprinted.
+_UNSEEN = re.compile(r"custom_call @\w*callback|is_host_transfer|__elided__|dense_resource")
+
+
+@dataclass(frozen=True)
+class TracedFunction(Function):
+    """Two are equal only if one's compiled rollout can stand in for the other's."""
+
+    rollout_digest: str
+    #: It reaches something that its lowered code does not show, so it equals no other function.
+    opaque: bool
+
+
+def function_policy(function: Any, params: Any, input_size: int, kind: str = _FUNCTION) -> Policy:
     """`function(params, observation)`, a module with `apply`, or without params `function(observation)`."""
     call: Callable[..., Array] = getattr(function, "apply", function)
 
@@ -22,13 +41,68 @@ def function_policy(function: Any, params: Any, input_size: int, kind: str = "JA
 
     # Lowered anew at each call, since a function may close over weights that have changed.
     try:
-        lowered = jax.jit(apply).lower(params, jax.ShapeDtypeStruct((input_size,), jnp.float32))
+        traced = jax.jit(apply).trace(params, jax.ShapeDtypeStruct((input_size,), jnp.float32))
+        batched = _lower_batched(apply, params, input_size)
     except Exception as error:
         signature = "policy(observation)" if params is None else "policy(params, observation)"
         problem = f"JAX cannot trace {signature} on one observation of size {input_size} into one array"
         raise InputError(f"{problem}: {str(error).splitlines()[0] if str(error) else type(error).__name__}") from error
+    if any(isinstance(constant, jax.Ref) for constant in traced.jaxpr.consts):
+        raise InputError("the policy closes over a mutable array, which episodes would share. Pass its value in params")
+    lowered = traced.lower()
     shape = lowered.out_info.shape
     if len(shape) != 1:
         raise InputError(f"the policy returns shape {shape} for one observation. It should return one action vector")
-    summary = getattr(function, "__name__", type(function).__name__)
-    return Policy(kind, Function(digest(lowered.as_text()), summary, apply), params, input_size, shape[0])
+    gradient = _lower_gradient(apply, params, input_size)
+    codes = [_whole_code(part) for part in (batched, gradient) if part]
+    opaque = None in codes
+    rollout_digest = digest(uuid.uuid4().hex if opaque else codes)
+    network = TracedFunction(
+        # A policy file fixes its own derivatives, and a replay holds it to the digest in its result.
+        code_digest=rollout_digest if kind == _FUNCTION else digest(lowered.as_text()),
+        summary=getattr(function, "__name__", type(function).__name__),
+        apply=_refusing_derivatives(apply) if opaque and not gradient else apply,
+        rollout_digest=rollout_digest,
+        opaque=opaque,
+    )
+    return Policy(kind, network, params, input_size, shape[0])
+
+
+def _lower_batched(apply: Apply, params: Any, input_size: int) -> jax.stages.Lowered:
+    """As a rollout calls it. Unused weights stay, or the code would not show which ones are used."""
+    observations = jax.ShapeDtypeStruct((2, input_size), jnp.float32)
+    with jax.default_matmul_precision("highest"):
+        return jax.jit(jax.vmap(apply, (None, 0)), keep_unused=True).lower(params, observations)
+
+
+def _lower_gradient(apply: Apply, params: Any, input_size: int) -> jax.stages.Lowered | None:
+    """What the adversarial shift follows, if it exists. Only this shows custom rules and `stop_gradient`."""
+
+    def gradient(weights: Any, observation: Array) -> Array:
+        return jax.grad(lambda seen: jnp.sum(apply(weights, seen) ** 2))(observation)
+
+    try:
+        return _lower_batched(gradient, params, input_size)
+    except Exception:  # whatever a user's function raises, it can still be scored without derivatives
+        return None
+
+
+def _whole_code(lowered: jax.stages.Lowered) -> str | None:
+    """The code as text, unless it calls back into Python or takes its constants as hidden arguments."""
+    main = ir.SymbolTable(lowered.compiler_ir().operation)["main"]
+    text = lowered.as_text()
+    if len(main.arguments) > len(jax.tree.leaves(lowered.args_info)) or _UNSEEN.search(text):
+        return None
+    return text
+
+
+def _refusing_derivatives(apply: Apply) -> Apply:
+    def refuse(*_: object) -> None:
+        raise InputError(
+            "the policy calls back into Python, so it has no gradient. Write it in JAX or give it a "
+            "custom_jvp, or leave out adversarial observation shifts and the probes that follow gradients"
+        )
+
+    guarded = jax.custom_jvp(apply)
+    guarded.defjvp(refuse)
+    return guarded

@@ -1,31 +1,53 @@
-"""JAX's persistent compile cache, set up so that a damaged or unwritable one costs only time."""
+"""Where compiled programs are kept. They are native code, so only this user's own are ever loaded.
+
+A damaged, unwritable or foreign cache costs only time.
+"""
 
 import contextlib
+import hmac
+import itertools
 import os
 import platform
 import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import platformdirs
-from numpy._core._multiarray_umath import __cpu_features__
 
 from rbench_jax.files.digest import digest
+from rbench_jax.files.private import private_folder, secret
 
 _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
+_CPUINFO = Path("/proc/cpuinfo")
+# The lines that differ between cores, boots or moments, and have no bearing on compiled code.
+_VOLATILE = re.compile(r"processor|.*mhz|clock|bogomips|microcode|bugs|.*\bid\s*:|.*apicid|siblings|cpu cores", re.I)
+
+
+class ProgramCache(NamedTuple):
+    """A folder of programs, and the key that this user signs them with on this processor."""
+
+    folder: Path
+    key: bytes
+
+
+_programs: ProgramCache | None = None
 
 
 def _processor() -> str:
-    """Cluster nodes share a home folder, but code built for one processor may not run on another."""
-    return digest([platform.machine(), __cpu_features__])[:12]
+    """XLA compiles for the processor's model and all its features, and cluster nodes share a home folder."""
+    if not _CPUINFO.exists():
+        return digest([platform.machine(), platform.node()])
+    with _CPUINFO.open() as file:
+        first_core = [line for line in itertools.takewhile(str.strip, file) if not _VOLATILE.match(line)]
+    return digest([platform.machine(), first_core])
 
 
-def own_folder() -> Path | None:
-    """The folder that `enable_compile_cache` chose, if it did."""
-    folder = Path(jax.config.jax_compilation_cache_dir or "")
-    return folder if folder.name == _processor() else None
+def program_cache() -> ProgramCache | None:
+    """What `enable_compile_cache` chose, if it did."""
+    return _programs
 
 
 def enable_compile_cache(folder: str | Path | None = None) -> None:
@@ -33,15 +55,25 @@ def enable_compile_cache(folder: str | Path | None = None) -> None:
 
     The folder defaults to $RBENCH_JAX_CACHE, then to JAX's own setting, then to the user's cache folder.
     """
-    chosen = folder or os.environ.get("RBENCH_JAX_CACHE")
-    if chosen or not jax.config.jax_compilation_cache_dir:
-        path = Path(chosen or platformdirs.user_cache_dir("rbench-jax")) / _processor()
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-        except OSError:
-            return
-        jax.config.update("jax_compilation_cache_dir", str(path))
+    global _programs
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    chosen = folder or os.environ.get("RBENCH_JAX_CACHE")
+    if not chosen and jax.config.jax_compilation_cache_dir:
+        return
+    try:
+        # The secret lies outside the cache, so that a copied or shared cache does not carry it.
+        user = secret(platformdirs.user_state_path("rbench-jax") / "cache.key")
+    except OSError:
+        return
+    key = hmac.digest(user, _processor().encode(), "sha256")
+    name = digest(key.hex())[:16]
+    default = platformdirs.user_cache_path("rbench-jax") / name
+    path = Path(chosen).expanduser().absolute() / name if chosen else default
+    _programs = ProgramCache(path, key)
+    # JAX does not sign the entries of its own cache, so those must lie where nobody else can write.
+    private = private_folder(path) or private_folder(default)
+    if private:
+        jax.config.update("jax_compilation_cache_dir", str(private))
 
 
 @contextlib.contextmanager

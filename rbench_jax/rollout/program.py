@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from rbench_jax.physics.fast import xla_cpu
+from rbench_jax.policies.function import TracedFunction
 from rbench_jax.policies.policy import Architecture, Weights
 from rbench_jax.rollout.agent import Agent
 from rbench_jax.rollout.compile_cache import mending_damage
@@ -67,6 +68,9 @@ class Layout:
 
     def description(self) -> str | None:
         """As text that means the same in another process, unless it holds a user's code or a callback."""
+        network = self.architecture.network
+        if isinstance(network, TracedFunction) and network.opaque:
+            return None
         ours = type(self.environment.task).__module__.startswith("rbench_jax.") and self.tracker.is_built_in
         return repr(self) if ours and self.environment.engine_class.name == "fast" else None
 
@@ -112,7 +116,9 @@ class Program:
         """`start` and `advance`."""
         if device not in self._compiled:
             build, structure = functools.partial(self._compile, device), self.layout.description()
-            self._compiled[device] = remembered(structure, device, build) if structure else build("")
+            self._compiled[device] = (
+                remembered(structure, device, self.argument_shapes, build) if structure else build("")
+            )
         return self._compiled[device]
 
     def _compile(self, device: jax.Device, prefix: str) -> list[Any]:
@@ -192,4 +198,12 @@ class Program:
         return Carried(after, memory, summary), tallies, row
 
 
-program_for = functools.lru_cache(32)(Program)
+_programs = functools.lru_cache(32)(Program)
+
+
+def program_for(layout: Layout) -> Program:
+    """The one program of all equal layouts."""
+    program = _programs(layout)
+    # Another device traces the policy again, and what an earlier function closed over may have changed.
+    program.layout = layout
+    return program
