@@ -54,12 +54,19 @@ class NumpyPolicy:
         return (self.layers[0][0] @ gradient) * (np.abs(values[0]) < self.clip)
 
 
+def stream_name(written):
+    params = written.get("params", {})
+    return f"{written['target']}|{written['mode']}|{params.get('param', '')}|{params.get('index', '')}"
+
+
 class Shift:
-    def __init__(self, written, seed, env, nominal, policy):
+    def __init__(self, written, condition, seed, env, nominal, policy):
         self.target, self.mode, self.schedule = written["target"], written["mode"], written.get("schedule")
         self.params, self.env, self.nominal, self.policy = written.get("params", {}), env, nominal, policy
         get = self.get = self.params.get
-        label = f"{self.target}|{self.mode}|{get('param', '')}|{get('index', '')}"
+        label = stream_name(written)
+        if "seed" in written and list(map(stream_name, condition)).count(label) > 1:
+            label += f"|{written['seed']}"
         salt = int(hashlib.blake2b(label.encode(), digest_size=8).hexdigest(), 16) % 2**31
         self.rng, self.history, self.delay = np.random.default_rng(np.random.SeedSequence([seed, salt])), [], None
         if self.mode == "push":
@@ -194,7 +201,7 @@ class Loop:
         """Yields each step's reward, applied action and info, with `env` in the state that the step reached."""
         env, box = self.env, self.env.action_space
         seen, _ = env.reset(seed=seed)
-        shifts = [Shift(written, seed, env, self.nominal, self.policy) for written in written_shifts]
+        shifts = [Shift(written, written_shifts, seed, env, self.nominal, self.policy) for written in written_shifts]
         edits = [shift for shift in shifts if shift.target == "dynamics" and shift.mode != "push"]
         scheduled, pushes = [shift for shift in edits if shift.schedule], [s for s in shifts if s.mode == "push"]
         self.edit(edits, 0)

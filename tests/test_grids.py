@@ -65,6 +65,10 @@ def test_a_typed_file_equals_a_clean_one(encoding):
     assert (typed.written, typed.digest, typed.episodes, typed.seed) == (clean.written, clean.digest, 20, 10**6)
 
 
+def test_no_break_spaces_are_spaces():
+    assert plan(CLEAN.replace(" ", "\N{NO-BREAK SPACE}")).grid.written == plan(CLEAN).grid.written
+
+
 BOMB = "a0: &a0 [x, x, x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12))
 HUGE = {"from": 0.5, "to": 1.5, "count": 10000}
 BAD = [
@@ -76,7 +80,7 @@ BAD = [
     (one(shift("action/gauss", sigma=float("nan"))), "condition 'c', shift 1: 'sigma' should be a finite number"),
     (one(shift("action/gauss", sigma=True)), "'sigma' should be a number"),
     (one(scale("body_mass", -1, index="leg")), "must be positive. Check 'factor'"),
-    (one(scale("body_mass", 2, {"type": "linear"}, index="leg")), "'start' defaults to 0"),
+    (one(scale("body_mass", 2, {"start": 0}, index="leg")), "Check 'factor' and the schedule"),
     (one(scale("body_mass", 2, index="lge")), "unknown body 'lge'. Did you mean 'leg'?"),
     (one(scale("body_mass", 2, index=9)), "body numbers run from 0 to 4"),
     (one(shift("latency/fixed", steps=-1)), "'steps' should be greater than or equal to 0"),
@@ -100,7 +104,7 @@ BAD = [
     ("grid: &a [*a]", "past the limit"),
     ("[" * 60 + "]" * 60, "past the limit"),
     (
-        one(scale("gravity", "$a"), scale("actuator_gear", "$b"), sweep={"a": HUGE, "b": HUGE}),
+        one(scale("gravity", "$a"), scale("wind", "$b"), sweep={"a": HUGE, "b": HUGE}),
         "100,000,000 conditions is past",
     ),
     (one(scale("gravity", "$b"), sweep={"a": [1]}), "unknown sweep axis '$b'"),

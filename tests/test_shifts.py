@@ -14,11 +14,12 @@ from helpers import grid_of, returns, scale, shift
 import rbench_jax
 from rbench_jax.protocol.grid import load_grid
 from rbench_jax.protocol.plan import Plan
+from rbench_jax.rollout.program import SEGMENT
 from rbench_jax.shifts import audit, consistent
 from rbench_jax.shifts.modes import MODES
 from rbench_jax.tasks.card import load_card
 
-HORIZON = 40  # past one segment, so that buffers and streams cross the host
+HORIZON = SEGMENT + 6  # past one segment, so that buffers and streams cross the host
 RAMP = {"type": "linear", "start": 0, "end": 1.2, "t0": 5, "t1": 30}
 WAVE = {"type": "sine", "start": 0.7, "end": 1.2, "period": 17}
 NOISE, DELAY = shift("action/gauss", sigma=0.3), shift("latency/fixed", steps=3)
@@ -38,18 +39,18 @@ BENCHMARK = {
     ],
     "pushes": [
         shift("dynamics/push", interval=9, duration=4, force=90),
-        shift("dynamics/push", RAMP, interval=7, duration=9, direction="random_x"),
-        shift("dynamics/push", interval=11, body="leg", direction=[-2, 0, 1]),
+        shift("dynamics/push", RAMP, interval=7, duration=9, direction="random_x") | {"seed": 1},
+        shift("dynamics/push", interval=11, body="leg", direction=[-2, 0, 1]) | {"seed": 2},
     ],
     "obs_noise": [shift("observation/uniform", RAMP, low=-0.02, high=0.08), shift("observation/shift", value=0.02)],
     "obs_relative": [shift("observation/relative", frac=0.1, ref_std=np.linspace(0.1, 2, 11).tolist())],
-    "obs_bias": [shift("observation/bias", WAVE, sigma=0.03), shift("observation/bias")],
+    "obs_bias": [shift("observation/bias", WAVE, sigma=0.03), shift("observation/bias") | {"seed": 1}],
     "attack": [shift("observation/adversarial", RAMP, eps=0.02, steps=3)],
     "act_noise": [shift("action/uniform", WAVE, range=0.4, clip_first=True), shift("action/shift", shift=0.2)],
     "oppose": [shift("action/oppose", RAMP, eps=0.6)],
     "process": [shift("transition/gauss", RAMP, q_sigma=0.002, v_sigma=0.1)],
     "process_v": [shift("transition/gauss", v_sigma=0.1)],
-    "buffer": [shift("latency/buffer", low=1, high=5)],
+    "buffer": [shift("latency/buffer", low=1, high=2)],
     "jitter": [shift("latency/buffer", low=0, high=4, resample="step")],
     "obs_jitter": [shift("latency/interp", WAVE, low=0, high=0.04, resample="step")],
     "period": [shift("latency/substep", lambda_low=200, lambda_high=400)],
@@ -76,11 +77,11 @@ OURS = {
 }
 ZERO = {
     "scale": [scale("body_mass", 1, index="all"), scale("limb_length", 1), scale("body_density", 1)],
-    "set": [shift("dynamics/set", param=name, value=0) for name in ("dof_frictionloss", "ground_slope")],
+    "set": [shift("dynamics/set", param=name, index=0, value=0) for name in ("dof_frictionloss", "ground_slope")],
     "translate": [shift("dynamics/translate", param="body_pos_xyz", index="leg", offset=0)],
-    "gauss": [shift("dynamics/gauss", param="actuator_gear", sigma=0)],
-    "uniform": [shift("dynamics/uniform", param="actuator_gear", low=1, high=1)],
-    "loguniform": [shift("dynamics/loguniform", param="actuator_gear", low=1, high=1)],
+    "gauss": [shift("dynamics/gauss", param="actuator_gear", index=0, sigma=0)],
+    "uniform": [shift("dynamics/uniform", param="actuator_gear", index=0, low=1, high=1)],
+    "loguniform": [shift("dynamics/loguniform", param="actuator_gear", index=0, low=1, high=1)],
     "push": [shift("dynamics/push", force=0)],
     "noise": [shift(f"{target}/gauss", sigma=0) for target in ("observation", "action", "transition", "reward")],
     "range": [shift(f"{target}/uniform", range=0) for target in ("observation", "action", "reward")],
@@ -147,8 +148,9 @@ def test_every_mode_is_covered():
 @pytest.mark.parametrize("name", BENCHMARK)
 def test_episodes_are_the_gymnasium_loops(name, scored, npz):
     loop = Loop("Hopper-v5", NumpyPolicy(npz()))
-    expected = [sum(loop.rewards(BENCHMARK[name], seed, HORIZON)) for seed in range(10000, 10003)]
-    np.testing.assert_allclose(scored[name], expected, rtol=2e-4)
+    episodes = [loop.rewards(BENCHMARK[name], seed, HORIZON) for seed in range(10000, 10003)]
+    assert max(map(len, episodes)) > SEGMENT
+    np.testing.assert_allclose(scored[name], list(map(sum, episodes)), rtol=2e-4)
 
 
 @pytest.mark.parametrize("name", BENCHMARK | OURS)
@@ -169,8 +171,7 @@ def test_an_inert_shift_is_flagged_and_really_is_inert(why, scored):
 
 
 def test_other_findings():
-    assert "ignored" in findings([shift("latency/fixed", WAVE, steps=2)])[0]
-    assert findings([shift("action/gauss", {"type": "constant"})]) == [audit.NEUTRAL]
+    assert findings([shift("action/gauss", {"start": 0})]) == [audit.NEUTRAL]
     assert any("later one wins" in text for text in findings([scale("gravity", 0.5), scale("gravity", 2)]))
     assert not findings([scale("geom_friction", 0.1, index="all"), scale("geom_friction", 0.5, index="floor")])
 

@@ -44,6 +44,11 @@ def or_empty(empty: type) -> BeforeValidator:
     return BeforeValidator(lambda value: empty() if value is None else value)
 
 
+def is_blank(value: object) -> bool:
+    """Whether a key says nothing: it is null, or an empty text, list or mapping."""
+    return value is None or (isinstance(value, str | list | dict) and not value)
+
+
 class Schema(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 

@@ -1,5 +1,6 @@
 """YAML as people write it: `1e-3` is a number, a name stays as typed, and a repeated key is an error."""
 
+import codecs
 import re
 from pathlib import Path
 from typing import Any
@@ -104,6 +105,9 @@ def read_yaml(path: Path) -> Any:
         content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise InputError(f"larger than the limit of {MAX_BYTES >> 20} MB")
+        if not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            # Text pasted from a web page has no-break spaces, which YAML would take as part of a key.
+            content = content.replace("\N{NO-BREAK SPACE}".encode(), b" ")
         try:
             _refuse_past_limits(content)
             return yaml.load(content, _Loader)

@@ -92,15 +92,24 @@ def _place(entry: Any, number: int) -> str:
     return f"condition {entry['name']!r}" if isinstance(entry, dict) and entry.get("name") else f"condition {number}"
 
 
-def _parse_condition(entry: Any, folder: Path, in_sweep: dict[str, Any] | None = None) -> Condition:
+def _parse_condition(entry: Any, folder: Path, in_sweep: dict[str, Any] | None, stored: bool) -> Condition:
     written = validate(_WrittenCondition, entry)
     labels = written.model_dump(include=set(LABELS), exclude_none=True) | ({"sweep": in_sweep} if in_sweep else {})
-    return Condition(
-        written.name, parse_shifts(written.shifts), written.env_id, beside(written.env_kwargs, folder), labels
-    )
+    shifts = parse_shifts(written.shifts, stored)
+    return Condition(written.name, shifts, written.env_id, beside(written.env_kwargs, folder), labels)
 
 
-def parse_grid(data: Any, source: str, folder: Path, name: str | None = None) -> Grid:
+def parse_grid(data: Any, source: str, folder: Path) -> Grid:
+    """The grid that a result records, as it was scored, even where a grid file would have to say more."""
+    return _parse(data, source, folder, name=None, stored=True)
+
+
+def checked_grid(data: Any, source: str, folder: Path, name: str | None = None) -> Grid:
+    """A grid that a user wrote. Keys that are never read and defaults that nobody means are errors."""
+    return _parse(data, source, folder, name, stored=False)
+
+
+def _parse(data: Any, source: str, folder: Path, name: str | None, stored: bool) -> Grid:
     if not isinstance(data, dict):
         raise InputError("a grid should be a mapping, with its list of conditions under the key 'grid'")
     written = validate(_WrittenGrid, data)
@@ -113,7 +122,7 @@ def parse_grid(data: Any, source: str, folder: Path, name: str | None = None) ->
     for number, (entry, own) in enumerate(zip(written.grid, axes, strict=True), 1):
         with located(_place(entry, number)):
             for cell, in_sweep in sweep.expand(entry, own) if own else [(entry, None)]:
-                condition = _parse_condition(cell, folder, in_sweep)
+                condition = _parse_condition(cell, folder, in_sweep, stored)
                 if conditions.setdefault(condition.name, condition) is not condition:
                     raise InputError(f"duplicate condition name {condition.name!r}. Give each condition its own")
     return Grid(
@@ -132,11 +141,11 @@ def load_grid(grid: str | Path | dict[str, Any] | Grid) -> Grid:
         return grid
     if isinstance(grid, dict):
         with located("grid"):
-            return parse_grid(grid, "grid", Path())
+            return checked_grid(grid, "grid", Path())
     path, stem, names = Path(grid).expanduser(), SHORT_NAMES.get(str(grid), str(grid)), bundled.names(bundled.GRIDS)
     if isinstance(grid, str) and stem in names:
         path = bundled.GRIDS / f"{stem}.yaml"
     elif not path.exists() and not path.suffix and len(path.parts) == 1:
         raise InputError(unknown("grid", str(grid), [*SHORT_NAMES, *names]))
     with located(path):
-        return parse_grid(read_yaml(path), str(path), path.parent, path.stem)
+        return checked_grid(read_yaml(path), str(path), path.parent, path.stem)

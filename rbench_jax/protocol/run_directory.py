@@ -5,35 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
-
 from rbench_jax.errors import InputError, located
-from rbench_jax.files.schema import Text, validate
 from rbench_jax.files.yaml_text import read_yaml
-from rbench_jax.protocol.grid import Grid, load_grid, parse_grid
-from rbench_jax.tasks.card import Arguments, TaskCard, load_card, parse_card
+from rbench_jax.protocol import checkpoint_names
+from rbench_jax.protocol.grid import Grid, checked_grid, load_grid
+from rbench_jax.protocol.run_config import RunConfig, parse_config, refuse_misplaced_keys
+from rbench_jax.tasks.card import TaskCard, load_card, parse_card
 
 CONFIG = "config.yaml"
-# What training leaves beside its checkpoints, or has not finished writing.
-_NOT_A_CHECKPOINT = re.compile(
-    r"^\.|\.(pkl|json|ya?ml|txt|log|csv|md|tmp|partial|data)$|checkpoint-tmp|vec_?norm|replay_buffer"
-)
-
-
-class _Algorithm(BaseModel):
-    name: Text | None = None
-    checkpoint: Text | None = None
-    hparams: Arguments = Field(default_factory=dict)
-
-
-class RunConfig(BaseModel):
-    """The parts of a run's config that bear on scoring. Its other keys are for training."""
-
-    name: Text | None = None
-    algorithm: _Algorithm = _Algorithm()
-    task: Any = None
-    eval: Any = None
-    train: Arguments = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -41,9 +20,11 @@ class Run:
     folder: Path
     config_path: Path
     config: RunConfig
+    written: dict[str, Any]
 
     @classmethod
     def open(cls, folder: Path, config_path: Path | None = None) -> "Run":
+        """The run as its config is read, which is all that a replay of its results needs."""
         if not folder.is_dir():
             raise InputError(
                 "is a file. Score it with --policy and --task" if folder.exists() else "no such folder. Check the path",
@@ -51,7 +32,14 @@ class Run:
             )
         config_path = config_path or folder / CONFIG
         with located(config_path):
-            return cls(folder, config_path, validate(RunConfig, read_yaml(config_path)))
+            written = read_yaml(config_path)
+            return cls(folder, config_path, parse_config(written), written)
+
+    def checked(self) -> "Run":
+        """The same run, unless its config has a setting for scoring that would be passed over."""
+        with located(self.config_path):
+            refuse_misplaced_keys(self.written, self.config)
+        return self
 
     @property
     def method(self) -> str:
@@ -62,41 +50,36 @@ class Run:
         with located(self.config_path), located("task"):
             if self.config.task is None:
                 raise InputError("missing. Add a task card there, or pass --task")
-            return (
-                load_card(self.config.task)
-                if isinstance(self.config.task, str)
-                else parse_card(self.config.task, self.config_path.parent)
-            )
+            if isinstance(self.config.task, str):
+                return load_card(self._beside_config(self.config.task))
+            return parse_card(self.config.task, self.config_path.parent)
 
     def grid(self) -> Grid | None:
         with located(self.config_path), located("eval"):
+            if not self.config.eval:
+                return None
             if isinstance(self.config.eval, str):
-                return load_grid(self.config.eval)
-            return (
-                parse_grid(self.config.eval, f"{self.config_path}, eval", self.config_path.parent)
-                if self.config.eval
-                else None
-            )
+                return load_grid(self._beside_config(self.config.eval))
+            return checked_grid(self.config.eval, f"{self.config_path}, eval", self.config_path.parent)
+
+    def _beside_config(self, name: str) -> str | Path:
+        """A file that the config names is looked for beside it, before the working directory."""
+        path = self.config_path.parent / name
+        return path if path.suffix and path.is_file() else name
 
     def _saved(self) -> list[Path]:
-        return sorted(path for path in (self.folder / "ckpt").iterdir() if not _NOT_A_CHECKPOINT.search(path.name))
+        return sorted(filter(checkpoint_names.is_checkpoint, (self.folder / "ckpt").iterdir()))
 
     def unnumbered(self) -> list[Path]:
-        return [path for path in self._saved() if not re.search(r"^best|\d", path.stem, re.IGNORECASE)]
+        """What the rule `last` passes over as saved before training."""
+        return list(filter(checkpoint_names.is_untrained, self._saved()))
 
     def checkpoints(self, rule: str) -> list[Path]:
-        """In training order."""
+        """The checkpoints that `rule` takes, in training order."""
         with located(self.folder / "ckpt"):
-            found = self._saved()
-            best = [path for path in found if path.name.lower().startswith("best")]
             if rule == "best":
-                if len(best) != 1:
-                    raise InputError(
-                        f"the rule 'best' needs one checkpoint named best*, but finds {len(best)}. "
-                        "Use --checkpoint last, or --ckpt"
-                    )
-                return best
-            return _latest([path for path in found if path not in best] or best, int(rule.partition(":")[2] or 1))
+                return [checkpoint_names.best(self._saved())]
+            return checkpoint_names.latest(self._saved(), int(rule.partition(":")[2] or 1))
 
 
 def is_run(path: Path) -> bool:
@@ -107,24 +90,3 @@ def checked_rule(rule: str) -> str:
     if not re.fullmatch(r"best|last(:[1-9]\d{0,5})?", rule):
         raise InputError(f"unknown checkpoint rule {rule!r}. Choose last, last:K (K of 1 or more) or best")
     return rule
-
-
-def _latest(found: list[Path], count: int) -> list[Path]:
-    if len(found) == count == 1:
-        return found
-    by_number: dict[int, list[Path]] = {}
-    for path in found:
-        if numbers := re.findall(r"\d+", re.sub(r"\.[A-Za-z]\w*$", "", path.name)):
-            by_number.setdefault(int(numbers[-1]), []).append(path)
-    if len(by_number) < count:
-        raise InputError(
-            f"the rule needs {count} numbered checkpoint(s), but there are {len(by_number)}. Lower K, "
-            "or name one with --ckpt"
-        )
-    chosen = [by_number[number] for number in sorted(by_number)[-count:]]
-    for paths in chosen:
-        if len(paths) > 1:
-            raise InputError(
-                f"{paths[0].name} and {paths[1].name} have the same number. Move one away, or name one with --ckpt"
-            )
-    return [paths[0] for paths in chosen]

@@ -43,7 +43,8 @@ def find_subject(source: Any, params: Any, options: Options, card: TaskCard | No
         source = beside if options.config or (beside / CONFIG).is_file() else None
     if isinstance(source, RunFolder | None) or (isinstance(source, str | Path) and is_run(Path(source))):
         folder = bundled_run(card or load_card(DEFAULT_TASK)) if source is None else Path(source)
-        return run_subject(Run.open(folder, options.config), card, options.checkpoint, options.ckpt, options.hints)
+        run = Run.open(folder, options.config).checked()
+        return run_subject(run, card, options.checkpoint, options.ckpt, options.hints)
     if options.checkpoint or options.ckpt or options.config:
         raise InputError("--checkpoint, --ckpt and --config choose within a run. They do not go with a lone policy")
     if card is None:

@@ -15,6 +15,7 @@ from rbench_jax.physics.engine import APPLIED_FORCE
 from rbench_jax.physics.fast.collision import colliding_pairs
 from rbench_jax.physics.warnings import quiet_mujoco
 from rbench_jax.shifts import consistent, parameters
+from rbench_jax.shifts.latency import ObservationDelay, states_step_length
 from rbench_jax.shifts.modes import Shift
 from rbench_jax.shifts.stage import Effect, Moment
 from rbench_jax.tasks.task import Task
@@ -122,7 +123,7 @@ def refuse_unphysical(task: Task, shifts: Sequence[Shift], effects: Sequence[Eff
             if not parameters.is_physical(task.model, effect.stage.key, values):
                 name = shift.params.model_dump()["param"]
                 keys = [repr(key) for key in ("factor", "value", "offset", "mu", "low") if hasattr(shift.params, key)]
-                remedy = " and ".join([*keys, *["the schedule, whose 'start' defaults to 0"] * bool(effect.schedule)])
+                remedy = " and ".join([*keys, "the schedule"] if effect.schedule else keys)
                 least, sign = values[effect.values["selected"]].min(), parameters.find(name).sign
                 raise InputError(
                     f"{name} would reach {least + 0.0:g}, but must be {sign}. Check {remedy}", f"shift {number}"
@@ -158,7 +159,7 @@ def _why_no_dynamics_change(task: Task, effects: Sequence[Effect], position: int
                 or not np.array_equal(effect.values["slope"], nominal)
             ):
                 return NEUTRAL
-            reason = "it scales a value of zero. Check 'index' (0 if absent), or use mode 'set'"
+            reason = "it scales a value of zero. Check 'index', or use mode 'set'"
         elif any(
             other.stage.key == field and other.values["selected"][effect.values["selected"]].all()
             for other in others[position:]
@@ -172,8 +173,12 @@ def _why_no_dynamics_change(task: Task, effects: Sequence[Effect], position: int
 def findings(task: Task, shifts: Sequence[Shift], effects: Sequence[Effect]) -> Iterator[Finding]:
     for position, (shift, effect) in enumerate(zip(shifts, effects, strict=True)):
         number, stage = position + 1, effect.stage
-        if shift.schedule and not effect.schedule:
-            yield Finding(number, f"has a schedule, but mode {shift.mode!r} takes none, so the schedule is ignored")
+        if isinstance(shift.params, ObservationDelay) and not (shift.params.control_dt or states_step_length(task)):
+            yield Finding(
+                number,
+                f"counts its delay in control steps, since {task.env_id} states no step length. "
+                "Give 'control_dt' to say how long a step is",
+            )
         switched_off = effect.schedule and not any(effect.schedule.extremes) and not effect.values.get("mean")
         if not effect.has_strength or (switched_off and stage.signal not in ("start", "model", "period")):
             yield Finding(number, NEUTRAL)

@@ -11,12 +11,6 @@ from rbench_jax.shifts.stage import Draw, Effect
 _NUMPY_METHODS = {"normal": "standard_normal", "uniform": "random", "exponential": "standard_exponential"}
 
 
-def _takes_draws(effect: Effect) -> bool:
-    """A whole number below 1 is zero, and needs no stream."""
-    draws = zip((effect.stage.episode_draw, effect.stage.step_draw), effect.integer_bounds, strict=True)
-    return any(draw.size and (draw.kind != "integer" or bound > 1) for draw, bound in draws)
-
-
 class Stream:
     """One shift's numbers for one episode, in the order that the benchmark's wrapper asks for them."""
 
@@ -50,7 +44,7 @@ class EpisodeDraws:
         self.for_episode, self.for_reset = map(np.zeros, pipeline.draw_sizes)
         self._streams: list[tuple[slice, Stream]] = []
         for position, effect in placed.items():
-            if _takes_draws(effect):
+            if effect.takes_draws:
                 stream = Stream(effect, seed)
                 self.for_episode[pipeline.episode_columns[position]] = stream.episode_draw
                 if effect.stage.step_draw.size:

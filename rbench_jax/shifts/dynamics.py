@@ -7,6 +7,7 @@ import numpy as np
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import NonNegative, Number, Positive, Text, require_order
 from rbench_jax.shifts import parameters
+from rbench_jax.shifts.schedule import Schedule
 from rbench_jax.shifts.selection import Index
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Moment, Stage
 
@@ -30,6 +31,15 @@ def edit(field: Any, now: Moment) -> Any:
 class Edit(Mode):
     param: Text
     index: Index | None = None
+
+    def refuse_unmeant(self, schedule: Schedule | None) -> None:
+        if schedule and "start" not in schedule.model_fields_set:
+            raise InputError(
+                "a model edit needs 'start', its first intensity. To begin at the nominal model, "
+                "give 'start: 0' for a translation or 'operation: set', and otherwise 'start: 1' "
+                "with the factor to reach as 'end'",
+                "schedule",
+            )
 
     def _effect(self, context: Context, draw: Draw = Draw(), **terms: Any) -> Effect:  # noqa: B008
         """By default, the amount multiplies the nominal value."""
@@ -110,6 +120,18 @@ class Translate(Edit):
 class _Random(Edit):
     operation: Literal["scale", "set"] = "scale"
     nominal: Number | None = None
+
+    def refuse_unmeant(self, schedule: Schedule | None) -> None:
+        super().refuse_unmeant(schedule)
+        if self.operation == "scale":
+            self._refuse_unread({"nominal"}, "with 'operation: scale', the default")
+            return
+        missing = ({"mu", "sigma", "low", "high"} & set(type(self).model_fields)) - self.model_fields_set
+        if missing:
+            raise InputError(
+                f"'operation: set' needs {min(missing)!r}, whose default is a factor and not a value of "
+                f"{self.param}. Give it"
+            )
 
     def _drawn(self, context: Context, draw: Draw, **terms: float) -> Effect:
         if self.operation == "scale":

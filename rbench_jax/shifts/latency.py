@@ -11,6 +11,7 @@ from pydantic import Field
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Integer, NonNegative, Positive, require_order
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Moment, Stage
+from rbench_jax.tasks.task import Task
 
 MAX_DELAY = 1000  # control steps
 MAX_MEAN_SUBSTEPS = 1000
@@ -81,12 +82,29 @@ def delay_observation(observation: Array, now: Moment) -> tuple[Array, Array]:
     return observation + jnp.sum(crossed[:, None] * jnp.diff(seen, axis=0), axis=0), history
 
 
+def states_step_length(task: Task) -> bool:
+    """Whether the Gymnasium environment has a `dt`. PointMaze has none."""
+    return hasattr(task.env, "dt")
+
+
 class ObservationDelay(Mode):
     """Shows the observation of k uniform(low, high) seconds ago, linear between control steps."""
 
+    acts_on_every_entry: ClassVar[bool] = True
     low: NonNegative = 0.0
     high: NonNegative
     resample: Resample = "episode"
+    #: What a control step counts as, where the environment states no step length. 1 unless given.
+    control_dt: Positive | None = None
+
+    def _seconds_per_unit(self, task: Task) -> float:
+        """The simulated time that a delay of 1 stands for."""
+        step = task.model.opt.timestep * task.frame_skip
+        if not states_step_length(task):
+            return step / (self.control_dt or 1.0)
+        if self.control_dt and not math.isclose(self.control_dt, step):
+            raise InputError(f"'control_dt' is never read on {task.env_id}, whose steps last {step:g} s. Remove it")
+        return 1.0
 
     def bind(self, context: Context) -> Effect:
         require_order(self.low, self.high)
@@ -94,18 +112,19 @@ class ObservationDelay(Mode):
         if min(context.intensities) < 0:
             raise InputError("the schedule makes the delay negative. Keep its 'start' and 'end' at 0 or above")
         shortest_step = task.model.opt.timestep * (1 if context.varying_period else task.frame_skip)
-        longest = self.high * max(context.intensities)
+        unit = self._seconds_per_unit(task)
+        longest = unit * self.high * max(context.intensities)
         if longest > MAX_DELAY * shortest_step:
             raise InputError(
-                f"'high' gives a delay of {longest:g} s, past the limit of {MAX_DELAY * shortest_step:g} s. "
-                "It is in seconds"
+                f"'high' gives a delay of {longest / unit:g} s, past the limit of "
+                f"{MAX_DELAY * shortest_step / unit:g} s. It is in seconds"
             )
         draws = (Draw(), Draw("uniform", 1)) if self.resample == "step" else (Draw("uniform", 1), Draw())
         memory = (_capacity(math.ceil(longest / shortest_step)), context.signal_size + 1)
         stage = Stage("observation", delay_observation, "", *draws, memory, draws_at_reset=True)
         return Effect(
             stage,
-            {"low": self.low, "spread": self.high - self.low},
+            {"low": unit * self.low, "spread": unit * (self.high - self.low)},
             self.high > 0,
             drawn=_uniform("seconds", self.low, self.high),
         )

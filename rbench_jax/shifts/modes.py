@@ -1,14 +1,15 @@
 """The table of shift modes, and a shift as a user writes it."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from rbench_jax.errors import InputError, located, unknown
-from rbench_jax.files.schema import Schema, Text, or_empty, validate
-from rbench_jax.shifts import action, dynamics, faults, latency, noise, observation, push, sequence
+from rbench_jax.files.schema import Integer, Schema, Text, or_empty, validate
+from rbench_jax.shifts import action, dynamics, faults, latency, noise, observation, parameters, push, sequence
 from rbench_jax.shifts.schedule import Schedule
 from rbench_jax.shifts.stage import Context, Effect, Mode
 from rbench_jax.tasks.task import Task
@@ -71,7 +72,7 @@ class _Written(Schema):
     mode: Text
     params: Annotated[dict[str, Any], or_empty(dict)] = Field(default_factory=dict)
     schedule: Schedule | None = None
-    seed: Any = None  # streams come from the episode's seed
+    seed: Integer | None = None
 
 
 @dataclass(frozen=True)
@@ -80,25 +81,38 @@ class Shift:
     mode: str
     params: Mode
     schedule: Schedule | None
+    #: Kept only where it parts this shift's stream from another's in the condition.
+    seed: int | None = None
+    #: Read back from a result. It runs as it was scored, whatever defaults it leant on.
+    stored: bool = field(default=False, compare=False)
 
     def as_written(self) -> dict[str, Any]:
         """A canonical form: two spellings of one shift give the same mapping."""
-        written = {
+        written: dict[str, Any] = {
             "target": self.target,
             "mode": self.mode,
             "params": self.params.model_dump(mode="json", exclude_defaults=True),
         }
-        return written | ({"schedule": self.schedule.model_dump()} if self.schedule else {})
+        if self.schedule:
+            written["schedule"] = self.schedule.model_dump()
+        if self.seed is not None:
+            written["seed"] = self.seed
+        return written
+
+    @property
+    def stream_name(self) -> str:
+        """What the benchmark seeds this shift's stream from."""
+        parts = [self.target, self.mode, getattr(self.params, "param", None), getattr(self.params, "index", None)]
+        return "|".join("" if part is None else str(part) for part in parts)
 
     @property
     def salt(self) -> int:
         """Separates this shift's random stream from the others of the same episode."""
-        parts = [self.target, self.mode, getattr(self.params, "param", None), getattr(self.params, "index", None)]
-        label = "|".join("" if part is None else str(part) for part in parts)
+        label = self.stream_name if self.seed is None else f"{self.stream_name}|{self.seed}"
         return int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest(), "big") % 2**31
 
 
-def _parse_shift(data: Any) -> Shift:
+def _parse_shift(data: Any, stored: bool) -> Shift:
     if isinstance(data, dict) and data.get("schedule") == {}:
         data = data | {"schedule": None}
     written = validate(_Written, data)
@@ -108,31 +122,65 @@ def _parse_shift(data: Any) -> Shift:
         raise InputError(unknown("target", written.target, MODES))
     if written.mode not in MODES[written.target]:
         raise InputError(unknown(f"{written.target} mode", written.mode, MODES[written.target]))
-    return Shift(
-        written.target, written.mode, validate(MODES[written.target][written.mode], written.params), written.schedule
-    )
+    params = validate(MODES[written.target][written.mode], written.params)
+    shift = Shift(written.target, written.mode, params, written.schedule, seed=written.seed, stored=stored)
+    if not stored:
+        _refuse_unmeant(shift)
+    return shift
 
 
-def parse_shifts(data: list[Any]) -> tuple[Shift, ...]:
+def _refuse_unmeant(shift: Shift) -> None:
+    if shift.schedule and not shift.params.takes_schedule:
+        raise InputError(
+            f"mode {shift.mode!r} never reads a schedule, and would act in full from the first step. "
+            "Remove the schedule, or use a mode that takes one"
+        )
+    shift.params.refuse_unmeant(shift.schedule)
+    if shift.schedule:
+        with located("schedule"):
+            shift.schedule.refuse_unmeant()
+
+
+def parse_shifts(data: list[Any], stored: bool = False) -> tuple[Shift, ...]:
+    """One condition's shifts. Unless they were `stored` in a result, they must say what they mean."""
     if len(data) > MAX_SHIFTS:
         raise InputError(f"{len(data)} shifts is past the limit of {MAX_SHIFTS} for one condition")
     shifts = []
     for number, item in enumerate(data, 1):
         with located(f"shift {number}"):
-            shifts.append(item if isinstance(item, Shift) else _parse_shift(item))
-    return tuple(shifts)
+            shifts.append(item if isinstance(item, Shift) else _parse_shift(item, stored))
+    # A shift that is alone on its stream keeps the benchmark's draws, whatever its seed.
+    users = Counter(shift.stream_name for shift in shifts)
+    return tuple(shift if users[shift.stream_name] > 1 else replace(shift, seed=None) for shift in shifts)
+
+
+def _refuse_shared_streams(shifts: tuple[Shift, ...], effects: list[Effect]) -> None:
+    first_user: dict[int, int] = {}
+    for number, (shift, effect) in enumerate(zip(shifts, effects, strict=True), 1):
+        if shift.stored or not effect.takes_draws:
+            continue
+        first = first_user.setdefault(shift.salt, number)
+        if first != number:
+            raise InputError(
+                f"would draw the same random numbers as shift {first}. Give each a different 'seed', beside its 'mode'",
+                f"shift {number}",
+            )
 
 
 def bind_shifts(shifts: tuple[Shift, ...], task: Task) -> list[Effect]:
+    """What each of a condition's shifts does on this task."""
     varying_period = any(isinstance(shift.params, latency.VariablePeriod) for shift in shifts)
     effects = []
     for number, shift in enumerate(shifts, 1):
         schedule = shift.schedule if shift.params.takes_schedule else None
         with located(f"shift {number}"):
+            if isinstance(shift.params, dynamics.Edit) and shift.params.index is None and not shift.stored:
+                parameters.require_default_index(task.model, shift.params.param)
             effect = shift.params.bind(Context(task, shift.target, schedule, varying_period))
         effects.append(
             replace(
                 effect, stage=replace(effect.stage, scheduled=schedule is not None), schedule=schedule, salt=shift.salt
             )
         )
+    _refuse_shared_streams(shifts, effects)
     return effects

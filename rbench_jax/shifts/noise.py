@@ -10,6 +10,7 @@ from pydantic import model_validator
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import NonNegative, Number, Text, require_order
+from rbench_jax.shifts.schedule import Schedule
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Moment, Signal, Stage
 
 
@@ -55,6 +56,10 @@ class Uniform(_Additive):
     low: Number | None = None
     high: Number | None = None
 
+    def refuse_unmeant(self, schedule: Schedule | None) -> None:
+        if self.low is not None and self.high is not None:
+            self._refuse_unread({"range"}, "beside 'low' and 'high'")
+
     def bind(self, context: Context) -> Effect:
         low, high = -self.range if self.low is None else self.low, self.range if self.high is None else self.high
         require_order(low, high)
@@ -91,6 +96,10 @@ class ProcessNoise(Mode):
     sigma: NonNegative = 0.0
     q_sigma: NonNegative | None = None
     v_sigma: NonNegative | None = None
+
+    def refuse_unmeant(self, schedule: Schedule | None) -> None:
+        if self.q_sigma is not None and self.v_sigma is not None:
+            self._refuse_unread({"sigma"}, "beside 'q_sigma' and 'v_sigma'")
 
     def bind(self, context: Context) -> Effect:
         sigmas = [self.sigma if sigma is None else sigma for sigma in (self.q_sigma, self.v_sigma)]

@@ -12,7 +12,7 @@ from pydantic import Field
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Integer, NonNegative, Number, Text, require_order
 from rbench_jax.shifts.noise import add_noise, noise_effect
-from rbench_jax.shifts.schedule import intensity
+from rbench_jax.shifts.schedule import Schedule, intensity
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Moment, Stage
 
 MAX_ATTACK_STEPS = 1000
@@ -45,7 +45,8 @@ class OnObservation(Mode):
         task = context.task
         if task.entries and lacks_ref_std(self):
             raise InputError("a dict observation needs 'ref_std', with one value per shifted number")
-        columns = task.columns(self.keys) if self.keys else task.shifted_columns
+        keys = self.keys or (tuple(task.entries) if self.acts_on_every_entry else ())
+        columns = task.columns(keys) if keys else task.shifted_columns
         effect = super().bind(context._replace(columns=columns))
         return replace(effect, stage=replace(effect.stage, columns=columns if task.entries else None))
 
@@ -60,6 +61,16 @@ class Bias(Mode):
     sigma: NonNegative = 0.0
     low: Number = -0.05
     high: Number = 0.05
+
+    def refuse_unmeant(self, schedule: Schedule | None) -> None:
+        # Bounds of zero may stand beside any sigma, so that a sweep of sigma can start at no bias.
+        if self.sigma and (self.low or self.high):
+            self._refuse_unread({"low", "high"}, "when 'sigma' is above 0")
+        if not self.sigma and self.model_fields_set & {"sigma", "low", "high"} == {"sigma"}:
+            raise InputError(
+                f"with 'sigma' at 0 the bias would be uniform({self.low:g}, {self.high:g}). "
+                "For no bias, add 'low: 0' and 'high: 0'"
+            )
 
     def bind(self, context: Context) -> Effect:
         require_order(self.low, self.high)

@@ -75,6 +75,17 @@ def find(name: str) -> Parameter:
     return PARAMETERS[name]
 
 
+def require_default_index(model: mujoco.MjModel, name: str) -> None:
+    """Refuse to go without an index where that would pick the first of several entries."""
+    parameter = find(name)
+    names = names_of(model, parameter.rows)
+    if parameter.default_index == 0 and len(names) > 1:
+        raise InputError(
+            f"'index' is missing, and {name} has {len(names)} entries. Give 'index: all', or the name "
+            f"or number of one {parameter.rows}, such as {names[-1] or len(names) - 1!r}"
+        )
+
+
 def selected(model: mujoco.MjModel, name: str, index: int | str | None) -> np.ndarray:
     """A mask of the parameter's field."""
     parameter = find(name)

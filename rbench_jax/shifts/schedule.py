@@ -4,9 +4,16 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from rbench_jax.files.schema import Number, Positive, Schema
+from rbench_jax.errors import InputError
+from rbench_jax.files.schema import Number, Positive, Schema, require_order
 
 Kind = Literal["constant", "linear", "step", "sine"]
+_KEYS_READ: dict[Kind, tuple[str, ...]] = {
+    "constant": ("start",),
+    "linear": ("start", "end", "t0", "t1"),
+    "step": ("start", "end", "t1"),
+    "sine": ("start", "end", "period"),
+}
 
 
 class Schedule(Schema):
@@ -20,6 +27,33 @@ class Schedule(Schema):
     @property
     def extremes(self) -> tuple[float, ...]:
         return (self.start,) if self.type == "constant" else (self.start, self.end)
+
+    def refuse_unmeant(self) -> None:
+        """Refuse a key that this type never reads, and a default that undoes the schedule."""
+        given = self.model_fields_set
+        self._refuse_unread_keys()
+        if self.type == "constant" and "start" not in given:
+            raise InputError("'start' is missing, so the shift would be off. Give the intensity as 'start'")
+        if "t1" in _KEYS_READ[self.type] and "t1" not in given:
+            raise InputError("'t1' is missing. Give the step at which the intensity reaches 'end'")
+        if self.type != "constant" and "end" not in given and self.start == self.end:
+            raise InputError("'end' is missing, so the intensity would stay at 1. Give 'end'")
+        if self.type == "linear":
+            require_order(self.t0, self.t1, "'t0' is after 't1'")
+
+    def _refuse_unread_keys(self) -> None:
+        read = _KEYS_READ[self.type]
+        given = self.model_fields_set
+        if given == set(Schedule.model_fields):
+            # A result records every key, and its grid can be copied from there.
+            given = set(self.model_dump(exclude_defaults=True))
+        unread = sorted(given - {"type", *read})
+        if unread:
+            default = "" if "type" in given else ", which is the default,"
+            raise InputError(
+                f"the type {self.type!r}{default} never reads {unread[0]!r}. "
+                f"It takes {', '.join(map(repr, read))}: remove the key, or give another 'type'"
+            )
 
     def as_array(self) -> np.ndarray:
         return np.array([get_args(Kind).index(self.type), self.start, self.end, self.t0, self.t1, self.period])

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from jax import Array
 
+from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Schema
 from rbench_jax.shifts.schedule import Schedule
 from rbench_jax.tasks.task import Task
@@ -78,6 +79,12 @@ class Effect:
     schedule: Schedule | None = None
     salt: int = 0
 
+    @property
+    def takes_draws(self) -> bool:
+        """A whole number below 1 is zero, and needs no stream."""
+        draws = zip((self.stage.episode_draw, self.stage.step_draw), self.integer_bounds, strict=True)
+        return any(draw.size and (draw.kind != "integer" or bound > 1) for draw, bound in draws)
+
 
 class Context(NamedTuple):
     """What a mode needs to know of its surroundings."""
@@ -102,8 +109,18 @@ class Mode(Schema):
     """A mode's fields are its `params`, and its docstring's first line describes it to users."""
 
     takes_schedule: ClassVar[bool] = True
+    #: Whether it acts on all of a dict observation, and not only on the entry `observation`.
+    acts_on_every_entry: ClassVar[bool] = False
     #: The params that a rollout can be differentiated by, each with the name of the stage's value that holds it.
     tunable: ClassVar[dict[str, str]] = {}
 
     def bind(self, context: Context) -> Effect:
         raise NotImplementedError
+
+    def refuse_unmeant(self, schedule: Schedule | None) -> None:
+        """Refuse a key that the other keys leave unread, and a default that nobody means."""
+
+    def _refuse_unread(self, keys: set[str], when: str) -> None:
+        given = sorted(key for key in keys & self.model_fields_set if getattr(self, key) is not None)
+        if given:
+            raise InputError(f"{given[0]!r} is never read {when}. Remove one or the other")

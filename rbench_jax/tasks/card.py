@@ -9,11 +9,29 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files import bundled
-from rbench_jax.files.schema import Integer, Number, Schema, Text, or_empty, validate
+from rbench_jax.files.schema import Integer, Number, Schema, Text, is_blank, or_empty, validate
 from rbench_jax.files.yaml_text import read_yaml
 
 MAX_HORIZON = 1_000_000
-_OTHER_NAMES = {"horizon": "max_episode_steps", "time_limit": "max_episode_steps", "kwargs": "env_kwargs"}
+# What people call a card's keys, or write outside the key that should hold it.
+_OTHER_NAMES = {
+    "max_episode_steps": r"horizon|time_?limit|max_(ep_|episode_|path_)?(steps|len|length)|episode_(steps|len|length)",
+    "env_kwargs": r"kwargs|(env|gym|make|task)_(kwargs|args|params|config|options)",
+    "env_kwargs.{key}": (
+        r"xml_file|frame_?skip|reset_noise_scale|healthy_\w+|terminate_when_unhealthy|main_body"
+        r"|(forward_reward|(ctrl|contact|uph|impact)_cost|reward_(near|dist|control))_weight"
+        r"|(contact_force|contact_cost|impact_cost)_range|(in|ex)clude_\w+_observation"
+        r"|continuing_task|reset_target|reward_type"
+    ),
+    "score": r"(ref_)?(min|max)_(score|return)|(score|return|ref)_(min|max|range)",
+    "observation.keys": r"obs(ervation)?_keys",
+}
+# A key with one of these words in it is for training or for the reader.
+_IGNORED_WORDS = re.compile(
+    r"data(set)?s?|d4rl|minari|offline|online|expert|demos?|binary|dims?|(pre)?train\w*|total|updates|epochs"
+    r"|batch|buffer|lr|learning|gamma|discount|hparams|envs|wandb|log(ging)?|anchors"
+    r"|notes?|comments?|desc(ription)?|title|tags?|family|suite|authors?|source|paper|citation|url|licen[cs]e|meta(data)?"
+)
 Horizon = Annotated[Integer, Field(ge=1, le=MAX_HORIZON)]
 Arguments = Annotated[dict[str, Any], or_empty(dict)]
 
@@ -36,6 +54,15 @@ class Observation(Schema):
     keys: tuple[Text, ...] | None = None
 
 
+def place_in_card(key: str) -> str | None:
+    """Where in a card a key belongs, such as `env_kwargs.frame_skip`, if it is a setting of the task."""
+    key = re.sub(r"[- ]", "_", key.lower())
+    for place, names in _OTHER_NAMES.items():
+        if re.fullmatch(names, key):
+            return place.format(key=key)
+    return next(iter(difflib.get_close_matches(key, TaskCard.model_fields, cutoff=0.85)), None)
+
+
 class TaskCard(Schema):
     env_id: Text
     name: Text | None = None
@@ -56,14 +83,29 @@ class TaskCard(Schema):
     @model_validator(mode="before")
     @classmethod
     def _without_training_keys(cls, data: Any) -> Any:
-        """Cards also hold keys for training, which are dropped. A near miss of one of ours is a typo, and stays."""
+        """Cards also hold keys for training, which are dropped. Any other key may be meant to change the task."""
         if not isinstance(data, dict):
             return data
-        for key in data.keys() & _OTHER_NAMES:
-            raise InputError(f"unknown key {key!r}. Did you mean {_OTHER_NAMES[key]!r}?")
-        return {
-            key: data[key] for key in data if difflib.get_close_matches(str(key).lower(), cls.model_fields, cutoff=0.8)
-        }
+        for key, value in data.items():
+            if key not in cls.model_fields and not is_blank(value):
+                _refuse_unless_for_training(str(key))
+        return {key: value for key, value in data.items() if key in cls.model_fields}
+
+
+def _refuse_unless_for_training(key: str) -> None:
+    words = re.findall(r"[a-z0-9]+", key.lower())
+    if any(map(_IGNORED_WORDS.fullmatch, words)):
+        return
+    place = place_in_card(key) or ""
+    section, _, inner = place.partition(".")
+    if inner:
+        raise InputError(f"{key!r} is not read here. Write it as {inner!r} under {section!r}")
+    if place:
+        raise InputError(f"unknown key {key!r}. Did you mean {place!r}?")
+    raise InputError(
+        f"unknown key {key!r}. A card takes {', '.join(TaskCard.model_fields)}. Put an argument of the "
+        "environment under 'env_kwargs', and what is only for training under 'train'"
+    )
 
 
 #: The cards of users' own tasks, by id in lower case.

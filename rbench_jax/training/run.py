@@ -13,7 +13,7 @@ from rbench_jax.files.atomic import replacing
 from rbench_jax.files.yaml_text import read_yaml
 from rbench_jax.physics.fast import xla_cpu
 from rbench_jax.policies.formats.orbax import save_checkpoint
-from rbench_jax.protocol.grid import Grid, load_grid, parse_grid
+from rbench_jax.protocol.grid import Grid, checked_grid, load_grid
 from rbench_jax.protocol.plan import Plan
 from rbench_jax.protocol.run_directory import CONFIG
 from rbench_jax.rollout.functional import ShiftedEnv
@@ -31,7 +31,7 @@ def load_training_shifts(source: str) -> Grid:
         return load_grid(source)
     condition = content if isinstance(content, dict) else {"shifts": content}
     with located(path):
-        return parse_grid({"grid": [{"name": path.stem} | condition]}, source, path.parent, path.stem)
+        return checked_grid({"grid": [{"name": path.stem} | condition]}, source, path.parent, path.stem)
 
 
 def _config(
