@@ -27,25 +27,38 @@ def _numbers(values: Any) -> str:
     return shown if np.size(values) == 1 else f"[{shown}]"
 
 
+def _action_scaling(policy: Policy) -> str:
+    if isinstance(policy.scale, str):
+        return "±1 mapped onto the task's action box"
+    scaling = f"x {_numbers(policy.scale)}"
+    if np.any(policy.offset):
+        scaling += f" + {_numbers(policy.offset)}"
+    if policy.trained_box:
+        scaling += f", then {policy.trained_box} mapped onto the task's action box"
+    return scaling
+
+
 def describe_policy(label: str, policy: Policy) -> str:
+    """A table of all that was recognised in a checkpoint."""
     normalizer = policy.normalizer
-    scaling = "±1 mapped onto the task's action box" if isinstance(policy.scale, str) else f"x {_numbers(policy.scale)}"
+    inputs = f"{policy.input_size - policy.time_feature} observations"
+    if policy.setup.observation_keys:
+        inputs += f" ({', '.join(policy.setup.observation_keys)})"
+    if policy.time_feature:
+        inputs += ", then the time feature 1 - t/T"
+    trained_on = policy.env_id or "not recorded"
+    if policy.path_env_id and not policy.env_id:
+        trained_on = f"{policy.path_env_id}, to judge by its path or args.yml"
     rows = [
         ["checkpoint", label],
         ["format", policy.format],
         ["layers", policy.network.describe(policy.parameters)],
-        [
-            "inputs",
-            f"{policy.input_size - policy.time_feature} observations"
-            + ", then the time feature 1 - t/T" * policy.time_feature,
-        ],
+        ["inputs", inputs],
         ["normaliser", f"{normalizer.source}, clipped to ±{_numbers(normalizer.clip)}" if normalizer else "none"],
-        ["action scaling", scaling + f" + {_numbers(policy.offset)}" * bool(np.any(policy.offset))],
+        ["action scaling", _action_scaling(policy)],
         ["action clipping", "to the task's action box" if policy.clipped else "none"],
-        [
-            "trained on",
-            policy.env_id or (f"{policy.path_env_id}, to judge by its path" if policy.path_env_id else "not recorded"),
-        ],
+        ["trained on", trained_on],
+        *([["env_kwargs", _settings(policy.setup.env_kwargs)]] if policy.setup.env_kwargs else []),
         ["digest", policy.digest[:16]],
         *(["note", note] for note in policy.notes),
     ]

@@ -7,6 +7,10 @@ from typing import Any
 from rbench_jax.errors import InputError, unknown
 
 
+def _canonical(name: object) -> str:
+    return str(name).lower().replace("swish", "silu")
+
+
 @dataclass(frozen=True)
 class Hints:
     #: A normaliser's path, or "none" to say that there is none.
@@ -20,7 +24,7 @@ class Hints:
     def head(self, activation: object = None, squash: object = None, layers: int = 2) -> tuple[str, bool]:
         """The activation and whether the output is squashed: as the file records them, or else as the user says."""
         for flag, recorded, given in (("activation", activation, self.activation), ("squash", squash, self.squash)):
-            if recorded and given and str(recorded).lower() != given.lower():
+            if recorded and given and _canonical(recorded) != _canonical(given):
                 raise InputError(f"the file's {flag} is {recorded}, but --{flag} says {given}. Leave the flag out")
         activation = (
             activation or self.activation or self.hparams.get("activation") or ("identity" if layers == 1 else None)

@@ -6,14 +6,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from rbench_jax.errors import InputError, located
+from rbench_jax.errors import InputError
 from rbench_jax.policies.formats import npz, onnx_graph, orbax, sb3, state_dicts
-from rbench_jax.policies.formats.archive import damage_reported, open_zip
-from rbench_jax.policies.formats.normalizers import read_normalizer
+from rbench_jax.policies.formats.archive import reading
+from rbench_jax.policies.formats.normalizers import read_statistics
 from rbench_jax.policies.hints import Hints
+from rbench_jax.policies.normalizer_search import says_normalized, with_normalizer
 from rbench_jax.policies.policy import Policy
+from rbench_jax.policies.zoo import with_zoo_settings
 
-_ZIP_MAGIC, _PICKLE_MAGIC, _ONNX_MAGIC = b"PK", b"\x80", b"\x08"
+_ZIP_MAGIC = b"PK"
+_PICKLE_MAGIC = b"\x80"
+_ONNX_MAGIC = b"\x08"
 _ENV_ID = re.compile(r"[A-Z][A-Za-z0-9]+-v\d")
 
 
@@ -23,7 +27,7 @@ def _reader(path: Path) -> Callable[[Path, Hints], Policy]:
     with path.open("rb") as file:
         magic = file.read(2)
     if magic == _ZIP_MAGIC:
-        with open_zip(path) as archive:
+        with zipfile.ZipFile(path) as archive:
             return _zip_reader(archive)
     if magic.startswith(_PICKLE_MAGIC):
         return state_dicts.load
@@ -48,24 +52,33 @@ def _zip_reader(archive: zipfile.ZipFile) -> Callable[[Path, Hints], Policy]:
     )
 
 
+def _with_run_settings(policy: Policy, hints: Hints) -> Policy:
+    """A run's `hparams.normalize` says whether a normaliser is due, unless the file settles it."""
+    declared = hints.hparams.get("normalize")
+    evidence = policy.evidence
+    if declared is None or evidence.settled:
+        return policy
+    if says_normalized("normalize", declared):
+        evidence = evidence._replace(due="its config says `normalize`")
+    else:
+        due = None if "norm_obs" in str(declared) else evidence.due
+        evidence = evidence._replace(due=due, absent="its config says not to normalise observations")
+    return replace(policy, evidence=evidence)
+
+
 def load_policy(path: str | Path, hints: Hints = Hints()) -> Policy:  # noqa: B008
+    """The policy in a file or an Orbax folder, with all that the files around it say about it."""
     path = Path(path).expanduser()
-    with located(path), damage_reported():
+    with reading(path):
         policy = _reader(path)(path, hints)
-        if hints.normalizer is not None:
-            named = (
-                None
-                if str(hints.normalizer).lower() == "none"
-                else read_normalizer(Path(hints.normalizer).expanduser())
-            )
-            policy = replace(policy, normalizer=named)
-        elif policy.normalizer is None and policy.normalizer_due:
-            raise InputError(
-                f"an observation normaliser is due ({policy.normalizer_due}), but none was found, "
-                "and without it the score "
-                "would be wrong. Name it with --normalizer PATH, or pass --normalizer none if observations were "
-                "not normalised"
-            )
         in_path = _ENV_ID.findall("/".join(path.parts[-3:]))
-        time_feature = policy.time_feature or hints.time_feature
-        return replace(policy, time_feature=time_feature, path_env_id=in_path[-1] if in_path else None).validated()
+        policy = replace(policy, time_feature=hints.time_feature, path_env_id=in_path[-1] if in_path else None)
+        policy = with_zoo_settings(policy, path)
+        if hints.normalizer is None:
+            policy = with_normalizer(_with_run_settings(policy, hints), path)
+        elif str(hints.normalizer).lower() == "none":
+            policy = replace(policy, normalizer=None)
+        else:
+            statistics = read_statistics(Path(hints.normalizer).expanduser())
+            policy = replace(policy, normalizer=statistics.normalizer)
+        return policy.validated()

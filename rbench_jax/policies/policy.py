@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -13,12 +14,16 @@ from jax import Array
 from rbench_jax.errors import InputError, unknown
 from rbench_jax.files.digest import digest
 from rbench_jax.files.names import family
+from rbench_jax.policies.budget import check_network_size
 from rbench_jax.policies.networks import ACTIVATIONS, Dense, Network, Perceptron
 
 _SIZE_HINTS = {
     "Ant": "Ant observes 27, 105, 111 or 112 numbers, by version and by `include_cfrc_ext_in_observation`",
     "Humanoid": "Humanoid observes 376 numbers before v5 and 348 in v5",
 }
+# Gymnasium's action boxes are ±1, but for Humanoid's, Pusher's and InvertedPendulum's.
+_LIMIT_BY_ACTIONS = {17: 0.4, 7: 2.0}
+_LIMIT_BY_SIZES = {(4, 1): 3.0}
 
 
 class Normalizer(NamedTuple):
@@ -28,6 +33,57 @@ class Normalizer(NamedTuple):
     std: Any
     clip: Any = np.inf
     source: str = "stored in the checkpoint"
+
+
+class Box(NamedTuple):
+    """The bounds of each action."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def centre(self) -> np.ndarray:
+        return (self.high + self.low) / 2
+
+    @property
+    def radius(self) -> np.ndarray:
+        return (self.high - self.low) / 2
+
+    def matches(self, other: "Box") -> bool:
+        """Whether the two are equal, up to the digits that a zip prints."""
+        return self.low.shape == other.low.shape and np.allclose(self, other, rtol=1e-6, atol=1e-7)
+
+    def __str__(self) -> str:
+        return f"[{self.low.min():g}, {self.high.max():g}]"
+
+
+class Evidence(NamedTuple):
+    """What is known of a normaliser that the checkpoint does not hold. Texts are reasons, for messages."""
+
+    #: Why there must be one, why there is none, and why there is probably none.
+    due: str | None = None
+    absent: str | None = None
+    doubt: str | None = None
+    #: Why the network may normalise by itself.
+    built_in: str | None = None
+    #: Whether the format always stores it, so that no config can say otherwise.
+    settled: bool = False
+    #: Whether this comes from a Stable-Baselines3 zip, with its last input and its steps of training.
+    in_zip: bool = False
+    last_observation: np.ndarray | None = None
+    steps: int | None = None
+
+
+class Setup(NamedTuple):
+    """How the task was set up for training, as far as the policy's files record it."""
+
+    env_kwargs: dict[str, Any] | None = None
+    time_limit: int | None = None
+    #: The entries of a dict observation, in the order that the network takes them.
+    observation_keys: tuple[str, ...] = ()
+    #: Whether a config names RescaleAction.
+    rescaled: bool = False
+    source: Path | None = None
 
 
 class Weights(NamedTuple):
@@ -80,8 +136,11 @@ class Policy:
     clipped: bool = True
     #: Whether the last input is 1 - t/T.
     time_feature: bool = False
-    #: Why a normaliser should be there, if the file gives a reason.
-    normalizer_due: str | None = None
+    #: The box that it acted in during training. That is mapped onto the nominal task's, once known.
+    trained_box: Box | None = None
+    task_box: Box | None = None
+    evidence: Evidence = field(default_factory=Evidence)
+    setup: Setup = field(default_factory=Setup)
     #: The task that the file says it is for, and the one that its path suggests.
     env_id: str | None = None
     path_env_id: str | None = None
@@ -94,19 +153,38 @@ class Policy:
     def weights(self, low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> Weights:
         """The policy's data for this action box."""
         mean, std, clip, _ = self.normalizer or Normalizer(0.0, 1.0)
-        scale, offset = (
-            ((high - low) / 2, (high + low) / 2) if isinstance(self.scale, str) else (self.scale, self.offset)
-        )
-        box = (low, high) if self.clipped else (-np.inf, np.inf)
+        target = self.task_box or Box(low, high)
+        scale, offset = self._scaling(target)
+        box = target if self.clipped else (-np.inf, np.inf)
         inputs = (np.broadcast_to(values, self.input_size).astype(dtype) for values in (mean, std, clip))
         outputs = (np.broadcast_to(values, len(low)).astype(dtype) for values in (scale, offset, *box))
         return Weights(self.parameters, *inputs, *outputs)
+
+    def _scaling(self, target: Box) -> tuple[np.ndarray, np.ndarray]:
+        """The factor and the offset that take the network's output into `target`."""
+        if isinstance(self.scale, str):
+            return target.radius, target.centre
+        if self.trained_box is None or self.trained_box.matches(target):
+            return self.scale, self.offset
+        stretch = target.radius / self.trained_box.radius
+        return stretch * self.scale, stretch * (self.offset - self.trained_box.centre) + target.centre
+
+    def _has_unusual_box(self) -> bool:
+        """Whether the trained box says more than the sizes do."""
+        if self.trained_box is None or isinstance(self.scale, str):
+            return False
+        sizes = (self.input_size - self.time_feature, self.output_size)
+        limit = _LIMIT_BY_SIZES.get(sizes, _LIMIT_BY_ACTIONS.get(self.output_size, 1.0))
+        high = np.full(self.output_size, limit)
+        return not self.trained_box.matches(Box(-high, high))
 
     @cached_property
     def digest(self) -> str:
         """Covers all that decides the actions, and nothing of where the file lies."""
         scale = 0.0 if isinstance(self.scale, str) else self.scale
         extras = [np.asarray(x, float) for x in (*(self.normalizer or ())[:3], scale, self.offset)]
+        if self._has_unusual_box():
+            extras.append(np.asarray(self.trained_box, float))
         kind = getattr(self.network, "code_digest", None) or self.network.describe(self.parameters)
         return digest(
             [kind, self.clipped, self.time_feature], *map(np.asarray, jax.tree.leaves(self.parameters)), *extras
@@ -123,6 +201,8 @@ class Policy:
                     raise InputError(
                         f"non-finite values (NaN or infinity) in {place}. Training diverged: use an earlier checkpoint"
                     )
+        if self.trained_box and not (self.trained_box.radius > 0).all():
+            raise InputError("its action box is empty in some entry. Export the actor to ONNX")
         if self.normalizer is None:
             return self
         mean, std, clip = (np.asarray(values, float).ravel() for values in self.normalizer[:3])
@@ -140,7 +220,8 @@ class Policy:
 
     def check_fit(self, env_id: str, observation_size: int, action_size: int) -> None:
         inputs = self.input_size - self.time_feature
-        if inputs != observation_size or self.output_size not in (action_size, 2 * action_size):
+        heads = (action_size,) if self.trained_box else (action_size, 2 * action_size)
+        if inputs != observation_size or self.output_size not in heads:
             hint = _SIZE_HINTS.get(family(env_id), "Check --task: the policy was trained on another task or version")
             if inputs == observation_size + 1 and not self.time_feature:
                 hint = (
@@ -162,7 +243,7 @@ def check_chain(layers: list[Dense]) -> list[Dense]:
     if not layers:
         raise InputError("there are no layers in it")
     for number, (kernel, bias) in enumerate(layers):
-        if np.ndim(kernel) != 2 or np.size(bias) != np.shape(kernel)[1]:
+        if np.ndim(kernel) != 2 or np.size(bias) != np.shape(kernel)[1] or not np.size(kernel):
             raise InputError(
                 f"layer {number} has weights {np.shape(kernel)} and bias {np.shape(bias)}. Expected [in, out] and [out]"
             )
@@ -171,6 +252,7 @@ def check_chain(layers: list[Dense]) -> list[Dense]:
             raise InputError(
                 f"layer {number} gives {first.kernel.shape[1]} values, but the next takes {second.kernel.shape[0]}"
             )
+    check_network_size(len(layers), sum(np.size(layer.bias) for layer in layers))
     with np.errstate(over="ignore"):
         return [
             Dense(np.ascontiguousarray(kernel, np.float32), np.asarray(bias, np.float32).ravel())

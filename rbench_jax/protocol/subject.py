@@ -13,6 +13,7 @@ from rbench_jax.policies.load import load_policy
 from rbench_jax.policies.policy import Policy
 from rbench_jax.protocol.grid import Grid
 from rbench_jax.protocol.run_directory import Run, checked_rule
+from rbench_jax.protocol.training_setup import card_for, policy_on
 from rbench_jax.tasks.card import TaskCard
 from rbench_jax.tasks.registry import task_of
 
@@ -46,6 +47,17 @@ def bundled_run(card: TaskCard) -> Path:
     raise InputError(f"no run is bundled for {card.env_id}. Pass --run or --policy")
 
 
+def _loaded(paths: list[Path], card: TaskCard, hints: Hints) -> tuple[TaskCard, list[Policy]]:
+    """The card as the checkpoints were trained on it, and their policies."""
+    policies = []
+    for path in paths:
+        policy = load_policy(path, hints)
+        with located(path):
+            card = card_for(card, policy.setup)
+            policies.append(policy_on(card, policy))
+    return card, policies
+
+
 def run_subject(run: Run, card: TaskCard | None, rule: str | None, ckpt: Path | None, hints: Hints) -> Subject:
     algorithm = run.config.algorithm
     with located(run.config_path):
@@ -59,15 +71,15 @@ def run_subject(run: Run, card: TaskCard | None, rule: str | None, ckpt: Path | 
         raise InputError(
             f"was trained on {run.card().env_id}, but --task says {card.env_id}. Leave out --task", str(run.folder)
         )
-    policies = [load_policy(path, hints) for path in paths]
-    return Subject(
-        run.method, card or run.card(), rule, list(map(str, paths)), policies, hints, out, run, ckpt is not None
-    )
+    card, policies = _loaded(paths, card or run.card(), hints)
+    return Subject(run.method, card, rule, list(map(str, paths)), policies, hints, out, run, ckpt is not None)
 
 
 def lone_subject(policy: Any, params: Any, card: TaskCard, hints: Hints) -> Subject:
     if isinstance(policy, str | Path):
-        name, label, loaded = Path(policy).stem, str(policy), load_policy(policy, hints)
+        name = Path(policy).stem
+        label = str(policy)
+        card, (loaded,) = _loaded([Path(policy)], card, hints)
     elif callable(policy):
         if hints != Hints():
             raise InputError(

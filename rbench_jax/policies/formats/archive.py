@@ -1,56 +1,69 @@
-"""Open zips within a size limit, and report a damaged file as damaged."""
+"""Read files, zip members and JSON within the budget, and report a damaged file as damaged."""
 
-import pickle
+import json
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import Any
 
-from rbench_jax.errors import InputError
-
-MAX_INFLATED_BYTES = 2 << 30
+from rbench_jax.errors import InputError, located
+from rbench_jax.policies import budget
 
 # What zip, pickle and array readers raise on bytes that are not what they claim to be.
 _SIGNS_OF_DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
-    pickle.UnpicklingError,
     EOFError,
     StopIteration,
     ValueError,
     TypeError,
     LookupError,
     AttributeError,
-    NotImplementedError,
-    RecursionError,
+    RuntimeError,
     MemoryError,
-    OverflowError,
+    ArithmeticError,
 )
 
 
 @contextmanager
-def damage_reported() -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except _SIGNS_OF_DAMAGE as error:
-        raise InputError(
-            f"truncated, damaged or not laid out as expected ({type(error).__name__}: {error}). Copy or save it again"
-        ) from None
+def reading(path: Path) -> Iterator[None]:
+    """Read one file or folder under one budget. Any failure is an InputError that names it."""
+    with located(path), budget.budgeted():
+        parts = [part for part in path.rglob("*") if part.is_file()] if path.is_dir() else [path]
+        budget.grant(sum(part.stat().st_size for part in parts))
+        try:
+            yield
+        except InputError:
+            raise
+        except _SIGNS_OF_DAMAGE as error:
+            cause = f"{type(error).__name__}: {str(error)[:200]}"
+            raise InputError(
+                f"truncated, damaged or not laid out as expected ({cause}). Copy or save it again"
+            ) from None
 
 
-def refuse_too_large(size: int) -> None:
-    if size > MAX_INFLATED_BYTES:
-        raise InputError(
-            f"unpacks to {size / 2**30:.1f} GB, past the limit of {MAX_INFLATED_BYTES >> 30} GB. Save the actor alone"
-        )
+def read_file(path: Path) -> bytes:
+    """The whole of a file."""
+    size = path.stat().st_size
+    budget.require(size)
+    with path.open("rb") as file:
+        return file.read(size)
 
 
-def open_zip(source: Path | IO[bytes]) -> zipfile.ZipFile:
-    """`zipfile` never inflates a member past its declared size, so the declared sizes are enough."""
-    with zipfile.ZipFile(source) as archive:
-        refuse_too_large(sum(member.file_size for member in archive.infolist()))
-    return zipfile.ZipFile(source)
+def read_member(archive: zipfile.ZipFile, name: str) -> bytes:
+    """A member of a zip, inflated no further than its declared size."""
+    member = archive.getinfo(name)
+    # zipfile inflates bzip2 and LZMA without a bound, and deflate too unless it is given a size.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise InputError(f"{name!r} is compressed with bzip2 or LZMA. Zip it again with deflate")
+    budget.spend(member.file_size + budget.OBJECT_BYTES)
+    with archive.open(member) as file:
+        return file.read(member.file_size)
+
+
+def parse_json(text: bytes) -> Any:
+    """JSON, once there is room for the objects in it."""
+    budget.spend(budget.OBJECT_BYTES * sum(text.count(mark) for mark in (b",", b"[", b"{")))
+    return json.loads(text)

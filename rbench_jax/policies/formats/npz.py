@@ -1,12 +1,15 @@
 """Plain arrays: the way in from any framework."""
 
+import io
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rbench_jax.errors import InputError, unknown
-from rbench_jax.policies.formats.archive import open_zip
+from rbench_jax.policies import budget
+from rbench_jax.policies.formats.archive import read_member
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.networks import Dense
 from rbench_jax.policies.policy import Normalizer, Policy, perceptron
@@ -14,16 +17,29 @@ from rbench_jax.policies.policy import Normalizer, Policy, perceptron
 _SETTINGS = ("activation", "squash", "obs_mean", "obs_std", "obs_clip", "act_scale", "env_id")
 
 
+def parse_array(raw: bytes) -> np.ndarray | str:
+    """The array or the text in an .npy. It is a view of `raw`, so its header cannot ask for more."""
+    stream = io.BytesIO(raw)
+    is_first_version = np.lib.format.read_magic(stream) == (1, 0)
+    read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    shape, is_fortran, dtype = read_header(stream)
+    if dtype.kind not in "fiubUS":
+        raise InputError(f"it holds an array of type {dtype.name}. Save plain numbers and text only")
+    array = np.frombuffer(raw, dtype, offset=stream.tell()).reshape(shape, order="F" if is_fortran else "C")
+    budget.spend(array.size * max(4 - dtype.itemsize, 0))  # narrow types are widened to float32
+    return array.reshape(()).astype(str).item() if dtype.kind in "US" else array
+
+
 def read_arrays(path: Path) -> dict[str, Any]:
-    open_zip(path).close()
-    with np.load(path, allow_pickle=False) as arrays:
-        return {name: array.astype(str).item() if array.dtype.kind in "US" else array for name, array in arrays.items()}
+    """The entries of an .npz."""
+    with zipfile.ZipFile(path) as archive:
+        return {name.removesuffix(".npy"): parse_array(read_member(archive, name)) for name in archive.namelist()}
 
 
 def described_perceptron(kind: str, layers: list[Dense], settings: dict[str, Any], hints: Hints) -> Policy:
     """An MLP with the settings of the .npz format. An unknown one might change the actions, so it is refused."""
-    for name in settings.keys() - _SETTINGS:
-        raise InputError(unknown("entry", name, _SETTINGS))
+    if strange := sorted(settings.keys() - _SETTINGS):
+        raise InputError(unknown("entry", strange[0], _SETTINGS))
     if ("obs_mean" in settings) != ("obs_std" in settings):
         raise InputError(
             "a normaliser needs both 'obs_mean' and 'obs_std'. Save the missing one, as zeros or ones if need be"

@@ -1,9 +1,10 @@
 """Feed-forward ONNX actors, evaluated node by node in JAX."""
 
-import functools
-from collections.abc import Callable
+import math
+import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,103 +12,24 @@ import numpy as np
 from jax import Array
 
 from rbench_jax.errors import InputError
-from rbench_jax.policies.formats.archive import refuse_too_large
+from rbench_jax.policies import budget
+from rbench_jax.policies.formats.onnx_operators import OPERATORS, REARRANGING, result_size
 from rbench_jax.policies.function import function_policy
 from rbench_jax.policies.hints import Hints
-from rbench_jax.policies.policy import Policy
+from rbench_jax.policies.policy import Evidence, Policy
 
-_ACTION_NAMES = ("action", "actions", "continuous_actions", "mean", "mu")
-
-
-def _gemm(
-    a: Array, b: Array, c: Any = 0, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
-) -> Array:
-    return alpha * (a.T if transA else a) @ (b.T if transB else b) + beta * (0 if c is None else c)
+_ACTION_NAMES = ("action", "actions", "deterministic_continuous_actions", "continuous_actions")
+_NOT_AN_ACTION = re.compile(r"value|std|sigma|log_?(prob|var)|entropy", re.IGNORECASE)
+#: These leave a squashed action within ±1.
+_KEEPING_RANGE = REARRANGING | {"Cast", "CastLike", "Expand", "Gather", "Concat", "Clip"}
+_RESCALING = {"Add", "Sub", "Mul", "Div", "BatchNormalization"}
 
 
-def _clip(x: Array, low: Any = None, high: Any = None, **bounds: float) -> Array:
-    return jnp.clip(x, bounds.get("min", low), bounds.get("max", high))
-
-
-def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
-    index = [slice(None)] * x.ndim
-    for number, axis in enumerate(range(len(starts)) if axes is None else axes):
-        index[axis] = slice(int(starts[number]), int(ends[number]), 1 if steps is None else int(steps[number]))
-    return x[tuple(index)]
-
-
-def _split(x: Array, split: Any = None, *, axis: int = 0, num_outputs: int = 2) -> list[Array]:
-    return jnp.split(x, num_outputs if split is None else np.cumsum(split)[:-1].tolist(), axis)
-
-
-def _layer_norm(
-    x: Array, scale: Array, bias: Any = 0, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Array:
-    axes = tuple(range(axis % x.ndim, x.ndim))
-    return (x - x.mean(axes, keepdims=True)) / jnp.sqrt(x.var(axes, keepdims=True) + epsilon) * scale + bias
-
-
-def _on_shapes_or_values(name: str) -> Callable[..., Any]:
-    """Shape arithmetic stays in NumPy, so that it is known when the graph is traced."""
-
-    def apply(*args: Any, **options: Any) -> Any:
-        traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(args))
-        return getattr(jnp if traced else np, name)(*args, **options)
-
-    return apply
-
-
-def _divide(a: Any, b: Any) -> Any:
-    return a // b if np.issubdtype(a.dtype, np.integer) else a / b
-
-
-_OPERATORS: dict[str, Callable[..., Any]] = {
-    **{
-        op: getattr(jnp, op.lower())
-        for op in ("Tanh", "Exp", "Log", "Sqrt", "Abs", "MatMul", "Where", "Greater", "Less", "Reciprocal")
-    },
-    **{op: getattr(jax.nn, op.lower()) for op in ("Relu", "Sigmoid", "Softplus", "Mish")},
-    **{
-        op: _on_shapes_or_values(name)
-        for op, name in (("Add", "add"), ("Sub", "subtract"), ("Mul", "multiply"), ("Neg", "negative"))
-    },
-    "Div": _divide,
-    "Pow": jnp.power,
-    "Erf": jax.lax.erf,
-    "Min": lambda *xs: functools.reduce(jnp.minimum, xs),
-    "Max": lambda *xs: functools.reduce(jnp.maximum, xs),
-    "Elu": lambda x, alpha=1.0: jax.nn.elu(x, alpha),
-    "Selu": lambda x, alpha=1.6732632, gamma=1.050701: gamma * jax.nn.elu(x, alpha),
-    "LeakyRelu": lambda x, alpha=0.01: jax.nn.leaky_relu(x, alpha),
-    "Gelu": lambda x, approximate=b"none": jax.nn.gelu(x, approximate == b"tanh"),
-    "ReduceMean": lambda x, axes=None, keepdims=1, **_: x.mean(
-        None if axes is None else tuple(axes), keepdims=bool(keepdims)
-    ),
-    "Gemm": _gemm,
-    "Clip": _clip,
-    "Slice": _slice,
-    "Split": _split,
-    "LayerNormalization": _layer_norm,
-    "BatchNormalization": lambda x, scale, bias, mean, var, epsilon=1e-5, **_: (
-        (x - mean) / jnp.sqrt(var + epsilon) * scale + bias
-    ),
-    "Identity": lambda x: x,
-    "Dropout": lambda x, *_, **__: x,
-    "Constant": lambda **value: np.asarray(*value.values()),
-    "Cast": lambda x, to, **_: x.astype(jax.dtypes.canonicalize_dtype(to) if isinstance(x, jax.Array) else to),
-    "CastLike": lambda x, like, **_: x.astype(like.dtype),
-    "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end]),
-    "Gather": lambda x, indices, axis=0: _on_shapes_or_values("take")(x, indices, axis=axis),
-    "Concat": lambda *xs, axis: _on_shapes_or_values("concatenate")(xs, axis=axis),
-    "Flatten": lambda x, axis=1: x.reshape(int(np.prod(x.shape[:axis])), -1),
-    "Reshape": lambda x, shape, allowzero=0: x.reshape(
-        [size or x.shape[axis] for axis, size in enumerate(shape.tolist())]
-    ),
-    "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else tuple(axes)),
-    "Unsqueeze": lambda x, axes: _on_shapes_or_values("expand_dims")(x, tuple(map(int, axes))),
-    "Transpose": lambda x, perm=None: x.transpose(perm),
-    "Expand": lambda x, shape: x * np.ones(shape, x.dtype),
-}
+class _Node(NamedTuple):
+    operator: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]
 
 
 def _read(path: Path) -> Any:
@@ -116,11 +38,31 @@ def _read(path: Path) -> Any:
         from google.protobuf.message import DecodeError
     except ImportError:
         raise InputError("reading ONNX needs the extra: pip install 'rbench-jax[onnx]'") from None
-    refuse_too_large(path.stat().st_size)
+    budget.spend(path.stat().st_size)
     try:
-        return onnx.load(path, format="protobuf").graph
+        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+        _load_external_data(graph, path.parent)
     except (DecodeError, onnx.checker.ValidationError) as error:
         raise InputError(f"this ONNX model is truncated or damaged ({error}). Copy or export it again") from None
+    return graph
+
+
+def _load_external_data(graph: Any, folder: Path) -> None:
+    """Any number of tensors may point to the same bytes of a file beside the model."""
+    from onnx import external_data_helper
+
+    constants = (attribute.t for node in graph.node for attribute in node.attribute)
+    files = set()
+    for tensor in filter(external_data_helper.uses_external_data, [*graph.initializer, *constants]):
+        where = external_data_helper.ExternalDataInfo(tensor)
+        file = (folder / where.location).resolve()
+        size = file.stat().st_size
+        if file not in files:
+            files.add(file)
+            budget.grant(size)
+        budget.spend(where.length or size)
+        external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+        tensor.ClearField("data_location")
 
 
 def _attributes(node: Any) -> dict[str, Any]:
@@ -133,45 +75,125 @@ def _attributes(node: Any) -> dict[str, Any]:
     return values | ({"to": helper.tensor_dtype_to_np_dtype(values["to"])} if node.op_type == "Cast" else {})
 
 
-def _nodes_for(graph: Any, output: str) -> list[Any]:
-    needed, nodes = {output}, []
+def _nodes_for(graph: Any, output: str) -> list[_Node]:
+    """The nodes that `output` depends on, in order."""
+    needed = {output}
+    nodes: list[_Node] = []
+    connections = 0
     for node in reversed(graph.node):
         if needed.intersection(node.output):
-            if node.op_type not in _OPERATORS:
+            name = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+            if name not in OPERATORS:
                 raise InputError(
-                    f"the ONNX operator {node.op_type} is not supported. Export a deterministic feed-forward actor"
+                    f"the ONNX operator {name} is not supported. Export a deterministic feed-forward actor"
                 )
+            # An operator with many inputs or outputs compiles to as many steps.
+            connections += max(len(node.input) - 2, len(node.output))
+            budget.check_network_size(connections, 0)
             needed.update(filter(None, node.input))
-            nodes.append(node)
+            nodes.append(_Node(name, list(node.input), list(node.output), _attributes(node)))
     return nodes[::-1]
 
 
-def load(path: Path, _hints: Hints) -> Policy:
+def _action_output(graph: Any) -> str:
+    """The output named `action`, or else the first that is not named as something else."""
+    outputs = [output.name for output in graph.output]
+    named = [output for name in _ACTION_NAMES for output in outputs if output.lower() == name]
+    possible = [output for output in outputs if not _NOT_AN_ACTION.search(output)]
+    return (named or possible or outputs)[0]
+
+
+def _depending_on(name: str, nodes: list[_Node], through: set[str] | None = None) -> set[str]:
+    """The values that are computed from `name`, by any operators or only by those in `through`."""
+    reached = {name}
+    for node in nodes:
+        is_followed = node.operator in through if through else node.operator != "Shape"
+        if is_followed and reached.intersection(node.inputs):
+            reached.update(node.outputs)
+    return reached
+
+
+def _follows_tanh(action: str, nodes: list[_Node], through: set[str]) -> bool:
+    """Whether only operators in `through` lie between a tanh and the action."""
+    return any(action in _depending_on(node.outputs[0], nodes, through) for node in nodes if node.operator == "Tanh")
+
+
+def _needs_tanh(graph: Any, action: str, has_tanh: bool, hints: Hints) -> bool:
+    """Whether the graph stops at the mean, and leaves the tanh to its caller."""
+    if has_tanh:
+        hints.head(hints.activation or "identity", "tanh")  # refuses --squash none
+        return False
+    squash = hints.squash or hints.hparams.get("squash")
+    if squash is not None:
+        return hints.head(hints.activation or "identity", squash or "none")[1]
+    is_squashed_too = any(node.op_type == "Tanh" and action in node.input for node in graph.node)
+    if is_squashed_too and action.lower() not in _ACTION_NAMES:
+        raise InputError(
+            f"the graph gives {action!r} both before and after a tanh, and no output is named `action`. "
+            "Pass --squash tanh or --squash none"
+        )
+    return False
+
+
+def _evaluate(nodes: list[_Node], values: dict[str, Any], observation: str) -> None:
+    """Add each node's results to `values`, once they are known to fit."""
+    per_lane = _depending_on(observation, nodes)
+    activations = 0
+    for node in nodes:
+        inputs = [values[name] for name in node.inputs]
+        with jax.numpy_rank_promotion("allow"):
+            size = result_size(node.operator, inputs, node.attributes)
+            if per_lane.intersection(node.outputs):
+                activations += size
+                budget.check_network_size(0, activations)
+            else:
+                budget.spend(8 * size)
+            result = OPERATORS[node.operator](*inputs, **node.attributes)
+        values.update(zip(node.outputs, result if isinstance(result, list) else [result], strict=False))
+
+
+def load(path: Path, hints: Hints) -> Policy:
+    """The part of a graph that leads to its action."""
     graph = _read(path)
     from onnx import numpy_helper
 
     stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    shapes = {given.name: [size.dim_value or 1 for size in given.type.tensor_type.shape.dim] for given in graph.input}
-    inputs = [name for name in shapes if name not in stored and "noise" not in name]
+    shapes = {
+        given.name: [max(size.dim_value, 1) for size in given.type.tensor_type.shape.dim]
+        for given in graph.input
+        if given.name not in stored
+    }
+    budget.check_network_size(len(shapes), sum(map(math.prod, shapes.values())))
+    inputs = [name for name in shapes if "noise" not in name]
     if len(inputs) != 1:
         raise InputError(
             f"expected one observation input, and perhaps `noise`, but found {', '.join(inputs) or 'none'}"
         )
-    outputs = [output.name for output in graph.output]
-    action = next((name for name in _ACTION_NAMES if name in outputs), outputs[0])
-    nodes = [(node, _attributes(node)) for node in _nodes_for(graph, action)]
+    (observation,) = inputs
+    action = _action_output(graph)
+    nodes = _nodes_for(graph, action)
     weights = {name: array.astype(np.float32) for name, array in stored.items() if array.dtype.kind == "f"}
+    needs_tanh = _needs_tanh(graph, action, _follows_tanh(action, nodes, _KEEPING_RANGE | _RESCALING), hints)
 
-    def actor(weights: dict[str, Array], observation: Array) -> Array:
+    def actor(weights: dict[str, Array], seen: Array) -> Array:
         values: dict[str, Any] = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
-        values |= stored | weights | {inputs[0]: observation.reshape(shapes[inputs[0]]), "": None}
-        for node, attributes in nodes:
-            with jax.numpy_rank_promotion("allow"):
-                result = _OPERATORS[node.op_type](*(values[name] for name in node.input), **attributes)
-            values |= dict(zip(node.output, result if isinstance(result, list) else [result], strict=False))
-        return values[action].ravel()
+        values |= stored | weights | {observation: seen.reshape(shapes[observation]), "": None}
+        with budget.budgeted():  # of its own, since every program traces the graph anew
+            budget.grant(stored_bytes)
+            _evaluate(nodes, values, observation)
+        output = values[action].ravel()
+        return jnp.tanh(output) if needs_tanh else output
 
-    actor.__name__ = (
-        f"{' '.join(node.op_type for node, _ in nodes if node.op_type != 'Constant')}, to the output {action!r}"
-    )
-    return function_policy(actor, weights, int(np.prod(shapes[inputs[0]])), "ONNX")
+    stored_bytes = graph.ByteSize()
+    input_size = math.prod(shapes[observation])
+    # A first trace, so that a graph past the limits is refused in those words.
+    jax.eval_shape(actor, weights, jax.ShapeDtypeStruct((input_size,), jnp.float32))
+    operators = " ".join(node.operator for node in nodes if node.operator != "Constant")
+    actor.__name__ = f"{operators}, to the output {action!r}{', then tanh' if needs_tanh else ''}"
+    policy = function_policy(actor, weights, input_size, "ONNX")
+
+    raw = _depending_on(observation, nodes, _KEEPING_RANGE)
+    if any(node.operator in _RESCALING and raw.intersection(node.inputs) for node in nodes):
+        policy = replace(policy, evidence=Evidence(built_in="the graph rescales its input already"))
+    is_squashed = needs_tanh or _follows_tanh(action, nodes, _KEEPING_RANGE)
+    return replace(policy, scale="box") if is_squashed else policy

@@ -1,5 +1,6 @@
 """Orbax checkpoints of Flax MLPs."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,18 @@ import jax
 import numpy as np
 
 from rbench_jax.errors import InputError
+from rbench_jax.policies import budget
+from rbench_jax.policies.formats.archive import parse_json, read_file
 from rbench_jax.policies.formats.npz import described_perceptron
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.networks import Dense
 from rbench_jax.policies.policy import Policy
 
 FORMAT_VERSION = 1
+
+_SEQUENCE_KEY = 1
+#: What TensorStore keeps for each chunk that it reads, at most.
+_BYTES_PER_CHUNK = 8192
 
 
 def save_checkpoint(path: str | Path, params: Any, *, activation: str, squash: str, **arrays: Any) -> None:
@@ -31,21 +38,46 @@ def save_checkpoint(path: str | Path, params: Any, *, activation: str, squash: s
         )
 
 
+def _check_tree(metadata: dict[str, Any]) -> None:
+    """Orbax opens every entry that is listed, and pads each list up to its largest index."""
+    entries = metadata["tree_metadata"].values()
+    budget.check_network_size(len(entries) // 2, 0)
+    for entry in entries:
+        for key in entry["key_metadata"]:
+            if key["key_type"] == _SEQUENCE_KEY:
+                budget.spend(budget.OBJECT_BYTES * int(key["key"]))
+
+
+def _restored_size(array: Any) -> int:
+    """Chunks that were never written take no room on disk, and each chunk is decoded whole."""
+    shape = getattr(array, "shape", None) or ()
+    chunk = getattr(getattr(array, "storage", None), "chunk_shape", None) or shape
+    counts = [-(-size // max(step, 1)) for size, step in zip(shape, chunk, strict=True)]
+    itemsize = max(np.dtype(getattr(array, "dtype", None)).itemsize, 4)
+    return math.prod(counts) * (math.prod(chunk) * itemsize + _BYTES_PER_CHUNK)
+
+
 def load(path: Path, hints: Hints) -> Policy:
+    """The MLP in an Orbax folder."""
     path = path / "default" if (path / "default" / "_METADATA").is_file() else path  # a CheckpointManager's layout
     if not (path / "_METADATA").is_file():
         remedy = (
             "Pass it with --run" if (path / "config.yaml").is_file() else "Name a checkpoint file, or an Orbax folder"
         )
         raise InputError(f"this folder is not an Orbax checkpoint. {remedy}")
+    _check_tree(parse_json(read_file(path / "_METADATA")))
     import orbax.checkpoint as ocp
 
     with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
         try:
             metadata = checkpointer.metadata(path.resolve())
+            for array in jax.tree.leaves(metadata.item_metadata.tree):
+                budget.spend(_restored_size(array))
             # Restoring to NumPy makes a checkpoint from any device readable on any other.
             as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), metadata.item_metadata.tree)
             tree = checkpointer.restore(path.resolve(), args=ocp.args.PyTreeRestore(restore_args=as_numpy))
+        except InputError:
+            raise
         except Exception as error:  # Orbax and TensorStore raise bare exceptions
             raise InputError(
                 f"this Orbax checkpoint is damaged or incomplete ({str(error)[:100]}). Copy or save it again"

@@ -1,23 +1,28 @@
 """Read pickles, PyTorch's included, without importing or calling anything that they name.
 
-Every global becomes an inert record of its name and arguments. Arrays are then rebuilt from those records.
+Every global becomes an inert record of its name and arguments. Arrays are rebuilt from the records.
 """
 
 import io
-import math
-import pickle
+import operator
+import re
+import zipfile
 from collections.abc import Callable
-from typing import IO, Any
+from dataclasses import dataclass
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from rbench_jax.policies.formats.archive import open_zip, refuse_too_large
+from rbench_jax.policies import budget
+from rbench_jax.policies.formats.archive import read_member
+from rbench_jax.policies.formats.pickle_machine import Record, set_items, unpickle
 
 #: Where a pickled object's class name goes, beside its attributes.
 CLASS = "__class__"
 
 _TORCH_MAGIC = 0x1950A86A20F9469CFC6C
+_MAX_AXES = 32
 _STORAGE_TYPES = {
     "Double": "<f8",
     "Float": "<f4",
@@ -32,72 +37,75 @@ _STORAGE_TYPES = {
 }
 
 
-class _Record:
-    name = ""
-    args: tuple[Any, ...]
-    items: dict[Any, Any]
-    state: Any = None
+@dataclass
+class _Storage:
+    """The numbers behind some tensors. They come after the pickle, which only declares them."""
 
-    def __new__(cls, *args: Any, **_: Any) -> "_Record":
-        record = super().__new__(cls)
-        record.args, record.items = args, {}
-        return record
+    dtype: np.dtype
+    count: int
+    raw: bytes = b""
 
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self.items[key] = value
-
-    def __call__(self, *args: Any) -> "_Record":
-        return _Record(*args)
-
-    def extend(self, _values: Any) -> None: ...
+    def fill(self, raw: bytes) -> None:
+        if len(raw) != self.count * self.dtype.itemsize:
+            raise EOFError("a tensor is cut short")
+        self.raw = raw
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file, encoding="latin1")
-        self.storages: dict[str, np.ndarray] = {}
-
-    def find_class(self, module: str, name: str) -> Any:
-        return type("Record", (_Record,), {"name": name})
-
-    def persistent_load(self, reference: Any) -> Any:
-        """An empty storage, which is filled once the pickle has been read. Its device tag plays no part."""
+class _Storages(dict[str, _Storage]):
+    def declare(self, reference: Any) -> Any:
+        """The storage that a persistent id stands for. Its device tag plays no part."""
         if reference[0] != "storage":
             return reference[1]
-        _, kind, key, _, count, *_ = reference
-        if key not in self.storages:
-            dtype = np.dtype(_STORAGE_TYPES.get(kind.name.removesuffix("Storage"), "u1"))
-            refuse_too_large(count * dtype.itemsize + sum(storage.nbytes for storage in self.storages.values()))
-            self.storages[key] = np.empty(count, dtype)
-        return self.storages[key]
+        kind, key, _device, count = reference[1:5]
+        if not isinstance(key, str):
+            raise TypeError("a storage has no name")
+        dtype = np.dtype(_STORAGE_TYPES.get(kind.name.removesuffix("Storage"), "u1"))
+        return self.setdefault(key, _Storage(dtype, operator.index(count)))
 
 
-def _tensor(storage: np.ndarray, offset: int, shape: list[int], strides: list[int], *_: Any) -> np.ndarray:
-    refuse_too_large(math.prod(shape) * storage.itemsize)
-    # Unlike `as_strided`, this constructor checks that the view stays inside its buffer.
-    steps = [stride * storage.itemsize for stride in strides]
-    return np.ndarray(shape, storage.dtype, storage.view(np.uint8), offset * storage.itemsize, steps)
+def _tensor(storage: _Storage, offset: int, shape: list[int], strides: list[int]) -> np.ndarray:
+    numbers = (offset, *shape[:_MAX_AXES], *strides[:_MAX_AXES])
+    if len(shape) > _MAX_AXES or not all(0 <= number < 2**63 for number in numbers):
+        raise ValueError("a tensor has an impossible shape")
+    if 0 in shape:
+        return np.empty(shape, storage.dtype)
+    last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    if last >= storage.count:
+        raise ValueError("a tensor reaches outside its storage")
+    itemsize = storage.dtype.itemsize
+    steps = [stride * itemsize for stride in strides]
+    return np.ndarray(shape, storage.dtype, storage.raw, offset * itemsize, steps)
 
 
-def _array(raw: bytes | str, dtype: np.dtype | None, shape: Any = (), order: str = "C") -> np.ndarray | None:
-    if dtype is None:
+def _as_bytes(raw: bytes | str) -> bytes:
+    if not isinstance(raw, str):
+        return raw
+    budget.spend(len(raw))
+    return raw.encode("latin1")
+
+
+def _array(raw: bytes | str, dtype: np.dtype | None, shape: Any = (), order: Any = "C") -> np.ndarray | None:
+    if not isinstance(dtype, np.dtype):
         return None
-    return np.frombuffer(raw.encode("latin1") if isinstance(raw, str) else raw, dtype).reshape(shape, order=order)  # type: ignore[call-overload]
+    return np.frombuffer(_as_bytes(raw), dtype).reshape(shape, order=order)
 
 
 def _dtype(args: list[Any], state: Any) -> np.dtype | None:
-    return np.dtype(args[0]).newbyteorder(state[1]) if args[0][0] in "fiub" else None
+    is_numeric = re.fullmatch(r"[fiub]\d\d?", args[0])
+    return np.dtype(args[0]).newbyteorder(state[1]) if is_numeric else None
+
+
+def _nested_pickle(args: list[Any], _state: Any) -> Any:
+    budget.spend(len(args[0]))
+    return read_pickle(args[0])
 
 
 _BUILDERS: dict[str, Callable[[Any, Any], Any]] = {
-    "_rebuild_tensor": lambda args, _: _tensor(*args),
-    "_rebuild_tensor_v2": lambda args, _: _tensor(*args),
+    "_rebuild_tensor": lambda args, _: _tensor(*args[:4]),
+    "_rebuild_tensor_v2": lambda args, _: _tensor(*args[:4]),
     "_rebuild_parameter": lambda args, _: args[0],
-    "_load_from_bytes": lambda args, _: read_pickle(io.BytesIO(args[0])),
-    "encode": lambda args, _: args[0].encode("latin1"),
+    "_load_from_bytes": _nested_pickle,
+    "encode": lambda args, _: _as_bytes(args[0]),
     "bytes": lambda *_: b"",
     "dtype": _dtype,
     "scalar": lambda args, _: _array(args[1], args[0]),
@@ -108,59 +116,79 @@ _BUILDERS: dict[str, Callable[[Any, Any], Any]] = {
 
 def _plain(value: Any, done: dict[int, Any]) -> Any:
     """Only dicts, lists, arrays and scalars. An object becomes the dict of its attributes."""
-    if not isinstance(value, dict | list | tuple | _Record):
+    if not isinstance(value, dict | list | Record):
         return value
     if id(value) not in done:
         done[id(value)] = None  # where a structure contains itself
         if isinstance(value, dict):
             done[id(value)] = {key: _plain(item, done) for key, item in value.items()}
-        elif not isinstance(value, _Record):
+        elif isinstance(value, list):
             done[id(value)] = [_plain(item, done) for item in value]
-        elif value.name in _BUILDERS:
-            done[id(value)] = _BUILDERS[value.name](_plain(value.args, done), _plain(value.state, done))
-        elif value.name == "OrderedDict":
-            done[id(value)] = dict(*_plain(value.args, done)) | _plain(value.items, done)
         else:
-            attributes = _plain(value.state, done) if isinstance(value.state, dict) else {}
-            done[id(value)] = attributes | _plain(value.items, done) | {CLASS: value.name}
+            done[id(value)] = _built(value, done)
     return done[id(value)]
 
 
-def read_pickle(file: IO[bytes]) -> Any:
+def _built(record: Record, done: dict[int, Any]) -> Any:
+    if record.name in _BUILDERS and record.args != ():
+        args = _plain(record.args, done)
+        state = _plain(record.state, done)
+        return _BUILDERS[record.name](args, state)
+    if record.name == "OrderedDict":
+        pairs = _plain(record.args[0], done) if record.args else []
+    else:
+        attributes = _plain(record.state, done) if isinstance(record.state, dict) else {}
+        pairs = [*(attributes or {}).items(), (CLASS, record.name)]
+    budget.spend(budget.OBJECT_BYTES * len(pairs))
+    built: dict[str | int, Any] = {}
+    set_items(built, pairs)
+    return built | _plain(record.items, done)
+
+
+def _unshared_size(value: Any, sizes: dict[int, int]) -> int:
+    """The bytes that `value` would take if no part of it were shared, as it is once it is copied."""
+    if isinstance(value, np.ndarray):
+        return budget.OBJECT_BYTES + value.size * max(value.itemsize, 4)
+    if isinstance(value, str | bytes | bytearray):
+        return budget.OBJECT_BYTES + len(value)
+    if not isinstance(value, dict | list):
+        return budget.OBJECT_BYTES
+    if id(value) not in sizes:
+        parts = [*value, *value.values()] if isinstance(value, dict) else value
+        sizes[id(value)] = budget.OBJECT_BYTES + sum(_unshared_size(part, sizes) for part in parts)
+        budget.require(sizes[id(value)])
+    return sizes[id(value)]
+
+
+def read_pickle(raw: bytes) -> Any:
     """A plain pickle, or either of the layouts that `torch.save` has used."""
-    is_zip = file.read(2) == b"PK"
-    file.seek(0)
-    return _plain(_read_torch_zip(file) if is_zip else _read_stream(file), {})
-
-
-def _fill(storage: np.ndarray, raw: bytes) -> None:
-    if len(raw) != storage.nbytes:
-        raise EOFError("a tensor is cut short")
-    storage[:] = np.frombuffer(raw, storage.dtype)
-
-
-def _read_torch_zip(file: IO[bytes]) -> Any:
-    with open_zip(file) as archive:
-        name = next(name for name in archive.namelist() if name.endswith("data.pkl"))
-        unpickler = _Unpickler(io.BytesIO(archive.read(name)))
-        content = unpickler.load()
-        for key, storage in unpickler.storages.items():
-            _fill(storage, archive.read(f"{name.removesuffix('.pkl')}/{key}"))
+    read = _read_torch_zip if raw.startswith(b"PK") else _read_stream
+    content = _plain(read(io.BytesIO(raw)), {})
+    budget.require(_unshared_size(content, {}))
     return content
 
 
-def _read_stream(file: IO[bytes]) -> Any:
-    first = _Unpickler(file).load()
+def _read_torch_zip(stream: io.BytesIO) -> Any:
+    storages = _Storages()
+    with zipfile.ZipFile(stream) as archive:
+        budget.spend(budget.OBJECT_BYTES * len(archive.infolist()))
+        name = next(name for name in archive.namelist() if name.endswith("data.pkl"))
+        content = unpickle(io.BytesIO(read_member(archive, name)), storages.declare)
+        for key, storage in storages.items():
+            storage.fill(read_member(archive, f"{name.removesuffix('.pkl')}/{key}"))
+    return content
+
+
+def _read_stream(stream: io.BytesIO) -> Any:
+    storages = _Storages()
+    first = unpickle(stream, storages.declare)
     if not (isinstance(first, int) and first == _TORCH_MAGIC):
         return first
-    for _ in ("protocol version", "system information"):
-        _Unpickler(file).load()
-    unpickler = _Unpickler(file)
-    content = unpickler.load()
-    keys = _Unpickler(file).load()
-    if set(keys) != set(unpickler.storages):
+    _version, _system, content, keys = (unpickle(stream, storages.declare) for _ in range(4))
+    if set(keys) != set(storages):
         raise EOFError("tensors are missing")
     for key in keys:
-        file.read(8)  # the length, which the pickle gave too
-        _fill(unpickler.storages[key], file.read(unpickler.storages[key].nbytes))
+        stream.read(8)  # the length, which the pickle gave too
+        storage = storages[key]
+        storage.fill(stream.read(storage.count * storage.dtype.itemsize))
     return content

@@ -1,56 +1,107 @@
-"""Stable-Baselines3 and sb3-contrib zips, with the files that RL Zoo saves beside them."""
+"""Stable-Baselines3 and sb3-contrib zips. Whatever is not known to leave the action alone is refused."""
 
-import io
-import json
+import base64
 import re
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rbench_jax.errors import InputError
-from rbench_jax.files.yaml_text import read_yaml
-from rbench_jax.policies.formats.archive import open_zip
-from rbench_jax.policies.formats.normalizers import from_moments, read_normalizer
+from rbench_jax.policies.formats.archive import parse_json, read_member
+from rbench_jax.policies.formats.normalizers import from_moments
 from rbench_jax.policies.formats.pickles import read_pickle
 from rbench_jax.policies.formats.tensors import Tensors, linear, numbered
 from rbench_jax.policies.hints import Hints
-from rbench_jax.policies.policy import Policy, perceptron
+from rbench_jax.policies.networks import Dense
+from rbench_jax.policies.policy import Box, Evidence, Policy, Setup, perceptron
 
-_NORMALIZER_NAMES = ("vecnormalize.pkl", "vecnorm.pkl", "vec_normalize.pkl")
-_TIME_FEATURE = "TimeFeatureWrapper"
-_HARMLESS_WRAPPERS = {_TIME_FEATURE, "Monitor", "RecordEpisodeStatistics", "ClipAction", "TimeLimit"}
+_EXPORT = "Export the actor to ONNX"
+_POLICY_MODULES = re.compile(r"(stable_baselines3|sb3_contrib)\.(common|ppo|a2c|sac|td3|tqc|ars)\.policies")
 _FOREIGN_PARTS = re.compile(r"(actor\.|pi_)?features_extractor\.|lstm_actor\.")
+_PLAIN_EXTRACTOR = re.compile(r"<class 'stable_baselines3\.common\.torch_layers\.(Flatten|Combined)Extractor'>")
+_READ_OPTIONS = {"activation_fn", "squash_output", "clip_mean", "features_extractor_class"}
+# These show in the tensors, or bear on critics, exploration, images or the optimiser.
+_HARMLESS_OPTIONS = {
+    *(":type:", ":serialized:", "net_arch", "with_bias", "ortho_init"),
+    *("n_critics", "n_quantiles", "share_features_extractor"),
+    *("use_sde", "sde_net_arch", "log_std_init", "full_std", "use_expln"),
+    *("normalize_images", "features_extractor_kwargs", "optimizer_class", "optimizer_kwargs"),
+}
+
+# A class is stored as its repr, and so is a functools.partial of one.
+_TORCH_CLASS = re.compile(r"(?:functools\.partial\()?<class 'torch\.nn\.modules\.\w+\.(\w+)'>(.*?)\)?")
+_DEFAULT_ARGUMENTS = re.compile(r", (inplace=\w+|approximate='none'|negative_slope=0\.01|alpha=1(\.0)?)(?=,|$)")
+_ACTIVATIONS = {
+    **{name: name.lower() for name in ("ReLU", "Tanh", "ELU", "SELU", "GELU", "SiLU", "Mish")},
+    **{name: name.lower() for name in ("Sigmoid", "Softplus", "Identity")},
+    "LeakyReLU": "leaky_relu",
+    "GELU, approximate='tanh'": "gelu_tanh",
+}
 
 
 def load(path: Path, hints: Hints) -> Policy:
-    with open_zip(path) as archive:
-        data, tensors = json.loads(archive.read("data")), read_pickle(io.BytesIO(archive.read("policy.pth")))
-    for name in filter(_FOREIGN_PARTS.match, tensors):
+    """The actor in a zip, with what the zip records of its spaces and its normaliser."""
+    with zipfile.ZipFile(path) as archive:
+        data = parse_json(read_member(archive, "data"))
+        tensors = read_pickle(read_member(archive, "policy.pth"))
+    _refuse_custom_parts(data, tensors)
+    policy = _network(data, tensors, hints)
+    stored = data.get("obs_normalization")
+    return replace(
+        policy,
+        normalizer=from_moments(stored, "stored in the zip") if stored else None,
+        evidence=_evidence(data),
+        trained_box=_action_box(data.get("action_space", {}), policy.output_size),
+        setup=Setup(observation_keys=_observation_keys(data.get("observation_space", {}))),
+    )
+
+
+def _refuse_custom_parts(data: dict[str, Any], tensors: Tensors) -> None:
+    if foreign := next(filter(_FOREIGN_PARTS.match, tensors), None):
         raise InputError(
-            f"{name!r} belongs to a custom feature extractor or an LSTM, which cannot be read from a zip. "
-            "Export to ONNX"
+            f"{foreign!r} belongs to a custom feature extractor or an LSTM, which cannot be read from a zip. {_EXPORT}"
         )
-    if "Discrete" in data.get("action_space", {}).get(":type:", ""):
+    if re.search("Discrete|MultiBinary", data.get("action_space", {}).get(":type:", "")):
         raise InputError("this policy has discrete actions, and MuJoCo tasks take continuous ones")
-    folder = _settings_folder(path)
-    config = _zoo_config(folder / "config.yml")
-    wrappers = set(re.findall(r"\.([A-Z]\w+)", str([config.get("env_wrapper"), config.get("vec_env_wrapper")])))
-    for wrapper in wrappers - _HARMLESS_WRAPPERS:
+    policy_class = data.get("policy_class")
+    module = policy_class.get("__module__") if isinstance(policy_class, dict) else None
+    if module and not _POLICY_MODULES.fullmatch(module):
+        raise InputError(f"its policy class comes from {module}, whose code cannot be read from a zip. {_EXPORT}")
+    options = data.get("policy_kwargs") or {}
+    if strange := sorted(options.keys() - _READ_OPTIONS - _HARMLESS_OPTIONS):
+        raise InputError(f"policy_kwargs has {strange[0]!r}, which could change the actions. {_EXPORT}")
+    extractor = options.get("features_extractor_class")
+    if extractor and not _PLAIN_EXTRACTOR.fullmatch(extractor):
+        raise InputError(f"the custom feature extractor {extractor} cannot be read from a zip. {_EXPORT}")
+
+
+def _activation(stored: str, hints: Hints) -> str:
+    match = _TORCH_CLASS.fullmatch(stored)
+    if not match:
+        if hints.activation:
+            return hints.activation
         raise InputError(
-            f"the policy was trained behind {wrapper}, which is not reproduced here, so its score would be wrong"
+            f"its activation is {stored}, whose code cannot be read from a zip. "
+            "Pass --activation if it is a standard one, or export the actor to ONNX"
         )
-    policy = replace(_network(data, tensors), time_feature=_TIME_FEATURE in wrappers)
-    return policy if hints.normalizer is not None else _with_normalizer(policy, path, folder, data, config, hints)
+    described = match[1] + _DEFAULT_ARGUMENTS.sub("", match[2])
+    if described not in _ACTIVATIONS:
+        raise InputError(f"the activation {described} is not supported in a zip. {_EXPORT}")
+    return _ACTIVATIONS[described]
 
 
-def _network(data: dict[str, Any], tensors: Tensors) -> Policy:
+def _network(data: dict[str, Any], tensors: Tensors, hints: Hints) -> Policy:
     options = data.get("policy_kwargs") or {}
 
     def build(
-        algorithm: str, layers: list[Any], activation: str, squash: bool, mean_limit: float | None = None
+        algorithm: str, layers: list[Dense], activation: str, squash: bool, mean_limit: float | None = None
     ) -> Policy:
-        if "activation_fn" in options:  # stored as "<class 'torch.nn.modules.activation.ReLU'>"
-            activation = re.findall(r"\w+", options["activation_fn"])[-1].lower().replace("leaky", "leaky_")
+        if "activation_fn" in options:
+            activation = _activation(options["activation_fn"], hints)
+        activation, squash = hints.head(activation, "tanh" if squash else "none")
         return perceptron(
             f"Stable-Baselines3 {algorithm}", layers, activation, squash, mean_limit, scale="box" if squash else 1.0
         )
@@ -58,6 +109,8 @@ def _network(data: dict[str, Any], tensors: Tensors) -> Policy:
     if "action_net.weight" in tensors:
         body = [*numbered(tensors, "mlp_extractor.shared_net."), *numbered(tensors, "mlp_extractor.policy_net.")]
         squash = bool(options.get("squash_output"))
+        if squash and data.get("use_sde") is False:
+            raise InputError(f"squash_output without gSDE rescales actions that it never squashed. {_EXPORT}")
         return build("PPO, A2C or TRPO", [*body, linear(tensors, "action_net")], "tanh", squash)
     if "action_net.0.weight" in tensors:
         squash = options.get("squash_output", "ARSLinearPolicy" not in str(data.get("policy_class")))
@@ -68,43 +121,54 @@ def _network(data: dict[str, Any], tensors: Tensors) -> Policy:
         return build("SAC or TQC", layers, "relu", True, options.get("clip_mean", 2.0) if clipped else None)
     if "actor.mu.0.weight" in tensors:
         return build("TD3 or DDPG", numbered(tensors, "actor.mu."), "relu", True)
-    raise InputError("the zip holds no actor of PPO, A2C, TRPO, SAC, TQC, TD3, DDPG or ARS. Export the actor to ONNX")
+    raise InputError(f"the zip holds no actor of PPO, A2C, TRPO, SAC, TQC, TD3, DDPG or ARS. {_EXPORT}")
 
 
-def _settings_folder(path: Path) -> Path:
-    """RL Zoo keeps a run's settings in `<env>/`, beside `<env>.zip`, `best_model.zip` and the periodic saves."""
-    if path.with_suffix("").is_dir():
-        return path.with_suffix("")
-    zoo_folders = [config.parent for config in path.parent.glob("*-v[0-9]*/config.yml")]
-    return zoo_folders[0] if len(zoo_folders) == 1 and path.stem.startswith(("best_model", "rl_model")) else path.parent
+def _action_box(space: dict[str, Any], size: int) -> Box | None:
+    """The bounds are stored as NumPy prints them. ClipAction makes them infinite, which says nothing."""
+    if "low" not in space or "high" not in space:
+        return None
+    low, high = (np.array(re.findall(r"[^\s\[\],]+", str(space[end])), np.float32) for end in ("low", "high"))
+    if not low.size == high.size == size:
+        raise InputError(f"its action space has {low.size} entries, but its network gives {size}. {_EXPORT}")
+    is_bounded = max(np.abs(low).max(), np.abs(high).max()) < 1e30
+    return Box(low, high) if is_bounded else None
 
 
-def _zoo_config(path: Path) -> dict[str, Any]:
-    config = read_yaml(path) if path.is_file() else {}
-    return config if isinstance(config, dict) else dict(config[0])  # an OrderedDict's list of pairs
+def _observation_keys(space: dict[str, Any]) -> tuple[str, ...]:
+    """The entries of a dict observation, in the order that MultiInputPolicy joins them."""
+    if "Dict" not in space.get(":type:", ""):
+        return ()
+    keys = re.findall(r"'([^']+)'[:,] \w+\(", str(space.get("spaces")))
+    if not keys:
+        raise InputError(f"the zip does not list the entries of its dict observation. {_EXPORT}")
+    return tuple(keys)
 
 
-def _with_normalizer(
-    policy: Policy, path: Path, folder: Path, data: dict[str, Any], config: dict[str, Any], hints: Hints
-) -> Policy:
-    if data.get("obs_normalization"):
-        return replace(policy, normalizer=from_moments(data["obs_normalization"], "stored in the zip"))
-    declared = hints.hparams.get("normalize", config.get("normalize", False if config else None))
-    # Off-policy algorithms set this entry whether or not they normalise.
-    zip_can_tell = "learning_starts" not in data and "ARS" not in policy.format and bool(data.get("_last_obs"))
-    recorded = zip_can_tell and data.get("_last_original_obs") is not None
-    rewards_only = re.search(r"norm_obs\W+False", str(declared))
-    known_to_have_none = not recorded and not declared and (declared is not None or zip_can_tell)
-    if rewards_only or known_to_have_none:
-        return policy  # a normaliser that lies beside it is some other policy's
-    periodic = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", path.stem) + ".pkl"
-    for candidate in (
-        path.with_name(periodic),
-        *(where / name for where in (folder, path.parent) for name in _NORMALIZER_NAMES),
-    ):
-        if candidate.is_file():
-            return replace(policy, normalizer=read_normalizer(candidate))
-    due = (
-        "its config says `normalize`" if declared else "the zip was trained behind a VecNormalize" if recorded else None
-    )
-    return replace(policy, normalizer_due=due)
+def _stored_array(entry: Any) -> np.ndarray | None:
+    blob = entry.get(":serialized:") if isinstance(entry, dict) else None
+    content = read_pickle(base64.b64decode(blob)) if blob else None
+    if isinstance(content, dict) and content:
+        return np.hstack(list(content.values()))
+    return content if isinstance(content, np.ndarray) else None
+
+
+def _evidence(data: dict[str, Any]) -> Evidence:
+    """What the last observations of training say about a VecNormalize."""
+    seen = _stored_array(data.get("_last_obs"))
+    steps = data.get("num_timesteps")
+    evidence = Evidence(last_observation=seen, steps=steps if isinstance(steps, int) else None, in_zip=True)
+    used = evidence._replace(due="the zip was trained behind a VecNormalize")
+    if "learning_starts" not in data:
+        if data.get("_last_original_obs") is not None:
+            return used
+        if data.get("_last_obs") and "n_delta" not in data:  # ARS may train on other copies of the task
+            return evidence._replace(absent="the zip was trained without a VecNormalize")
+        return evidence
+    # Off-policy algorithms always keep both observations, but VecNormalize casts its own to float32.
+    original = _stored_array(data.get("_last_original_obs"))
+    if seen is None or original is None or original.dtype != np.float64:
+        return evidence
+    if seen.dtype == np.float32:
+        return used
+    return evidence._replace(doubt="the zip's last observation is not one that a VecNormalize gave")

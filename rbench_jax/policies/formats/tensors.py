@@ -1,11 +1,13 @@
 """Find layers among PyTorch's named tensors."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from rbench_jax.errors import InputError
+from rbench_jax.policies import budget
 from rbench_jax.policies.networks import Dense
 
 Tensors = dict[str, Any]
@@ -17,14 +19,24 @@ def flatten(content: dict[Any, Any], prefix: str = "", depth: int = 0) -> Tensor
     """Nested dicts as one, with dotted names."""
     flat: Tensors = {}
     for key, value in content.items():
+        budget.spend(budget.OBJECT_BYTES + len(prefix))
         nested = isinstance(value, dict) and depth < _MAX_DEPTH
         flat |= flatten(value, f"{prefix}{key}.", depth + 1) if nested else {f"{prefix}{key}": value}
     return flat
 
 
+def walk(content: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Every part of nested dicts and lists with its dotted name, containers included."""
+    budget.spend(len(name))
+    yield name, content
+    if isinstance(content, dict | list):
+        for key, value in content.items() if isinstance(content, dict) else enumerate(content):
+            yield from walk(value, f"{name}.{key}" if name else str(key))
+
+
 def linear(tensors: Tensors, name: str, suffix: str = "") -> Dense:
     weight = tensors.get(f"{name}.weight{suffix}")
-    if not isinstance(weight, np.ndarray) or weight.ndim != 2:
+    if not isinstance(weight, np.ndarray) or weight.ndim != 2 or not weight.size:
         raise InputError(f"the linear layer {name!r} is missing, or is another kind of layer. Export the actor to ONNX")
     return Dense(weight.T, tensors.get(f"{name}.bias{suffix}", np.zeros(len(weight))))
 

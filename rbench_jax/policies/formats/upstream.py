@@ -6,23 +6,24 @@ from typing import Any
 import numpy as np
 
 from rbench_jax.errors import InputError
+from rbench_jax.policies.budget import check_network_size
 from rbench_jax.policies.formats.tensors import Tensors, linear, numbered
 from rbench_jax.policies.hints import Hints
-from rbench_jax.policies.networks import BestOfSamples, Lstm
-from rbench_jax.policies.policy import Normalizer, Policy, check_chain, perceptron
+from rbench_jax.policies.networks import BestOfSamples, Lstm, Perceptron
+from rbench_jax.policies.policy import Evidence, Normalizer, Policy, check_chain, perceptron
 
 Reader = Callable[[Tensors, Hints], Policy]
+
+_STORED_AS_NONE = Evidence(absent="the file stores None in its place", settled=True)
 
 
 def _standardiser(tensors: Tensors, mean: str, std: str, epsilon: float = 0.0) -> dict[str, Any]:
     """A stored None means that the method does not normalise; a missing entry means a damaged file."""
     if mean not in tensors or std not in tensors or (tensors[mean] is None) != (tensors[std] is None):
-        return {"normalizer_due": f"this method stores {mean!r} and {std!r}"}
-    return (
-        {}
-        if tensors[mean] is None
-        else {"normalizer": Normalizer(tensors[mean], np.asarray(tensors[std], float) + epsilon)}
-    )
+        return {"evidence": Evidence(due=f"this method stores {mean!r} and {std!r}")}
+    if tensors[mean] is None:
+        return {"evidence": _STORED_AS_NONE}
+    return {"normalizer": Normalizer(tensors[mean], np.asarray(tensors[std], float) + epsilon)}
 
 
 def _offline(owner: str, head: str | None) -> Reader:
@@ -43,15 +44,31 @@ def _rorl(tensors: Tensors, _: Hints) -> Policy:
     return perceptron("RobustRLlib RORL", layers, "relu", True, **_standardiser(tensors, "obs_mean", "obs_std", 1e-6))
 
 
+def _is_recurrent(tensors: Tensors, hints: Hints) -> bool:
+    """A feed-forward run has a `history_length` of -1. A recurrent one's file has the MLP too, unused."""
+    history_length = hints.hparams.get("history_length", _stored(tensors, "history_length"))
+    if history_length is not None:
+        return float(history_length) > 0
+    return hints.algorithm != "atla" and "policy.lstm.weight_ih_l0" in tensors
+
+
+def _stored(tensors: Tensors, setting: str) -> Any:
+    """A setting that the file holds, at its top level or in a dict such as `hparams`."""
+    nested = (value for name, value in tensors.items() if name.endswith(f".{setting}"))
+    return tensors.get(setting, next(nested, None))
+
+
 def _atla(tensors: Tensors, hints: Hints) -> Policy:
     common: dict[str, Any] = {"clipped": False}
     if "obs_filter.mean" in tensors:
         mean, count = tensors["obs_filter.mean"], tensors["obs_filter.n"]
         std = np.sqrt(np.asarray(tensors["obs_filter.sum_sq"], float) / max(count - 1, 1)) + 1e-8
         common["normalizer"] = Normalizer(mean, std, tensors["obs_filter.clip"] or np.inf)
-    elif "obs_filter" not in tensors:
-        common["normalizer_due"] = "this method stores 'obs_filter'"
-    if not hints.hparams.get("history_length", hints.algorithm != "atla" and "policy.lstm.weight_ih_l0" in tensors):
+    elif tensors.get("obs_filter", True) is None:
+        common["evidence"] = _STORED_AS_NONE
+    else:
+        common["evidence"] = Evidence(due="this method stores 'obs_filter'")
+    if not _is_recurrent(tensors, hints):
         layers = [*numbered(tensors, "policy.affine_layers."), linear(tensors, "policy.final_mean")]
         return perceptron("RobustRLlib ATLA", layers, "tanh", False, **common)
     if "policy.lstm.weight_ih_l1" in tensors:
@@ -63,7 +80,8 @@ def _atla(tensors: Tensors, hints: Hints) -> Policy:
         check_chain([linear(tensors, "policy.lstm", "_hh_l0")]),
         check_chain([linear(tensors, "policy.output_layer")]),
     )
-    network, weights = Lstm(memory_size=2 * len(from_hidden.kernel)), [embedding, from_input, from_hidden, head]
+    network = Lstm(memory_size=2 * len(from_hidden.kernel))
+    weights = [embedding, from_input, from_hidden, head]
     return Policy("RobustRLlib ATLA, recurrent", network, weights, len(embedding.kernel), len(head.bias), **common)
 
 
@@ -71,17 +89,26 @@ def _rfqi(tensors: Tensors, hints: Hints) -> Policy:
     def three_layers(stem: str) -> list[Any]:
         return check_chain([linear(tensors, f"agent.{stem}{number}") for number in (1, 2, 3)])
 
-    limit = tensors.get("max_action", tensors.get("agent.max_action"))
-    if "phi" not in hints.hparams or limit is None:
+    def setting(name: str, default: float | None = None) -> float:
+        """The file records what the agent was built with, so it comes before the run's config."""
+        for value in (_stored(tensors, name), hints.hparams.get(name), default):
+            if value is not None:
+                return float(np.asarray(value).item())
         raise InputError(
-            "RFQI needs 'max_action' in the checkpoint and algorithm.hparams.phi in config.yaml. Score it with --run"
+            f"RFQI needs {name!r}, and the file lacks it. Give algorithm.hparams.{name} in config.yaml, "
+            "and score it with --run"
         )
+
     weights = {"decoder": three_layers("vae.d"), "actor": three_layers("actor.l"), "critic": three_layers("critic.l")}
+    settings = {name: np.asarray(setting(name), np.float32) for name in ("max_action", "phi")}
+    samples = int(setting("policy_action_samples", BestOfSamples.samples))
+    if samples < 1:
+        raise InputError(f"policy_action_samples is {samples}, but should be 1 or more")
+    widest = max(max(layer.kernel.shape) for layers in weights.values() for layer in layers)
+    check_network_size(len(weights), samples * widest)
     actions = len(weights["actor"][-1].bias)
-    settings = {"max_action": np.asarray(limit, np.float32), "phi": np.asarray(hints.hparams["phi"], np.float32)}
-    return Policy(
-        "RobustRLlib RFQI", BestOfSamples(), weights | settings, len(weights["actor"][0].kernel) - actions, actions
-    )
+    inputs = len(weights["actor"][0].kernel) - actions
+    return Policy("RobustRLlib RFQI", BestOfSamples(samples), weights | settings, inputs, actions)
 
 
 #: A tensor that marks the layout, the methods that use it, and its reader.
@@ -104,7 +131,10 @@ def recognise(tensors: Tensors, hints: Hints) -> Policy | None:
     """By the method's name where the file agrees with it, else by entries that only these files have."""
     present = [(methods, reader) for mark, methods, reader in LAYOUTS if mark in tensors]
     named = [reader for methods, reader in present if hints.algorithm in methods]
-    if named:
-        return named[0](tensors, hints)
-    signs = {"dims", "obs_filter", "obs_filter.mean", "obs_mean", "max_action", "agent.max_action"}
-    return present[0][1](tensors, hints) if present and signs & tensors.keys() else None
+    signs = {"dims", "obs_filter", "obs_filter.mean", "obs_mean", "max_action", "agent.vae.d1.weight"}
+    if not named and not (present and signs & tensors.keys()):
+        return None
+    policy = (named[0] if named else present[0][1])(tensors, hints)
+    if isinstance(policy.network, Perceptron):  # refuses flags that say otherwise
+        hints.head(policy.network.activation, "tanh" if policy.network.squash else "none")
+    return policy

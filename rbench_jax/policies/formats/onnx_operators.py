@@ -1,0 +1,135 @@
+"""ONNX operators in JAX, and the sizes of their results."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rbench_jax.errors import InputError
+
+_ZERO = np.zeros(1, np.float32)
+
+#: These pick from or rearrange their first input. Any further inputs are shapes, axes or settings.
+REARRANGING = {"Identity", "Dropout", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"}
+
+
+def _gemm(
+    a: Array, b: Array, c: Any = 0, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
+) -> Array:
+    return alpha * (a.T if transA else a) @ (b.T if transB else b) + beta * (0 if c is None else c)
+
+
+def _clip(x: Array, low: Any = None, high: Any = None, **bounds: float) -> Array:
+    return jnp.clip(x, bounds.get("min", low), bounds.get("max", high))
+
+
+def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
+    index = [slice(None)] * x.ndim
+    for number, axis in enumerate(range(len(starts)) if axes is None else axes):
+        index[axis] = slice(int(starts[number]), int(ends[number]), 1 if steps is None else int(steps[number]))
+    return x[tuple(index)]
+
+
+def _split(x: Array, split: Any = None, *, axis: int = 0, num_outputs: int = 2) -> list[Array]:
+    return jnp.split(x, num_outputs if split is None else np.cumsum(split)[:-1].tolist(), axis)
+
+
+def _reduce_mean(x: Array, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
+    if axes is None or not len(axes):
+        return x if noop_with_empty_axes else x.mean(keepdims=bool(keepdims))
+    return x.mean(tuple(axes), keepdims=bool(keepdims))
+
+
+def _batch_norm(
+    x: Array, scale: Array, bias: Array, mean: Array, var: Array, *, epsilon: float = 1e-5, **settings: float
+) -> Array:
+    if settings.get("training_mode"):
+        raise InputError("its BatchNormalization is in training mode. Call eval() on the actor before exporting it")
+    return (x - mean) / jnp.sqrt(var + epsilon) * scale + bias
+
+
+def _layer_norm(
+    x: Array, scale: Array, bias: Any = 0, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Array:
+    axes = tuple(range(axis % x.ndim, x.ndim))
+    return (x - x.mean(axes, keepdims=True)) / jnp.sqrt(x.var(axes, keepdims=True) + epsilon) * scale + bias
+
+
+def _on_shapes_or_values(name: str) -> Callable[..., Any]:
+    """Shape arithmetic stays in NumPy, so that it is known when the graph is traced."""
+
+    def apply(*args: Any, **options: Any) -> Any:
+        traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(args))
+        return getattr(jnp if traced else np, name)(*args, **options)
+
+    return apply
+
+
+def _divide(a: Any, b: Any) -> Any:
+    return a // b if np.issubdtype(a.dtype, np.integer) else a / b
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    **{
+        op: getattr(jnp, op.lower())
+        for op in ("Tanh", "Exp", "Log", "Sqrt", "Abs", "MatMul", "Where", "Greater", "Less", "Reciprocal")
+    },
+    **{op: getattr(jax.nn, op.lower()) for op in ("Relu", "Sigmoid", "Softplus", "Mish")},
+    **{
+        op: _on_shapes_or_values(name)
+        for op, name in (("Add", "add"), ("Sub", "subtract"), ("Mul", "multiply"), ("Neg", "negative"))
+    },
+    "Div": _divide,
+    "Pow": jnp.power,
+    "Erf": jax.lax.erf,
+    "Min": lambda *xs: functools.reduce(jnp.minimum, xs),
+    "Max": lambda *xs: functools.reduce(jnp.maximum, xs),
+    "Elu": lambda x, alpha=1.0: jax.nn.elu(x, alpha),
+    "Selu": lambda x, alpha=1.6732632, gamma=1.050701: gamma * jax.nn.elu(x, alpha),
+    "LeakyRelu": lambda x, alpha=0.01: jax.nn.leaky_relu(x, alpha),
+    "Gelu": lambda x, approximate=b"none": jax.nn.gelu(x, approximate == b"tanh"),
+    "ReduceMean": _reduce_mean,
+    "Gemm": _gemm,
+    "Clip": _clip,
+    "Slice": _slice,
+    "Split": _split,
+    "LayerNormalization": _layer_norm,
+    "BatchNormalization": _batch_norm,
+    "Identity": lambda x: x,
+    "Dropout": lambda x, *_, **__: x,
+    "Constant": lambda **value: np.asarray(*value.values()),
+    "Cast": lambda x, to, **_: x.astype(jax.dtypes.canonicalize_dtype(to) if isinstance(x, jax.Array) else to),
+    "CastLike": lambda x, like, **_: x.astype(like.dtype),
+    "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end]),
+    "Gather": lambda x, indices, axis=0: _on_shapes_or_values("take")(x, indices, axis=axis),
+    "Concat": lambda *xs, axis: _on_shapes_or_values("concatenate")(xs, axis=axis),
+    "Flatten": lambda x, axis=1: x.reshape(int(np.prod(x.shape[:axis])), -1),
+    "Reshape": lambda x, shape, allowzero=0: x.reshape(
+        [size or x.shape[axis] for axis, size in enumerate(shape.tolist())]
+    ),
+    "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else tuple(axes)),
+    "Unsqueeze": lambda x, axes: _on_shapes_or_values("expand_dims")(x, tuple(map(int, axes))),
+    "Transpose": lambda x, perm=None: x.transpose(perm),
+    "Expand": lambda x, shape: x * np.ones(shape, x.dtype),
+    "ConstantOfShape": lambda shape, value=_ZERO: np.full(shape, value.item(), value.dtype),
+    "Sign": jnp.sign,
+    "PRelu": lambda x, slope: jnp.where(x < 0, slope * x, x),
+}
+
+
+def result_size(operator: str, inputs: list[Any], attributes: dict[str, Any]) -> int:
+    """At most how many values an operator gives, found without computing them."""
+    if operator in ("Constant", "Shape"):  # no more than the file holds
+        return 0
+    if operator in REARRANGING or operator == "ReduceMean":
+        return math.prod(inputs[0].shape)
+    if operator == "ConstantOfShape":
+        return math.prod(np.broadcast_shapes(tuple(inputs[0])))
+    if operator == "Expand":
+        return math.prod(np.broadcast_shapes(inputs[0].shape, tuple(inputs[1])))
+    return jax.eval_shape(functools.partial(OPERATORS[operator], **attributes), *inputs).size

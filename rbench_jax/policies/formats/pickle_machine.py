@@ -1,0 +1,134 @@
+"""Carry out a pickle's opcodes on inert records.
+
+`pickle.Unpickler` cannot be held to a budget: it sizes its memo by the largest index that it is
+given, and hashes keys of any depth. So `pickletools` parses, and the objects are put together here.
+"""
+
+import pickletools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from rbench_jax.policies import budget
+
+_LONGEST_KEY = 500
+_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
+_SHORT_TUPLES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
+_LITERALS = {
+    *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT"),
+    *("STRING", "BINSTRING", "SHORT_BINSTRING", "BINBYTES", "SHORT_BINBYTES", "BINBYTES8"),
+    *("UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "BYTEARRAY8"),
+}
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Record:
+    """Stands for a class or function that a pickle names, or for the result of calling one."""
+
+    name: str
+    args: Any = ()
+    state: Any = None
+    items: dict[str | int, Any] = field(default_factory=dict)
+
+
+def set_items(target: dict[str | int, Any], pairs: Iterable[Any]) -> None:
+    """Add pairs to a dict. A key that could be slow to hash is no name, and gets a stand-in."""
+    for key, value in pairs:
+        is_name = isinstance(key, str) and len(key) <= _LONGEST_KEY
+        is_index = isinstance(key, int) and key.bit_length() < 60
+        target[key if is_name or is_index else f"<key {len(target)}>"] = value
+
+
+class _Machine:
+    def __init__(self, persistent_load: Callable[[Any], Any]) -> None:
+        self.persistent_load = persistent_load
+        self.stack: list[Any] = []
+        self.marks: list[int] = []
+        self.memo: dict[str, Any] = {}
+
+    def pop(self, count: int) -> list[Any]:
+        if not 0 <= count <= len(self.stack):
+            raise ValueError("the pickle's stack is empty")
+        start = len(self.stack) - count
+        values = self.stack[start:]
+        del self.stack[start:]
+        return values
+
+    def pop_to_mark(self) -> list[Any]:
+        return self.pop(len(self.stack) - self.marks.pop())
+
+    def append(self, values: list[Any]) -> None:
+        if not isinstance(self.stack[-1], Record):
+            self.stack[-1].extend(values)
+
+    def assign(self, values: list[Any]) -> None:
+        target = self.stack[-1].items if isinstance(self.stack[-1], Record) else self.stack[-1]
+        set_items(target, zip(values[::2], values[1::2], strict=True))
+
+    def step(self, opcode: str, argument: Any) -> None:
+        push = self.stack.append
+        match opcode:
+            case _ if opcode in _LITERALS:
+                push(argument)
+            case _ if opcode in _CONSTANTS:
+                push(_CONSTANTS[opcode])
+            case _ if opcode in _SHORT_TUPLES:
+                push(self.pop(_SHORT_TUPLES[opcode]))
+            case "MEMOIZE":
+                self.memo[str(len(self.memo))] = self.stack[-1]
+            case "PUT" | "BINPUT" | "LONG_BINPUT":
+                self.memo[str(argument)] = self.stack[-1]
+            case "GET" | "BINGET" | "LONG_BINGET":
+                push(self.memo[str(argument)])
+            case "MARK":
+                self.marks.append(len(self.stack))
+            case "POP":
+                self.pop(1)
+            case "POP_MARK":
+                self.pop_to_mark()
+            case "DUP":
+                push(self.stack[-1])
+            case "EMPTY_LIST" | "EMPTY_SET":
+                push([])
+            case "LIST" | "TUPLE" | "FROZENSET":
+                push(self.pop_to_mark())
+            case "APPEND":
+                self.append(self.pop(1))
+            case "APPENDS" | "ADDITEMS":
+                self.append(self.pop_to_mark())
+            case "EMPTY_DICT":
+                push({})
+            case "DICT":
+                values = self.pop_to_mark()
+                push({})
+                self.assign(values)
+            case "SETITEM":
+                self.assign(self.pop(2))
+            case "SETITEMS":
+                self.assign(self.pop_to_mark())
+            case "GLOBAL":
+                push(Record(argument.rpartition(" ")[2]))
+            case "STACK_GLOBAL":
+                _module, name = self.pop(2)
+                push(Record(name[:_LONGEST_KEY] if isinstance(name, str) else ""))
+            case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
+                called, args, *_keywords = self.pop(3 if opcode == "NEWOBJ_EX" else 2)
+                push(Record(called.name, args))
+            case "BUILD":
+                (state,) = self.pop(1)
+                self.stack[-1].state = state
+            case "BINPERSID":
+                push(self.persistent_load(*self.pop(1)))
+            case "PROTO" | "FRAME" | "STOP" | "READONLY_BUFFER":
+                pass
+            case _:
+                raise ValueError(f"the pickle opcode {opcode} is not supported")
+
+
+def unpickle(stream: IO[bytes], persistent_load: Callable[[Any], Any]) -> Any:
+    """The next pickle in `stream`, as records, dicts, lists (for tuples and sets too) and scalars."""
+    machine = _Machine(persistent_load)
+    for opcode, argument, _ in pickletools.genops(stream):
+        budget.spend(budget.OBJECT_BYTES)
+        machine.step(opcode.name, argument)
+    return machine.stack.pop()

@@ -1,0 +1,159 @@
+"""The settings that RL Zoo saves beside a policy, read through allow-lists."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from rbench_jax.errors import InputError, located
+from rbench_jax.files.yaml_text import read_yaml
+from rbench_jax.policies import nearby
+from rbench_jax.policies.normalizer_search import says_normalized
+from rbench_jax.policies.policy import Box, Policy
+
+_ENVIRONMENT_KEYS = {"env_wrapper", "vec_env_wrapper", "frame_stack", "env_kwargs", "n_timesteps"}
+# Settings of the learning algorithms. What `policy` and `policy_kwargs` say is read from the zip.
+_TRAINING_KEYS = """
+    action_noise alive_bonus_offset batch_size buffer_size callback cg_damping cg_max_steps
+    clip_range clip_range_vf delta_std device ent_coef gae_lambda gamma gradient_steps
+    learning_rate learning_starts line_search_max_iter line_search_shrinking_factor max_grad_norm
+    monitor_kwargs n_critic_updates n_delta n_envs n_episodes_rollout n_epochs n_eval_episodes
+    n_steps n_top noise_std noise_type normalize_advantage optimize_memory_usage policy
+    policy_delay policy_kwargs replay_buffer_class replay_buffer_kwargs rms_prop_eps
+    rollout_buffer_class rollout_buffer_kwargs sde_sample_freq seed stats_window_size
+    sub_sampling_factor target_entropy target_kl target_noise_clip target_policy_noise
+    target_update_interval tau tensorboard_log top_quantiles_to_drop_per_net train_freq
+    use_rms_prop use_sde use_sde_at_warmup verbose vf_coef zero_policy
+"""
+_KNOWN_KEYS = {*_ENVIRONMENT_KEYS, *_TRAINING_KEYS.split(), "normalize"}
+# These record, check or change rewards. Actions are clipped to the box in any case.
+_HARMLESS_WRAPPERS = {
+    *("Monitor", "VecMonitor", "RecordEpisodeStatistics", "RecordVideo", "VecVideoRecorder"),
+    *("VecCheckNan", "OrderEnforcing", "PassiveEnvChecker", "ClipAction"),
+    *("NormalizeReward", "TransformReward", "ClipReward", "DelayedRewardWrapper"),
+}
+
+
+class _Loader(yaml.CSafeLoader):
+    """Gives a class as its dotted name, and any other Python object as its data."""
+
+    def construct_data(self, _kind: str, node: yaml.Node) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            return self.construct_mapping(node, deep=True)
+        if isinstance(node, yaml.SequenceNode):
+            return self.construct_sequence(node, deep=True)
+        return node.value
+
+
+_Loader.add_multi_constructor("tag:yaml.org,2002:python/name:", lambda _, name, node: name)
+_Loader.add_multi_constructor("tag:yaml.org,2002:python/", _Loader.construct_data)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        return {}
+    read_yaml(path)  # for its limits and its messages
+    try:
+        content = yaml.load(path.read_bytes(), _Loader)
+        # An OrderedDict is saved as its one argument, a list of pairs.
+        return dict(content[0] if isinstance(content, list) else content or {})
+    except (yaml.YAMLError, TypeError, ValueError, IndexError):
+        raise InputError("not a mapping of settings. Move it away, if it is not RL Zoo's", str(path)) from None
+
+
+def with_zoo_settings(policy: Policy, path: Path) -> Policy:
+    """The policy with what RL Zoo's `config.yml`, `args.yml` and `env_kwargs.yml` say about it."""
+    for folder in nearby.folders_around(path):
+        config = _read(folder / "config.yml")
+        arguments = _read(folder / "args.yml")
+        uploaded = _read(folder / "env_kwargs.yml")
+        is_zoo_config = bool(config.keys() & _ENVIRONMENT_KEYS) or bool(config) and config.keys() <= _KNOWN_KEYS
+        if not (is_zoo_config or "env_kwargs" in arguments or uploaded):
+            continue
+        if is_zoo_config:
+            with located(folder / "config.yml"):
+                policy = _configured(policy, config)
+        # The command line overrides the config, as it does in RL Zoo.
+        sources = {
+            "args.yml": arguments.get("env_kwargs"),
+            "config.yml": config.get("env_kwargs"),
+            "env_kwargs.yml": uploaded,
+        }
+        name = next((name for name, env_kwargs in sources.items() if env_kwargs), None)
+        if name:
+            policy = _with_env_kwargs(policy, sources[name], folder / name)
+        env_id = arguments.get("env")
+        return replace(policy, path_env_id=env_id) if isinstance(env_id, str) else policy
+    return policy
+
+
+def _with_env_kwargs(policy: Policy, env_kwargs: Any, source: Path) -> Policy:
+    if not isinstance(env_kwargs, dict):
+        raise InputError("env_kwargs should be a mapping of arguments to values", str(source))
+    env_kwargs = dict(env_kwargs)
+    limit = env_kwargs.pop("max_episode_steps", None)
+    setup = policy.setup._replace(env_kwargs=env_kwargs, time_limit=policy.setup.time_limit or limit, source=source)
+    return replace(policy, setup=setup)
+
+
+def _configured(policy: Policy, config: dict[str, Any]) -> Policy:
+    if strange := [key for key in config if key not in _KNOWN_KEYS]:
+        raise InputError(
+            f"the setting {strange[0]!r} is not understood, and could change the actions. "
+            "If it bears on training only, delete it from this file"
+        )
+    if config.get("frame_stack") not in (None, 0, 1):
+        raise InputError("the policy was trained on stacked frames, which are not reproduced here")
+    wrappers = [*_wrappers(config.get("env_wrapper")), *_wrappers(config.get("vec_env_wrapper"))]
+    policy = _wrapped(policy, wrappers)
+
+    declared = config.get("normalize")
+    evidence = policy.evidence
+    if says_normalized("normalize", declared):
+        evidence = evidence._replace(due="its config says `normalize`")
+    elif declared and re.search(r"norm_obs\W+False", str(declared)):
+        evidence = evidence._replace(due=None, absent="its config says `norm_obs: false`")
+    elif "n_timesteps" in config or declared is not None:
+        evidence = evidence._replace(absent="its config does not say `normalize`")
+    return replace(policy, evidence=evidence)
+
+
+def _wrappers(listed: Any) -> list[tuple[str, dict[str, Any]]]:
+    """Each wrapper's class name and arguments, innermost first."""
+    if listed is None:
+        return []
+    wrappers = []
+    for entry in listed if isinstance(listed, list) else [listed]:
+        for name, arguments in entry.items() if isinstance(entry, dict) else [(entry, {})]:
+            wrappers.append((str(name).rpartition(".")[2], arguments or {}))
+    return wrappers
+
+
+def _wrapped(policy: Policy, wrappers: list[tuple[str, dict[str, Any]]]) -> Policy:
+    time_limit = None
+    for name, arguments in wrappers:
+        if name == "TimeLimit":
+            time_limit = arguments.get("max_episode_steps")
+        elif name == "TimeFeatureWrapper" and not arguments.get("test_mode"):
+            if policy.setup.observation_keys and policy.setup.observation_keys[-1] != "observation":
+                raise InputError("the time feature is not the policy's last input, which is not supported")
+            policy = replace(policy, time_feature=True, setup=policy.setup._replace(time_limit=time_limit))
+        elif name == "RescaleAction":
+            box = policy.trained_box or _rescaled_box(arguments, policy.output_size)
+            policy = replace(policy, trained_box=box, setup=policy.setup._replace(rescaled=True))
+        elif name not in _HARMLESS_WRAPPERS:
+            described = f"{name} with {arguments}" if arguments else name
+            raise InputError(
+                f"the policy was trained behind {described}, which is not reproduced here, so its score "
+                "would be wrong. If it changes neither observations nor actions, delete it from this file"
+            )
+    return policy
+
+
+def _rescaled_box(arguments: dict[str, Any], size: int) -> Box:
+    low = np.broadcast_to(np.asarray(arguments["min_action"], np.float32), size)
+    high = np.broadcast_to(np.asarray(arguments["max_action"], np.float32), size)
+    return Box(low, high)

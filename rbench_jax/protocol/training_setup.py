@@ -1,0 +1,84 @@
+"""Bring a task card into line with what a checkpoint records of the task that it was trained on."""
+
+from dataclasses import replace
+
+from rbench_jax.errors import InputError, located
+from rbench_jax.files.schema import validate
+from rbench_jax.policies.policy import Box, Policy, Setup
+from rbench_jax.tasks.card import Observation, TaskCard, beside
+from rbench_jax.tasks.registry import checked_arguments, current_id, task_of
+
+_WAYS_OUT = "Make the card agree, and to score on another value, set it in a condition of the grid"
+
+
+def card_for(card: TaskCard, setup: Setup) -> TaskCard:
+    """The card with the policy's arguments, time limit and observation entries."""
+    with located(setup.source or "its settings"):
+        card = _with_env_kwargs(card, setup)
+        card = _with_time_limit(card, setup.time_limit)
+    if setup.observation_keys:
+        card = card.model_copy(update={"observation": Observation(keys=setup.observation_keys)})
+    return card
+
+
+def _with_env_kwargs(card: TaskCard, setup: Setup) -> TaskCard:
+    if not setup.env_kwargs or setup.source is None:
+        return card
+    env_id = current_id(card.env_id)
+    trained = beside(setup.env_kwargs, setup.source.parent)
+    for name in sorted(trained.keys() & card.env_kwargs.keys()):
+        on_card = card.env_kwargs[name]
+        if checked_arguments(env_id, {name: trained[name]}) != checked_arguments(env_id, {name: on_card}):
+            raise InputError(
+                f"the policy was trained with {name}={trained[name]!r}, but the task card says {on_card!r}. {_WAYS_OUT}"
+            )
+    return card.model_copy(update={"env_kwargs": checked_arguments(env_id, trained) | card.env_kwargs})
+
+
+def _with_time_limit(card: TaskCard, limit: int | None) -> TaskCard:
+    if limit is None:
+        return card
+    if card.max_episode_steps not in (None, limit):
+        raise InputError(
+            f"the policy was trained with max_episode_steps={limit}, but the task card says "
+            f"{card.max_episode_steps}. Pass --task a card with max_episode_steps: {limit}"
+        )
+    checked = validate(TaskCard, {"env_id": card.env_id, "max_episode_steps": limit})
+    return card.model_copy(update={"max_episode_steps": checked.max_episode_steps})
+
+
+def policy_on(card: TaskCard, policy: Policy) -> Policy:
+    """The policy with the card's action box, which it keeps under conditions that have another."""
+    notes = policy.notes
+    if policy.setup.env_kwargs:
+        applied = [f"{name}={value!r}" for name, value in card.env_kwargs.items() if name in policy.setup.env_kwargs]
+        if applied:
+            notes += (f"the task has {', '.join(applied)}, as in {policy.setup.source}",)
+    if policy.trained_box is None:
+        return replace(policy, notes=notes)
+    box = _action_box(card)
+    if len(box.low) != len(policy.trained_box.low):
+        return policy  # refused later, with both sizes
+    if not box.matches(policy.trained_box) and not policy.setup.rescaled:
+        _refuse_ambiguous_box(card, policy)
+        notes += (f"its actions lie in {policy.trained_box}, and are mapped onto {box} as RescaleAction does",)
+    return replace(policy, task_box=box, notes=notes)
+
+
+def _action_box(card: TaskCard) -> Box:
+    with located(f"task {card.name or card.env_id!r}"):
+        task = task_of(card)
+    return Box(task.action_low, task.action_high)
+
+
+def _refuse_ambiguous_box(card: TaskCard, policy: Policy) -> None:
+    """With the stock model's box, it was trained either on that model or behind RescaleAction."""
+    if "xml_file" not in card.env_kwargs or "xml_file" in (policy.setup.env_kwargs or {}):
+        return
+    stock = _action_box(card.model_copy(update={"env_kwargs": {}}))
+    if policy.trained_box and stock.matches(policy.trained_box):
+        raise InputError(
+            f"its actions lie in {stock}, but the card's xml_file has {_action_box(card)}. If it was trained on "
+            "the stock model, move xml_file to a condition's env_kwargs. If it was trained behind RescaleAction, "
+            "put `env_wrapper: gymnasium.wrappers.RescaleAction` in a config.yml beside it"
+        )
