@@ -5,36 +5,41 @@ from pathlib import Path
 
 # A folder of this name holds checkpoints only, and the rest of the run lies one level up.
 _CHECKPOINT_FOLDER = re.compile(
-    r"(saved?_?)?(ckpts?|checkpoints?|models?|weights|policy|policies|exported|onnx|nn|best(_?model)?)",
+    r"(saved?_?)?(ckpts?|checkpoints?|models?|weights|policy|exported|onnx|nn|best(_?model)?)",
     re.IGNORECASE,
 )
 _EXTENSIONS = re.compile(r"(\.(zip|pt|pth|tar|onnx|npz|npy|pkl|pickle|p|joblib|json|\w*model))+$")
-_STATISTICS_WORDS = re.compile(
+_STATISTICS_WORD = re.compile(
     r"vec(env)?|(vec|obs|state)?(norm|normali[sz](e|er|ation)|rms|stats)|statistics|scaler|"
     r"obs?|observations?|state|running|mean|std|z?filter"
 )
-_FILLER_WORDS = {"model", "policy", "actor", "agent", "rl", "ckpt", "checkpoint", "step", "steps", "env"}
+_FILLER_WORDS = {"model", "policy", "actor", "agent", "rl", "ckpt", "checkpoint", "env"}
+_FILLER_WORDS |= {"step", "steps"}
 _STAGE_WORDS = {"best", "final", "last", "latest", "update", "epoch", "iter", "k", "m"}
 
 
 def settings_folder(path: Path) -> Path | None:
-    """RL Zoo keeps a run's settings in `<env>/`, beside `<env>.zip`, `best_model.zip` and the rest."""
-    if path.suffix and path.with_suffix("").is_dir():
+    """RL Zoo keeps a run's settings in `<env>/`, beside `<env>.zip` and the run's other saves."""
+    if path.with_suffix("").is_dir():
         return path.with_suffix("")
     folders = [config.parent for config in path.parent.glob("*-v[0-9]*/config.yml")]
     if len(folders) != 1:
         return None
-    has_own_name = bool(series(path) - series(folders[0]))
-    return None if has_own_name and path.suffix == ".zip" else folders[0]
+    is_another_run = path.suffix == ".zip" and not series(path) <= series(folders[0])
+    return None if is_another_run else folders[0]
 
 
 def folders_around(path: Path) -> list[Path]:
     """Where the files that go with a checkpoint may lie, nearest first."""
     folders = [settings_folder(path), path.parent]
     holder = path.absolute().parent
-    if _CHECKPOINT_FOLDER.fullmatch(holder.name):
+    is_unpacked_zip = (holder / "_stable_baselines3_version").is_file()
+    if is_unpacked_zip or _CHECKPOINT_FOLDER.fullmatch(holder.name):
         folders.append(holder.parent)
-    return [folder for folder in folders if folder]
+    for folder in sorted(path.parent.glob("*/")):
+        if words(folder) and all(map(_STATISTICS_WORD.fullmatch, words(folder))):
+            folders.append(folder)
+    return list(dict.fromkeys(filter(None, folders)))
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -42,15 +47,34 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("[!.]*") if path.is_file())
 
 
-def name_words(path: Path) -> frozenset[str]:
-    """The words and numbers of a name that tell one checkpoint, or its statistics, from another."""
-    stem = _EXTENSIONS.sub("", path.name.lower())
-    stem = re.sub(r"seed[_-]", "seed", stem)
-    words = re.findall(r"seed\d+|(?<![a-z])v\d+|[^\W\d_]+|\d+", stem)
-    telling = (word for word in words if word not in _FILLER_WORDS and not _STATISTICS_WORDS.fullmatch(word))
-    return frozenset(str(int(word)) if word.isdecimal() else word for word in telling)
+def words(path: Path) -> frozenset[str]:
+    """The words and numbers of a name. A seed or a version keeps its number."""
+    stem = re.sub(r"seed[_-]", "seed", _EXTENSIONS.sub("", path.name.lower()))
+    found = re.findall(r"seed\d+|v\d+|[^\W\d_]+|\d+", stem)
+    return frozenset(str(int(word)) if word.isdecimal() else word for word in found)
 
 
-def series(path: Path) -> frozenset[str]:
-    """The words of a name that stay the same from one checkpoint of a training run to the next."""
-    return frozenset(word for word in name_words(path) - _STAGE_WORDS if not word.isdecimal())
+def label(statistics: Path) -> frozenset[str]:
+    """The words of a statistics file's name that say whose it is."""
+    telling = words(statistics) - _FILLER_WORDS
+    return frozenset(word for word in telling if not _STATISTICS_WORD.fullmatch(word))
+
+
+def is_named_after(statistics: Path, checkpoint: Path) -> bool:
+    """As `ppo_vecnorm.pkl` is after `ppo.zip`, and `rms_100.npz` after `model_100.pt`."""
+    whose = label(statistics)
+    if whose and whose == words(checkpoint) - _FILLER_WORDS:
+        return True
+    return whose <= words(checkpoint) <= words(statistics)
+
+
+def series(checkpoint: Path) -> frozenset[str]:
+    """The words of a name that stay the same from one checkpoint of a run to the next."""
+    telling = words(checkpoint) - _FILLER_WORDS - _STAGE_WORDS
+    return frozenset(word for word in telling if not word.isdecimal())
+
+
+def stage(checkpoint: Path) -> float:
+    """How far training had come, to judge by a name. One without a number is the final save."""
+    numbers = [int(word) for word in words(checkpoint) if word.isdecimal()]
+    return 0 if "best" in words(checkpoint) else max(numbers, default=float("inf"))

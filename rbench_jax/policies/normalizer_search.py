@@ -34,6 +34,8 @@ _MEAN_KEY = re.compile(r"(^|\.)((obs?|observations?|states?|running)?_?mean_?|_M
 _SIGN_OF_WEIGHTS = re.compile(rb"\.weight|w0\.npy|kernel")
 #: A file is opened to see what it is only up to this size.
 _LARGEST_STATISTICS = 1 << 20
+#: Statistics count the first observations too, so they run a little ahead of the steps.
+_SAME_STEPS = 1.02
 _NOT_A_POLICY = re.compile(r"critic|value|optim|buffer|eval|discrim|(?<![a-z])(qf?|vf)\d?(?![a-z])")
 
 _CONFIG_NAME = re.compile(
@@ -53,7 +55,7 @@ def says_normalized(name: str, value: Any) -> bool:
     if not _NORMALIZE_KEY.fullmatch(key) or _OTHER_QUANTITY.search(owner):
         return False
     if isinstance(value, str):
-        return not re.search(r"^(false|none|no|0|)$|norm_obs\W+false", value.lower())
+        return not re.search(r"^(false|none|no|0|)$|^(layer|batch)|norm_obs\W+false", value.lower())
     if isinstance(value, dict):
         return bool(value) and bool(value.get("norm_obs", value.get("enabled", True)))
     return isinstance(value, int) and bool(value)
@@ -64,10 +66,6 @@ class _Candidate:
     path: Path
     #: None if it looks like statistics, but cannot be read as a normaliser.
     statistics: Statistics | None
-
-    @property
-    def words(self) -> frozenset[str]:
-        return nearby.name_words(self.path)
 
 
 def with_normalizer(policy: Policy, path: Path) -> Policy:
@@ -83,6 +81,7 @@ def with_normalizer(policy: Policy, path: Path) -> Policy:
         for file in nearby.files_in(folder)
         if not file.samefile(path) and _looks_like_statistics(file, policy.input_size)
     ]
+    others = _other_checkpoints(path, folders, candidates) if candidates else []
     if evidence.absent and not due:
         candidates = [each for each in candidates if not _is_ruled_out(each, path, evidence)]
     if not candidates:
@@ -93,7 +92,7 @@ def with_normalizer(policy: Policy, path: Path) -> Policy:
             )
         return policy
 
-    chosen = _choose(candidates, path, evidence)
+    chosen = _choose(candidates, path, others, evidence)
     if chosen is None or chosen.statistics is None:
         listed = ", ".join(str(each.path) for each in candidates[:3])
         raise InputError(f"{listed} may hold its observation normaliser, but that is not clear. {_REMEDY}")
@@ -104,7 +103,7 @@ def with_normalizer(policy: Policy, path: Path) -> Policy:
     if doubt:
         raise InputError(f"{chosen.path} may be its observation normaliser, but {doubt}. {_REMEDY}")
     notes = policy.notes
-    if _saved_later(chosen, path, evidence):
+    if _saved_later(chosen, path, others, evidence):
         notes += (
             f"{chosen.path} seems to hold statistics from later in training than this checkpoint, which "
             "may score differently with its own. If they were saved, name them with --normalizer",
@@ -171,42 +170,64 @@ def _vectors(content: Any, size: int) -> Iterator[str]:
 
 def _is_ruled_out(candidate: _Candidate, path: Path, evidence: Evidence) -> bool:
     """Whether statistics must be another's, given that the policy is recorded as having none."""
-    if candidate.words and candidate.words == nearby.name_words(path):
+    if nearby.is_named_after(candidate.path, path):
         return False
     # Stable-Baselines3 and RL Zoo know of VecNormalize only, and not of Gymnasium's wrapper.
     return not evidence.in_zip or bool(candidate.statistics and candidate.statistics.is_vec_normalize)
 
 
-def _choose(candidates: list[_Candidate], path: Path, evidence: Evidence) -> _Candidate | None:
+def _other_checkpoints(path: Path, folders: list[Path], candidates: list[_Candidate]) -> list[Path]:
+    """What else the statistics might belong to."""
+    statistics = {candidate.path for candidate in candidates}
+    alike = (
+        file
+        for folder in folders
+        for file in folder.glob("[!.]*")
+        if file.suffix == ".zip" or (file.suffix == path.suffix and file.is_dir() == path.is_dir())
+    )
+    return [
+        file
+        for file in alike
+        if file not in statistics and file != path and not _NOT_A_POLICY.search(file.name.lower())
+    ]
+
+
+def _choose(candidates: list[_Candidate], path: Path, others: list[Path], evidence: Evidence) -> _Candidate | None:
     """The statistics that are clearly this checkpoint's."""
     for candidate in candidates:
         if _saved_together(candidate, evidence):
             return candidate
-    words = nearby.name_words(path)
-    fitting = [each for each in candidates if each.words <= words]
+    fitting = [each for each in candidates if _name_fits(each.path, path, others)]
     if not fitting:
         return None
-    most_words = max(len(each.words) for each in fitting)
-    best, *rivals = (each for each in fitting if len(each.words) == most_words)
+
+    def closeness(candidate: _Candidate) -> tuple[bool, int]:
+        return nearby.is_named_after(candidate.path, path), len(nearby.label(candidate.path))
+
+    closest = max(map(closeness, fitting))
+    best, *rivals = (each for each in fitting if closeness(each) == closest)
     if not all(_are_equal(best, rival) for rival in rivals):
         return None
-    if best.path.parent == nearby.settings_folder(path) or (best.words and best.words == words):
+    if nearby.is_named_after(best.path, path) or best.path.parent == nearby.settings_folder(path):
         return best
-    claimants = [other for other in _policies_beside(path, candidates) if best.words <= nearby.name_words(other)]
-    runs = {nearby.series(other) for other in (path, *claimants)} - {frozenset()}
-    return best if len(runs) <= 1 else None
+    claimants = [other for other in others if nearby.label(best.path) <= nearby.words(other)]
+    return best if _are_one_run(path, claimants) else None
 
 
-def _policies_beside(path: Path, candidates: list[_Candidate]) -> list[Path]:
-    statistics = {candidate.path for candidate in candidates}
-    return [
-        file
-        for file in path.parent.glob("[!.]*")
-        if file.suffix in (path.suffix, ".zip")
-        and file.is_dir() == path.is_dir()
-        and file not in statistics
-        and not _NOT_A_POLICY.search(file.name.lower())
-    ]
+def _name_fits(statistics: Path, path: Path, others: list[Path]) -> bool:
+    """Whether its name says nothing that this checkpoint's does not, and is not after another."""
+    ours = nearby.words(path)
+    if not nearby.label(statistics) <= ours:
+        return False
+    owners = (other for other in others if other.suffix == path.suffix and nearby.is_named_after(statistics, other))
+    return all(nearby.words(owner) <= ours for owner in owners)
+
+
+def _are_one_run(path: Path, others: list[Path]) -> bool:
+    """A name like `best_model` or `model_1000` goes with any other, but a bare `model` does not."""
+    named = {nearby.series(other) for other in others if nearby.series(other) or nearby.stage(other) == np.inf}
+    ours = nearby.series(path)
+    return named <= {ours} if ours else len(named) <= 1
 
 
 def _are_equal(first: _Candidate, second: _Candidate) -> bool:
@@ -237,19 +258,12 @@ def _holds(policy: Policy, mean: np.ndarray) -> bool:
     return any(np.allclose(leaf, mean, atol=1e-6) for leaf in leaves)
 
 
-def _saved_later(chosen: _Candidate, path: Path, evidence: Evidence) -> bool:
+def _saved_later(chosen: _Candidate, path: Path, others: list[Path], evidence: Evidence) -> bool:
     """Whether statistics that several checkpoints share went on changing after this one."""
-    words = nearby.name_words(path)
-    if (chosen.words and chosen.words == words) or _saved_together(chosen, evidence):
+    is_numbered = any(map(str.isdecimal, nearby.label(chosen.path)))
+    if is_numbered or nearby.is_named_after(chosen.path, path) or _saved_together(chosen, evidence):
         return False
-    if chosen.statistics and chosen.statistics.count and evidence.steps:
-        return chosen.statistics.count > 1.02 * evidence.steps
-    others = [nearby.name_words(other) for other in _policies_beside(path, [chosen])]
-    return "best" in words or any(_stage(other) > _stage(words) for other in others)
-
-
-def _stage(words: frozenset[str]) -> float:
-    """How far training had come, to judge by a name. One without a number is the final save."""
-    if "best" in words:
-        return 0
-    return max((int(word) for word in words if word.isdecimal()), default=np.inf)
+    if chosen.statistics and chosen.statistics.samples and evidence.steps:
+        return chosen.statistics.samples > _SAME_STEPS * evidence.steps
+    stage = nearby.stage(path)
+    return stage == 0 or any(nearby.stage(other) > stage for other in others)

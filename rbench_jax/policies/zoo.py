@@ -27,6 +27,7 @@ _TRAINING_KEYS = """
     sub_sampling_factor target_entropy target_kl target_noise_clip target_policy_noise
     target_update_interval tau tensorboard_log top_quantiles_to_drop_per_net train_freq
     use_rms_prop use_sde use_sde_at_warmup verbose vf_coef zero_policy
+    goal_selection_strategy max_episode_length model_class n_sampled_goal online_sampling
 """
 _KNOWN_KEYS = {*_ENVIRONMENT_KEYS, *_TRAINING_KEYS.split(), "normalize"}
 # These record, check or change rewards. Actions are clipped to the box in any case.
@@ -70,7 +71,7 @@ def with_zoo_settings(policy: Policy, path: Path) -> Policy:
         config = _read(folder / "config.yml")
         arguments = _read(folder / "args.yml")
         uploaded = _read(folder / "env_kwargs.yml")
-        is_zoo_config = bool(config.keys() & _ENVIRONMENT_KEYS) or bool(config) and config.keys() <= _KNOWN_KEYS
+        is_zoo_config = bool(config) and (config.keys() <= _KNOWN_KEYS or bool(config.keys() & _ENVIRONMENT_KEYS))
         if not (is_zoo_config or "env_kwargs" in arguments or uploaded):
             continue
         if is_zoo_config:
@@ -127,7 +128,8 @@ def _wrappers(listed: Any) -> list[tuple[str, dict[str, Any]]]:
         return []
     wrappers = []
     for entry in listed if isinstance(listed, list) else [listed]:
-        for name, arguments in entry.items() if isinstance(entry, dict) else [(entry, {})]:
+        named = entry if isinstance(entry, dict) else {str(entry): None}
+        for name, arguments in named.items():
             wrappers.append((str(name).rpartition(".")[2], arguments or {}))
     return wrappers
 

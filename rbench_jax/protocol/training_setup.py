@@ -13,12 +13,10 @@ _WAYS_OUT = "Make the card agree, and to score on another value, set it in a con
 
 def card_for(card: TaskCard, setup: Setup) -> TaskCard:
     """The card with the policy's arguments, time limit and observation entries."""
-    with located(setup.source or "its settings"):
-        card = _with_env_kwargs(card, setup)
-        card = _with_time_limit(card, setup.time_limit)
     if setup.observation_keys:
         card = card.model_copy(update={"observation": Observation(keys=setup.observation_keys)})
-    return card
+    with located(setup.source or "its settings"):
+        return _with_time_limit(_with_env_kwargs(card, setup), setup.time_limit)
 
 
 def _with_env_kwargs(card: TaskCard, setup: Setup) -> TaskCard:
@@ -32,7 +30,9 @@ def _with_env_kwargs(card: TaskCard, setup: Setup) -> TaskCard:
             raise InputError(
                 f"the policy was trained with {name}={trained[name]!r}, but the task card says {on_card!r}. {_WAYS_OUT}"
             )
-    return card.model_copy(update={"env_kwargs": checked_arguments(env_id, trained) | card.env_kwargs})
+    card = card.model_copy(update={"env_kwargs": checked_arguments(env_id, trained) | card.env_kwargs})
+    task_of(card)  # here, so that a model file that is missing is blamed on these settings
+    return card
 
 
 def _with_time_limit(card: TaskCard, limit: int | None) -> TaskCard:

@@ -31,8 +31,7 @@ _SIGNS_OF_DAMAGE = (
 def reading(path: Path) -> Iterator[None]:
     """Read one file or folder under one budget. Any failure is an InputError that names it."""
     with located(path), budget.budgeted():
-        parts = [part for part in path.rglob("*") if part.is_file()] if path.is_dir() else [path]
-        budget.grant(sum(part.stat().st_size for part in parts))
+        budget.grant(path.stat().st_size)
         try:
             yield
         except InputError:

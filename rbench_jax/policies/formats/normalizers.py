@@ -28,7 +28,7 @@ class Statistics(NamedTuple):
     normalizer: Normalizer | None
     is_vec_normalize: bool = False
     #: How many observations went into it, and the raw ones that it saw last.
-    count: float | None = None
+    samples: float | None = None
     last_observation: np.ndarray | None = None
 
 

@@ -108,7 +108,9 @@ def _depending_on(name: str, nodes: list[_Node], through: set[str] | None = None
     reached = {name}
     for node in nodes:
         is_followed = node.operator in through if through else node.operator != "Shape"
-        if is_followed and reached.intersection(node.inputs):
+        # Of the parts of a joined head, the action is the first.
+        inputs = node.inputs[:1] if through and node.operator == "Concat" else node.inputs
+        if is_followed and reached.intersection(inputs):
             reached.update(node.outputs)
     return reached
 
@@ -118,14 +120,22 @@ def _follows_tanh(action: str, nodes: list[_Node], through: set[str]) -> bool:
     return any(action in _depending_on(node.outputs[0], nodes, through) for node in nodes if node.operator == "Tanh")
 
 
+def _without_other_clips(nodes: list[_Node], stored: dict[str, np.ndarray]) -> list[_Node]:
+    """A clip to anything but ±1 shows that the graph works in the task's box already."""
+    constants = stored | {node.outputs[0]: node.attributes.get("value") for node in nodes}
+
+    def is_other_clip(node: _Node) -> bool:
+        bounds = [*node.attributes.values(), *map(constants.get, node.inputs[1:])]
+        return not all(bound is not None and np.allclose(np.abs(bound), 1, atol=1e-3) for bound in bounds)
+
+    return [node for node in nodes if not (node.operator == "Clip" and is_other_clip(node))]
+
+
 def _needs_tanh(graph: Any, action: str, has_tanh: bool, hints: Hints) -> bool:
     """Whether the graph stops at the mean, and leaves the tanh to its caller."""
-    if has_tanh:
-        hints.head(hints.activation or "identity", "tanh")  # refuses --squash none
-        return False
-    squash = hints.squash or hints.hparams.get("squash")
-    if squash is not None:
-        return hints.head(hints.activation or "identity", squash or "none")[1]
+    is_squashed = hints.is_squashed("tanh" if has_tanh else None)
+    if is_squashed is not None:
+        return is_squashed and not has_tanh
     is_squashed_too = any(node.op_type == "Tanh" and action in node.input for node in graph.node)
     if is_squashed_too and action.lower() not in _ACTION_NAMES:
         raise InputError(
@@ -174,6 +184,7 @@ def load(path: Path, hints: Hints) -> Policy:
     nodes = _nodes_for(graph, action)
     weights = {name: array.astype(np.float32) for name, array in stored.items() if array.dtype.kind == "f"}
     needs_tanh = _needs_tanh(graph, action, _follows_tanh(action, nodes, _KEEPING_RANGE | _RESCALING), hints)
+    stored_bytes = graph.ByteSize()
 
     def actor(weights: dict[str, Array], seen: Array) -> Array:
         values: dict[str, Any] = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
@@ -184,7 +195,6 @@ def load(path: Path, hints: Hints) -> Policy:
         output = values[action].ravel()
         return jnp.tanh(output) if needs_tanh else output
 
-    stored_bytes = graph.ByteSize()
     input_size = math.prod(shapes[observation])
     # A first trace, so that a graph past the limits is refused in those words.
     jax.eval_shape(actor, weights, jax.ShapeDtypeStruct((input_size,), jnp.float32))
@@ -195,5 +205,5 @@ def load(path: Path, hints: Hints) -> Policy:
     raw = _depending_on(observation, nodes, _KEEPING_RANGE)
     if any(node.operator in _RESCALING and raw.intersection(node.inputs) for node in nodes):
         policy = replace(policy, evidence=Evidence(built_in="the graph rescales its input already"))
-    is_squashed = needs_tanh or _follows_tanh(action, nodes, _KEEPING_RANGE)
+    is_squashed = needs_tanh or _follows_tanh(action, _without_other_clips(nodes, stored), _KEEPING_RANGE)
     return replace(policy, scale="box") if is_squashed else policy

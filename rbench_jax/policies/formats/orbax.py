@@ -65,6 +65,7 @@ def load(path: Path, hints: Hints) -> Policy:
             "Pass it with --run" if (path / "config.yaml").is_file() else "Name a checkpoint file, or an Orbax folder"
         )
         raise InputError(f"this folder is not an Orbax checkpoint. {remedy}")
+    budget.grant(sum(part.stat().st_size for part in path.rglob("*") if part.is_file()))
     _check_tree(parse_json(read_file(path / "_METADATA")))
     import orbax.checkpoint as ocp
 

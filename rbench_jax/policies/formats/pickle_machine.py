@@ -114,6 +114,11 @@ class _Machine:
             case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
                 called, args, *_keywords = self.pop(3 if opcode == "NEWOBJ_EX" else 2)
                 push(Record(called.name, args))
+            case "INST":
+                push(Record(argument.rpartition(" ")[2], self.pop_to_mark()))
+            case "OBJ":
+                called, *args = self.pop_to_mark()
+                push(Record(called.name, args))
             case "BUILD":
                 (state,) = self.pop(1)
                 self.stack[-1].state = state

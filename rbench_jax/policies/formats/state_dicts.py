@@ -20,7 +20,7 @@ from rbench_jax.policies.policy import Evidence, Policy, perceptron
 _NOT_THE_MEAN = re.compile(r"(^|[._])(log_?std\w*|critic\w*|value\w*|vf|qf?\d?|\w*target\w*|\w*optim\w*)($|[._])")
 _STATISTICS = re.compile(
     r"(^|[._])(obs?|observations?|states?|input|running)_?(rms|mean|std|var|stats?|filter|norm|scaler)|"
-    r"normali[sz]er|vec_?norm|z_?filter|(^|\.)(rms|scaler|mean|var|std)($|\.)",
+    r"normali[sz]er|vec_?norm|z_?filter|(^|\.)(rms|scaler|mean|var|std|_M)($|\.)",
     re.IGNORECASE,
 )
 _OF_REWARDS = re.compile(r"(^|[._])(ret|returns?|rew|rewards?)($|[._])")
