@@ -25,6 +25,30 @@ def test_a_margin_is_the_first_dip_even_if_the_score_recovers():
     assert episodes < margin.RUNGS * 100 / 5
 
 
+@pytest.mark.parametrize(
+    ("threshold", "draw"),
+    [
+        (50, lambda rng, mean: rng.normal(mean, 25, 8)),
+        (50, lambda rng, mean: rng.exponential(mean, 8)),
+        (50, lambda rng, mean: 100.0 * (rng.random(8) < mean / 100)),
+        (90, lambda rng, mean: 100.0 * (rng.random(8) < mean / 100)),
+    ],
+    ids=["normal", "skewed", "bimodal", "rare falls"],
+)
+@pytest.mark.parametrize("gaps", [(0.2, -20), (9, -0.2)], ids=["barely above", "barely below"])
+def test_margin_intervals_cover_despite_repeated_looks(threshold, draw, gaps):
+    """The mean crosses the threshold at the rung 1.24, and hugs it on one side."""
+    rng, trials, misses = np.random.default_rng(0), 60, 0
+    for _ in range(trials):
+        ladder = margin.Ladder("gear", "up", threshold, nominal=100)
+        while wanted := [rung for rung in ladder.wanted() if rung < 12]:
+            for rung in wanted:
+                ladder.scores[rung] += draw(rng, threshold + gaps[rung == 11]).tolist()
+        safe, unsafe = ladder.result()["interval"]
+        misses += not safe < 1.24 <= (unsafe or np.inf)
+    assert misses / trials <= margin.MISS
+
+
 def test_a_slow_decline_gets_a_wide_interval_and_none_gets_no_margin():
     low, high = climbed(lambda gear: 100 - 100 * (gear - 1), spread=30)[0]["interval"]
     assert low < 1.5 < high

@@ -17,7 +17,10 @@ from rbench_jax.reporting import drawing
 
 RUNGS = 40
 _FIRST_EPISODES, _MOST_EPISODES, _RUNGS_AT_ONCE = 8, 96, 6
-_SURE = 2.5  # standard errors
+#: The largest chance that an interval misses its margin, half on each side.
+MISS = 0.05
+#: The shares of their wealth that four gamblers stake on each episode.
+_STAKES = np.array([0.2, 0.5, 0.8, 0.99])
 
 
 class Axis(NamedTuple):
@@ -53,6 +56,16 @@ class Settings(Schema):
     axes: Annotated[tuple[str, ...], Field(min_length=1)] = tuple(AXES)
 
 
+def _evidence(gains: np.ndarray) -> np.ndarray:
+    """Against a mean gain of zero or less, for each row of gains that are at least -1.
+
+    This is the mean wealth of gamblers who start with 1 and bet on every gain. If the game is not
+    in their favour, the chance that it ever reaches 1 / p is at most p (Ville's inequality). So it
+    may be looked at after every episode, and the gains may have any distribution.
+    """
+    return np.prod(1 + _STAKES[:, None, None] * gains, axis=-1).mean(axis=0)
+
+
 class Ladder:
     """One axis in one direction, and the scores seen on each rung."""
 
@@ -60,8 +73,7 @@ class Ladder:
         self.name, self.direction, self.axis, self.threshold = name, direction, AXES[name], threshold
         self.values = np.linspace(self.axis.neutral, self.axis.ends[direction], RUNGS + 1)[1:].round(6).tolist()
         self.scores: list[list[float]] = [[] for _ in self.values]
-        # A few episodes can all end alike by chance, so their spread counts for no less than this.
-        self._least_spread = abs(nominal - threshold)
+        self._nominal = nominal
 
     def shifts(self, rung: int) -> Shifts:
         shifts = self.axis.shifts(self.values[rung])
@@ -69,24 +81,33 @@ class Ladder:
             shifts[0]["params"]["low"] = self.values[rung]
         return shifts
 
-    def side(self, rung: int) -> int:
-        """1 if surely above the threshold, -1 if surely below, else 0."""
-        scores = np.array(self.scores[rung])
-        if not scores.size or np.isnan(scores).any():
-            return 0
-        variance = (scores.var() * len(scores) + self._least_spread**2) / len(scores)
-        gap = scores.mean() - self.threshold
-        return int(np.sign(gap)) if abs(gap) > _SURE * np.sqrt(variance / len(scores)) else 0
+    def sides(self) -> list[int]:
+        """Per rung, 1 if surely above the threshold, -1 if surely below, else 0."""
+        gaps = np.zeros((RUNGS, max(map(len, self.scores))))  # a gap of zero leaves wealth as it is
+        for rung, scores in enumerate(self.scores):
+            gaps[rung, : len(scores)] = np.subtract(scores, self.threshold)
+        # A few episodes can all end alike by chance. So allow for unseen ones that score zero or
+        # as nominal does, or as low or as high as any on the ladder.
+        headroom = self._nominal - self.threshold
+        worst = np.nanmax(-gaps, initial=max(self.threshold, headroom))
+        best = np.nanmax(gaps, initial=headroom)
+        # An interval starts too late only if one rung, the first that is truly below, is misjudged.
+        # It ends too soon if any of the rungs before that one is.
+        above = _evidence(gaps / worst) >= 2 / MISS
+        below = _evidence(-gaps / best) >= 2 * RUNGS / MISS
+        return (above.astype(int) - below).tolist()
 
     def wanted(self) -> list[int]:
         """The rungs in doubt that lie before the first one that is surely below."""
-        before = range(next((rung for rung in range(RUNGS) if self.side(rung) < 0), RUNGS))
-        doubtful = [rung for rung in before if not self.side(rung) and len(self.scores[rung]) < _MOST_EPISODES]
+        sides = self.sides()
+        before = range(sides.index(-1) if -1 in sides else RUNGS)
+        doubtful = [rung for rung in before if not sides[rung] and len(self.scores[rung]) < _MOST_EPISODES]
         return [rung for rung in doubtful if not np.isnan(self.scores[rung]).any()][:_RUNGS_AT_ONCE]
 
     def result(self) -> dict[str, Any]:
         """The interval runs from the last value up to which all are surely above, to the first that is surely below."""
-        sides, values = list(map(self.side, range(RUNGS))), [self.axis.neutral, *self.values]
+        sides = self.sides()
+        values = [self.axis.neutral, *self.values]
         means = [float(np.mean(scores)) if scores and not np.isnan(scores).any() else None for scores in self.scores]
         crossing = next((rung for rung, mean in enumerate(means) if mean is not None and mean < self.threshold), None)
         safe = next((rung for rung, side in enumerate(sides) if side <= 0), RUNGS)
@@ -167,7 +188,7 @@ def margin(bench: Bench, settings: Settings) -> Finding:
     notes = [
         f"The threshold is {threshold:.1f}; the nominal {bench.measure} is {shown(confirmed['nominal'])}. "
         f"The search took {searched:,} episodes.",
-        "Up to an interval's start the score is surely above the threshold, and at its end surely below.",
+        f"Each interval holds, with {1 - MISS:.0%} confidence, the first rung whose mean is under the threshold.",
     ]
     heading = ["axis", "direction", "margin", "interval", f"{bench.measure} there, on fresh seeds"]
     return Finding(data, [heading, *map(_row, margins)], notes, lambda: _draw(bench, margins, threshold), grid)
