@@ -10,9 +10,10 @@ import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
+from rbench_jax.cli.interrupts import Interrupts, leave
 from rbench_jax.errors import InputError
 
-BAD_INPUT, INTERRUPTED = 2, 130
+BAD_INPUT = 2
 
 
 class _RunPlugin(argparse.Action):
@@ -69,21 +70,31 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(main: Callable[[], int]) -> NoReturn:
     """Bad input ends in one line and status 2, never a traceback."""
+    interrupts = Interrupts()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.filterwarnings("ignore", category=FutureWarning, module="mujoco")  # not the user's to fix
     # Importing and tracing make many lasting objects, and collecting among them is a fifth of a short run.
     gc.set_threshold(200_000, 20, 100)
     try:
+        status = _status_of(main)
+    except BaseException:
+        if not interrupts.seen:
+            raise
+    if interrupts.seen:
+        leave()
+    interrupts.stop()
+    gc.freeze()
+    sys.exit(status)
+
+
+def _status_of(main: Callable[[], int]) -> int:
+    try:
         status = main()
         sys.stdout.flush()
     except InputError as error:
         say(f"error: {error}")
-        status = BAD_INPUT
-    except KeyboardInterrupt:
-        say("interrupted; what had finished is saved")
-        status = INTERRUPTED
+        return BAD_INPUT
     except BrokenPipeError:  # the reader, `head` say, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 0
-    gc.freeze()
-    sys.exit(status)
+        return 0
+    return status
