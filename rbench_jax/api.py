@@ -68,7 +68,10 @@ def _warn(messages: list[str]) -> None:
 
 def _run(study: Study) -> list[Result]:
     _warn(study.warnings)
-    return list(study.run(Progress()))
+    results = list(study.run(Progress()))
+    later = (warning for result in [*study.up_to_date, *results] for warning in study.later_warnings(result))
+    _warn(list(dict.fromkeys(later)))
+    return results
 
 
 def evaluate(

@@ -1,6 +1,7 @@
 """Score frozen policies under a grid of shifts. With no run and no policy, a bundled run is scored."""
 
 import argparse
+import sys
 from typing import TYPE_CHECKING
 
 from rbench_jax.cli import command
@@ -137,6 +138,10 @@ def main(arguments: list[str] | None = None) -> int:
     for warning in study.warnings:
         say(f"warning: {warning}")
     results = _score_many(study) if study.resumes else _score_one(study)
+    later = (warning for result in results for warning in study.later_warnings(result))
+    sys.stdout.flush()  # so that these follow the tables in a shared log
+    for warning in dict.fromkeys(later):
+        say(f"warning: {warning}")
     if wandb and results:
         weights_and_biases.log(wandb, results)
     doubts = [doubt for result in results for doubt in disagreements(result)]

@@ -11,6 +11,7 @@ import pytest
 from helpers import command, make_run
 
 import rbench_jax
+from rbench_jax.files.atomic import claimed
 
 GRIDS = ["--grid", "nominal", "part1", "--episodes", "12"]
 
@@ -50,6 +51,58 @@ def test_an_interrupted_batch_carries_on(interruption, runs):
     assert 0 < finished < 12
     assert f"{12 - finished} scored, {finished} up to date" in start("--out", "disturbed").communicate()[0]
     assert stored("disturbed") == stored("calm")
+    assert not list(Path("disturbed").rglob("*.partial"))
+
+
+def test_what_a_killed_batch_left_is_cleared_but_not_what_a_live_one_holds(runs):
+    def resume():
+        return rbench_jax.evaluate_runs(runs[0], grids=["nominal"], episodes=1)
+
+    out = resume().results[0].path.parent
+    with claimed(out):
+        (out / ".steps.abc.partial").mkdir()
+        for folder in (out, out / "nominal"):
+            (folder / f".{'0' * 32}.partial").touch()
+        resume()
+        assert sorted(path.name[:7] for path in out.rglob("*.partial")) == [".claim.", ".steps."]
+    (out / ".steps.dead.partial").mkdir()
+    (out / ".claim.dead.partial").touch()
+    (out / ".mine.partial").touch()
+    resume()
+    assert [path.name for path in out.rglob("*.partial")] == [".mine.partial"]
+
+
+@pytest.mark.parametrize("library", ["version", "mujoco", "jax"])
+def test_a_new_release_replaces_nothing_unasked(library, runs):
+    settings = {"grids": ["nominal"], "episodes": 1}
+    (old,) = rbench_jax.evaluate_runs(runs[0], **settings).results
+    old.provenance[library] = "0.0.1"
+    old.path.write_text(text := json.dumps(old.data))
+    (failure,) = rbench_jax.evaluate_runs(runs[0], **settings).failures
+    assert "version (0.0.1, now" in str(failure)
+    assert old.path.read_text() == text
+    assert not rbench_jax.evaluate_runs(runs[0], overwrite=True, **settings).failures
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "import slow",
+        "try: press()\n    except KeyboardInterrupt: raise RuntimeError",
+        "type('Garbage', (), {'__del__': lambda _: press()})()",
+    ],
+    ids=["in an import", "turned into another error", "in a destructor"],
+)
+def test_ctrl_c_is_one_line_wherever_it_lands(body):
+    Path("slow.py").write_text("import os, __main__\ntry: __main__.press()\nexcept BaseException: os.abort()")
+    script = (
+        "import signal\nfrom rbench_jax.cli import command\n"
+        "def press(): signal.raise_signal(signal.SIGINT)\n"
+        f"def main():\n    {body}\n    print('went on')\n"
+        "command.run(main)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (130, "", "interrupted; what had finished is saved\n")
 
 
 def test_a_bad_run_stops_no_other(runs):

@@ -4,6 +4,7 @@ import csv
 import json
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from helpers import command, make_run, scale
@@ -31,21 +32,22 @@ def part1(added=0.0):
     return conditions
 
 
-def upstream(method, train_seed, conditions, env_id="Hopper-v5", **header):
+def upstream(method, train_seed, conditions, env_id="Hopper-v5", grid="part1_mujoco", **header):
     """A run as RobustRLlib's evaluator leaves it."""
     name = f"{method}_{env_id[:-3].lower()}"
     run = Path("runs", name.replace("/", ""), f"seed{train_seed}")
     (run / "eval").mkdir(parents=True)
     (run / "config.yaml").write_text(json.dumps({"name": name, "task": {"env_id": env_id}}))
     data = {
-        "run": str(run),
+        "run": name,
         "checkpoint_rule": "last",
-        "checkpoint": "x",
+        "checkpoint": str(run / "ckpt/step_1"),
         "seed": 10000,
         "episodes": 20,
         "conditions": conditions,
     }
-    (run / "eval/part1_mujoco.json").write_text(json.dumps(data | header))
+    (run / f"eval/{grid}.json").write_text(json.dumps(data | header))
+    return run
 
 
 def sheet(title, task="Hopper-v5"):
@@ -86,12 +88,113 @@ def test_spread_is_over_seeds_and_tasks_weigh_equally():
     assert "iql" in Report.of(["runs"]).notes[0]
 
 
+def test_part_1_spans_all_of_a_methods_tasks_each_on_its_own_grid():
+    maze = {"gear_0.4": {"score": 70, "axis": "gear", "quartile": 1}}
+    upstream("ppo", 0, part1())
+    upstream("ppo", 0, part1(10), "Walker2d-v5")
+    upstream("ppo", 0, maze, "PointMaze_Open-v3", "part1_pointmaze_open")
+    upstream("iql", 0, part1(1))
+    table = sheet("by quartile", "all tasks")
+    assert table["ppo"]["All"].value == pytest.approx((34.1 + 44.1 + 70) / 3, abs=0.05)
+    assert table["iql"]["All"].value == pytest.approx(35.1, abs=0.05)
+    assert sheet("methods", "all tasks")["iql"]["tasks"] == "Hopper-v5"
+    assert sheet("probability of improvement", "all tasks")["iql"]["ppo"].value == 1
+
+
+def test_retention_is_a_ratio_of_means():
+    for seed, scores in enumerate([(100, 50, 40, 20), (10, 10, 10, 10), (-2, 0, 4, -3)]):
+        names = ("nominal", "a", "b", "compound")
+        upstream("ppo", seed, {name: {"score": score} for name, score in zip(names, scores, strict=True)})
+    kept = sheet("retention, % of nominal")["ppo"]
+    assert [cell.value for cell in kept.values()] == pytest.approx([6000 / 108, 50, 25, 3000 / 108])
+
+
+def test_spellings_of_one_quartile_are_one_column():
+    cells = {f"c{score}": {"score": score, "axis": "a", "quartile": q} for score, q in enumerate((1, "Q1", "q1"))}
+    assert Result({"conditions": cells}).rollups["axis"]["a"]["Q1"].value == 1
+
+
+def test_upstream_results_outside_their_runs_are_still_seeds():
+    for seed in range(3):
+        Path(f"runs/copies/{seed}").mkdir(parents=True)
+        (upstream("ppo", seed, part1(seed)) / "eval/part1_mujoco.json").rename(f"runs/copies/{seed}/part1.json")
+    assert sheet("methods")["ppo"]["seeds"] == "3"
+
+
+def test_upstream_runs_on_other_arguments_are_not_pooled():
+    upstream("ppo", 0, part1())
+    config = {"name": "ppo_hopper", "task": {"env_id": "Hopper-v5", "env_kwargs": {"frame_skip": 8}}}
+    (upstream("ppo", 1, part1(1)) / "config.yaml").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="env_kwargs"):
+        Report.of(["runs"])
+
+
+def scored(folder, policy, step, **config):
+    run = make_run(folder, policy, steps=(step,), **config)
+    return rbench_jax.evaluate(run, grid="nominal", episodes=1, out=run / "eval")
+
+
+def hopper_with_gear(path, gear):
+    model = Path(gymnasium.__file__).parent / "envs/mujoco/assets/hopper.xml"
+    Path(path).write_text(model.read_text().replace("200.0", gear))
+    return {"env_id": "Hopper-v5", "env_kwargs": {"xml_file": str(Path(path).resolve())}}
+
+
+def test_a_model_counts_by_its_content_and_not_its_path(npz):
+    scored("runs/ppo/seed0", npz(), 1, task=hopper_with_gear("a.xml", "200.0"))
+    scored("runs/ppo/seed1", npz(), 2, task=hopper_with_gear("b.xml", "200.0"))
+    assert sheet("methods")["ppo"]["seeds"] == "2"
+    scored("runs/sac/seed0", npz(), 3, task=hopper_with_gear("a.xml", "40.0"))
+    with pytest.raises(InputError, match="differ in model"):
+        Report.of(["runs"])
+
+
+@pytest.mark.parametrize(
+    ("section", "change", "named"),
+    [
+        ("task", {"collision": "off"}, "collision mode: end against off"),
+        ("provenance", {"model_digests": ["edited in site-packages"]}, "differ in model"),
+        ("provenance", {"algorithm": "sac"}, "algorithm: ppo against sac"),
+    ],
+)
+def test_our_unlike_results_are_not_pooled(section, change, named, npz):
+    _, second = (scored(f"runs/m/seed{seed}", npz(), seed, algorithm={"name": "ppo"}) for seed in (1, 2))
+    second.data[section] |= change
+    second.path.write_text(json.dumps(second.data))
+    with pytest.raises(InputError, match=named):
+        Report.of(["runs"])
+
+
+@pytest.mark.parametrize(("folder", "config"), [("trial", {"train": {"seed": 0}}), ("seed0", {})])
+def test_two_policies_of_one_seed_are_not_two_seeds(folder, config, npz):
+    for step in (1, 2):
+        scored(f"runs/rate{step}/{folder}", npz(), step, name="ppo", **config)
+    with pytest.raises(InputError, match=r"one training seed \(0\)"):
+        Report.of(["runs"])
+
+
+def test_a_run_scored_before_and_after_more_training_is_refused(npz):
+    scored("runs/ppo/first", npz(), 1)
+    (make_run("later", npz(), steps=(2,)) / "ckpt/step_2.npz").rename("runs/ppo/first/ckpt/step_2.npz")
+    rbench_jax.evaluate("runs/ppo/first", grid="nominal", episodes=1, out="runs/again")
+    with pytest.raises(InputError, match="two policies of one run"):
+        Report.of(["runs"])
+
+
+def test_names_that_differ_stay_two_methods(npz):
+    for step, name in enumerate(("ppo_hopper", "hopper_ppo")):
+        scored(f"runs/{name}/seed{step}", npz(), step)
+    assert set(sheet("methods")) == {"ppo_hopper", "hopper_ppo"}
+
+
 def test_bootstrap_statistics():
     assert interquartile_mean([np.array([[0, 1, 2, 3], [4, 5, 6, 1000.0]])]).value == 3.5
     chance = probability_of_improvement([(np.array([[1.0], [3.0]]), np.array([[1.0], [2.0]]))])
-    assert (chance.value, chance.interval) == (0.625, (0.0, 1.0))
+    assert chance.value == 0.625
     # Seeds are resampled whole: a hundred identical conditions add no certainty.
-    assert interquartile_mean([np.repeat([[0.0], [10.0]], 100, axis=1)]).interval == (0, 10)
+    seeds = np.arange(30.0, 60, 5)[:, None]
+    repeated = interquartile_mean([np.repeat(seeds, 100, axis=1)])
+    assert repeated.interval == pytest.approx(interquartile_mean([seeds]).interval)
 
 
 @pytest.mark.parametrize(
@@ -101,6 +204,7 @@ def test_bootstrap_statistics():
         ({"episodes": 5}, "episodes: 20 against 5"),
         ({"checkpoint_rule": "best"}, "checkpoint rule: last against best"),
         ({"conditions": part1() | {"extra": {"score": 1}}}, "only one has 'extra'"),
+        ({"conditions": part1() | {"gear_0.6": {"skipped": "why"}}}, "skipped conditions"),
         ({"conditions": part1() | {"gear_0.6": {"score": 1, "axis": "other"}}}, "labels of 'gear_0.6'"),
     ],
 )

@@ -1,5 +1,7 @@
 """Checkpoint rules, the result file, and the command that writes it."""
 
+import errno
+import itertools
 import json
 import os
 import subprocess
@@ -11,7 +13,8 @@ import pytest
 from helpers import command, make_run
 
 import rbench_jax
-from rbench_jax import InputError
+from rbench_jax import InputError, Result
+from rbench_jax.protocol import store
 from rbench_jax.protocol.record import summarise
 from rbench_jax.protocol.run_directory import Run
 from rbench_jax.tasks.card import load_card
@@ -58,6 +61,7 @@ def test_last_k_pools_the_same_seeds_in_training_order(npz):
         ({"seed": 1}, "seed"),
         ({"episodes": 3}, "episodes"),
         ({"horizon": 9}, "horizon"),
+        ({"engine": "mujoco"}, "engine"),
         ({"checkpoint": "best"}, "policy, checkpoint rule"),
         ({"task": {"env_id": "Hopper-v5"}}, "task"),
         ({"grid": {"name": "nominal", "grid": [{"name": "other"}]}}, "grid"),
@@ -169,8 +173,111 @@ def test_traces_go_when_their_episodes_are_replaced(npz):
     rbench_jax.evaluate(npz(), save_step_metrics=True, engine="mujoco", **settings)
     rbench_jax.evaluate(npz(), engine="mujoco", **settings)
     assert len(list(Path("out").rglob("*.csv"))) == 2
-    rbench_jax.evaluate(npz(), **settings)
+    rbench_jax.evaluate(npz(), overwrite=True, **settings)
     assert not list(Path("out").rglob("*.csv"))
+
+
+def test_traces_are_not_lost_unasked(npz):
+    settings = {"task": "hopper", "out": "out", "engine": "mujoco", **QUICK}
+    result = rbench_jax.evaluate(npz(), save_step_metrics=True, **settings)
+    result["nominal"]["returns"][0] += 1  # as another machine might have rounded
+    result.path.write_text(json.dumps(result.data))
+    with pytest.raises(InputError, match=r"would be lost.*The new result is in"):
+        rbench_jax.evaluate(npz(), **settings)
+    result.path.unlink()
+    with pytest.raises(InputError, match="a result that is gone"):
+        rbench_jax.evaluate(npz(), **settings)
+    assert len(list(Path("out").rglob("*.csv"))) == 2
+
+
+def test_run_is_the_configs_name(npz):
+    result = rbench_jax.evaluate(make_run("runs/x/seed0", npz(), name="iql_hopper"), name="IQL", **QUICK)
+    assert (result.data["run"], result.data["method"], result.source) == ("iql_hopper", "IQL", "runs/x/seed0")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*.*") if path.name != ".lock"}
+
+
+@pytest.mark.parametrize("failing", range(3))
+@pytest.mark.parametrize("call", ["fsync", "replace"])
+def test_a_failed_save_never_mixes_two_results(call, failing, npz, monkeypatch):
+    settings = {"task": "hopper", "out": "out", "overwrite": True, **QUICK}
+    rbench_jax.evaluate(npz(), **settings)
+    before, calls, real = contents("out"), itertools.count(), getattr(os, call)
+
+    def until_the_disk_is_full(*arguments):
+        if next(calls) == failing:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real(*arguments)
+
+    monkeypatch.setattr(os, call, until_the_disk_is_full)
+    with pytest.raises(InputError, match="No space"):
+        rbench_jax.evaluate(npz(), seed=1, **settings)
+    if call == "fsync":
+        assert contents("out") == before
+    else:
+        assert not Path("out/nominal/eval_results.json").exists()
+        if Path("out/nominal/eval_episodes.json").exists():
+            assert [record["seed"] for record in Result.load("out/nominal.json").episodes()] == [1, 2]
+
+
+def test_a_result_refuses_the_metrics_of_another(npz):
+    first = rbench_jax.evaluate(npz(), task="hopper", out="out", **QUICK)
+    rbench_jax.evaluate(npz(), task="hopper", out="out", seed=1, overwrite=True, **QUICK)
+    for read in (first.metrics, lambda: first.metrics("nominal"), lambda: list(first.episodes())):
+        with pytest.raises(InputError, match="does not hold the episodes"):
+            read()
+
+
+@pytest.mark.parametrize(
+    ("layout", "encoding"),
+    [({}, "utf-8"), ({"indent": 8, "sort_keys": True}, "utf-8-sig"), ({"indent": "\t"}, "utf-16")],
+)
+def test_reformatted_files_read_the_same(layout, encoding, npz):
+    grid = {"episodes": 2, "grid": [{"name": "nominal"}, {"name": "été"}, {"name": "again"}]}
+    make_run("run", npz())
+    (first,) = rbench_jax.evaluate_runs("run", grids=[grid]).results
+
+    def whole(result):
+        return list(result.conditions.items()), result.metrics(), result.metrics("été"), list(result.episodes())
+
+    expected = whole(first)
+    for path in sorted(Path("run/eval").rglob("*.json")):
+        path.write_text(json.dumps(json.loads(path.read_bytes()), ensure_ascii=False, **layout), encoding)
+    reformatted = contents("run/eval")
+    (again,) = rbench_jax.evaluate_runs("run", grids=[grid]).results
+    assert whole(again) == expected
+    assert contents("run/eval") == reformatted
+    store.link_video(again, 1, 0, Path("a.mp4"))
+    assert [record["video_path"] for record in again.episodes()] == [None, None, "a.mp4", None, None, None]
+
+
+@pytest.mark.parametrize(("task", "actions"), [("hopper", 3), ("reacher", 2)])
+def test_a_policy_that_is_near_random_is_called_so(task, actions):
+    with pytest.warns(rbench_jax.ProtocolWarning, match="near random"):
+        result = rbench_jax.evaluate(lambda _: np.full(actions, 0.5), task=task, engine="mujoco", **QUICK)
+    assert "near random" in result.data["warnings"][-1]
+
+
+def test_a_trained_policy_or_a_short_episode_is_not_called_random(npz):
+    for horizon in (None, 9):
+        assert not rbench_jax.evaluate(npz(), task="hopper", horizon=horizon, **QUICK).data["warnings"]
+
+
+def test_wandb_takes_labels_of_mixed_type(npz):
+    pytest.importorskip("wandb")
+    labels = [{"severity": 0.5, "quartile": 1}, {"severity": "high", "quartile": "Q2"}, {}]
+    grid = [{"name": f"c{number}", "axis": "a", **label} for number, label in enumerate(labels)]
+    Path("g.yaml").write_text(json.dumps({"episodes": 1, "grid": grid}))
+    offline = os.environ | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    offline |= {f"WANDB_{name}_DIR": str(Path("client").resolve()) for name in ("CACHE", "CONFIG", "DATA")}
+    done = command("eval", "--run", make_run("run", npz(), steps=(9000,)), "--grid", "g.yaml", "--wandb", env=offline)
+    assert done.returncode == 0, done.stderr
+    assert "near random" in done.stderr
+    (logged,) = Path("wandb").rglob("scores*.table.json")
+    table = json.loads(logged.read_text())
+    assert [row[table["columns"].index("severity")] for row in table["data"]] == ["0.5", "high", None]
 
 
 def test_what_contradicts_a_run_or_a_file_is_refused(npz):

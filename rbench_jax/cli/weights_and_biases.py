@@ -7,7 +7,6 @@ from typing import Any
 from rbench_jax.cli.command import say
 from rbench_jax.errors import InputError
 from rbench_jax.protocol.result import Result
-from rbench_jax.protocol.rollup import ALL
 
 #: The episode table is held in memory, and the service shows no more than this.
 MAX_EPISODES = 10_000
@@ -22,20 +21,32 @@ def client() -> Any:
 
 
 def _identity(result: Result) -> dict[str, Any]:
-    return {"run": result.data["run"], "method": result.data["method"], "grid": result.provenance["grid"]["name"]}
+    """A run is named by its folder, since the seeds of a method share a name."""
+    return {"run": result.source, "method": result.data["method"], "grid": result.provenance["grid"]["name"]}
+
+
+def _of_one_type(cells: list[object]) -> list[object]:
+    """A W&B column takes one type, so labels such as 1 and "high" all become text."""
+    kinds = {float if type(cell) is int else type(cell) for cell in cells if cell is not None}
+    if len(kinds) <= 1:
+        return cells
+    return [None if cell is None else str(cell) for cell in cells]
 
 
 def _table(wandb: Any, rows: list[dict[str, Any]]) -> Any:
-    columns = list(dict.fromkeys(key for row in rows for key, value in row.items() if not isinstance(value, list)))
-    return wandb.Table(columns=columns, data=[[row.get(column) for column in columns] for row in rows])
+    names = list(dict.fromkeys(key for row in rows for key, value in row.items() if not isinstance(value, list)))
+    columns = [_of_one_type([row.get(name) for row in rows]) for name in names]
+    return wandb.Table(columns=names, data=[list(row) for row in zip(*columns, strict=True)])
 
 
 def _headlines(result: Result, prefix: str) -> Iterator[tuple[str, float | None]]:
     tables, scores = result.rollups, result.scores
     if "nominal" in scores:
         yield f"{prefix}/nominal", scores["nominal"]
-    for column, mean in (tables.get("axis", {}).get(ALL, {}) | tables.get("across", {}).get("all shifted", {})).items():
-        yield f"{prefix}/{column}", mean.value
+    for title in ("axis", "across"):
+        if title in tables:
+            *_, overall = tables[title].values()
+            yield from ((f"{prefix}/{column}", mean.value) for column, mean in overall.items())
 
 
 def log(wandb: Any, results: Sequence[Result]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from rbench_jax.errors import InputError, located
-from rbench_jax.files.atomic import replacing
+from rbench_jax.files.atomic import locked, replacing
 from rbench_jax.probes.bench import Bench, Shifts, mean_and_error
 from rbench_jax.protocol.record import header
 from rbench_jax.reporting import drawing
@@ -27,11 +27,11 @@ class Finding:
 
     def write(self, stem: Path) -> list[Path]:
         paths = [stem.with_suffix(".json"), stem.with_suffix(".png"), *[_grid_path(stem)] * bool(self.grid)]
-        with located(stem.parent):
+        with located(stem.parent), locked(stem.parent):
             with replacing(paths[0]) as file:
                 json.dump(self.data, file, indent=1, allow_nan=False)
-            with drawing.style():
-                self.draw().savefig(paths[1])
+            with drawing.style(), replacing(paths[1], binary=True) as file:
+                self.draw().savefig(file, format="png")
             if self.grid:
                 with replacing(paths[2]) as file:
                     yaml.safe_dump(
@@ -61,11 +61,11 @@ def probe_header(bench: Bench, name: str, settings: dict[str, Any]) -> dict[str,
 
 
 def check_destination(stem: Path, new: dict[str, Any], overwrite: bool) -> None:
-    """A finding replaces only one of the same policy, task and settings."""
+    """A finding replaces only one of the same policy, task, settings and release."""
 
     def identity(data: dict[str, Any]) -> list[Any]:
         return [
-            *(data["provenance"][key] for key in ("checkpoint_digests", "model_digests")),
+            *(data["provenance"][key] for key in ("checkpoint_digests", "model_digests", "version")),
             *(data[key] for key in ("probe", "settings", "task", "seed", "episodes", "horizon")),
         ]
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
 
 import numpy as np
 import orjson
 
-from rbench_jax.files.atomic import replacing
+from rbench_jax.files.atomic import synced
 from rbench_jax.metrics.episode import Aggregate
 from rbench_jax.metrics.spool import scratch_file
 from rbench_jax.protocol.episodes import EpisodeTable
-from rbench_jax.protocol.result import EPISODES_FILE, FORMAT_VERSION, METRICS_FILE, PRODUCT
+from rbench_jax.protocol.result import FORMAT_VERSION, PRODUCT, Result
+
+TRACES = "step_metrics"
 
 
 def _json(value: Any) -> str:
@@ -19,11 +21,11 @@ def _json(value: Any) -> str:
     return orjson.dumps(value, default=str, option=orjson.OPT_SERIALIZE_NUMPY).decode()
 
 
-def _write_joined(file: TextIO, pieces: Iterable[str], separator: str = ",\n") -> None:
-    file.writelines(separator * bool(number) + piece for number, piece in enumerate(pieces))
+def _write_joined(file: IO[str], pieces: Iterable[str], separator: str = ",\n") -> None:
+    file.writelines(separator + piece if number else piece for number, piece in enumerate(pieces))
 
 
-def _write_metrics(file: TextIO, table: EpisodeTable, data: dict[str, Any]) -> None:
+def _write_metrics(file: IO[str], table: EpisodeTable, data: dict[str, Any]) -> None:
     head = {
         "product": PRODUCT,
         "format_version": FORMAT_VERSION,
@@ -31,7 +33,7 @@ def _write_metrics(file: TextIO, table: EpisodeTable, data: dict[str, Any]) -> N
         "args": table.job.options.model_dump(exclude={"statistics", "task"})
         | {key: data[key] for key in ("run", "task", "seed", "episodes", "horizon", "engine")},
         "num_episodes": table.size,
-        "elapsed_seconds": data["timing"]["compile_seconds"] + data["timing"]["rollout_seconds"],
+        "elapsed_seconds": Result(data).elapsed_seconds,
     }
     file.write(_json(head)[:-1] + ',\n"per_episode":{\n')
     overall, blocks = Aggregate(len(table.metrics)), []
@@ -54,17 +56,24 @@ def _write_metrics(file: TextIO, table: EpisodeTable, data: dict[str, Any]) -> N
     file.write("}}\n")
 
 
-def write_metric_files(folder: Path, table: EpisodeTable, data: dict[str, Any]) -> None:
-    """The metrics file goes last, so that its presence shows the folder to be complete."""
-    steps, options = folder / "step_metrics", table.job.options
-    if options.save_step_metrics:
-        steps.mkdir(parents=True, exist_ok=True)
+def write_metrics(path: Path, table: EpisodeTable, data: dict[str, Any]) -> None:
+    """Write the content of eval_results.json."""
+    with synced(path) as file:
+        _write_metrics(file, table, data)
+
+
+def write_episodes(path: Path, records: Iterable[dict[str, Any]]) -> None:
+    """Write the content of eval_episodes.json."""
+    with synced(path) as file:
+        file.write("[\n")
+        _write_joined(file, map(_json, records))
+        file.write("\n]\n")
+
+
+def move_traces(folder: Path, table: EpisodeTable) -> None:
+    """Move the step traces, if the job took any, from where they were gathered into `folder`."""
+    if table.job.options.save_step_metrics:
+        (folder / TRACES).mkdir(exist_ok=True)
         with table.scored.staging as staging:
             for trace in Path(staging).iterdir():
-                trace.replace(steps / trace.name)
-    with replacing(folder / EPISODES_FILE) as file:
-        file.write("[\n")
-        _write_joined(file, map(_json, table.records()))
-        file.write("\n]\n")
-    with replacing(folder / METRICS_FILE) as file:
-        _write_metrics(file, table, data)
+                trace.replace(folder / TRACES / trace.name)

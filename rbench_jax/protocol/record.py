@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 
 from rbench_jax import __version__
+from rbench_jax.protocol.early_digest import early_digest
 from rbench_jax.protocol.episodes import EpisodeTable
 from rbench_jax.protocol.job import Job
+from rbench_jax.protocol.near_random import near_random_warnings
 from rbench_jax.protocol.result import FORMAT_VERSION, PRODUCT
 from rbench_jax.tasks.card import REGISTERED, ScoreRange
 
@@ -68,6 +70,7 @@ def header(job: Job) -> dict[str, Any]:
     task = plan.card.model_copy(
         update={"env_id": plan.nominal.task.env_id, "max_episode_steps": plan.nominal.time_limit}
     )
+    tasks = {scenario.task for scenario in plan.scenarios}
     hints = {
         name: value
         for name in ("normalizer", "activation", "squash", "time_feature")
@@ -75,7 +78,7 @@ def header(job: Job) -> dict[str, Any]:
     }
     known = {
         "format_version": FORMAT_VERSION,
-        "run": subject.label,
+        "run": subject.method if run else subject.label,
         "method": job.options.name or subject.method,
         "train_seed": run.config.train.get("seed") if run else None,
         "checkpoint_rule": subject.rule,
@@ -92,7 +95,8 @@ def header(job: Job) -> dict[str, Any]:
             "device": job.hardware.workers[0].device_kind,
             "precision": job.hardware.dtype.name,
             "grid_digest": plan.grid.digest,
-            "model_digests": sorted({scenario.task.model_digest for scenario in plan.scenarios}),
+            "model_digests": sorted({task.model_digest for task in tasks}),
+            "early_model_digests": sorted(set(map(early_digest, tasks))),
             "checkpoint_digests": [policy.digest for policy in subject.policies],
             "policy_options": {name: str(value) if isinstance(value, Path) else value for name, value in hints.items()},
             "attack_recurrent": job.options.attack_recurrent,
@@ -103,6 +107,8 @@ def header(job: Job) -> dict[str, Any]:
             },
             "own_model": plan.card.env_id.lower() in REGISTERED or "xml_file" in str([plan.card, plan.grid.written]),
             "named": bool(run or job.options.name),
+            "source": subject.label,
+            "algorithm": run.config.algorithm.name if run else None,
             "config": str(run.config_path) if run else None,
             "command": shlex.join(sys.orig_argv),
             "working_directory": str(Path.cwd()),
@@ -133,5 +139,6 @@ def record(table: EpisodeTable) -> dict[str, Any]:
         "env_steps": int(scored.lengths.sum()),
     }
     known = header(job)
+    known["warnings"] += near_random_warnings(job, conditions)
     provenance = known.pop("provenance")
     return known | {"conditions": conditions, "timing": timing, "provenance": provenance}

@@ -1,18 +1,29 @@
 """A result, as the library returns it and as it is read back from its file."""
 
-import itertools
 import json
+import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rbench_jax.errors import InputError, located, unknown
+from rbench_jax.files.json_stream import stream_json
 from rbench_jax.protocol.rollup import LABELS, Mean, roll_up
 
 FORMAT_VERSION = 1
 PRODUCT = "rbench-jax"
 METRICS_FILE, EPISODES_FILE = "eval_results.json", "eval_episodes.json"
+#: The words by which a report knows that warning.
+NEAR_RANDOM = "is near random"
+
+
+def _same_return(first: float | None, second: float | None) -> bool:
+    """A formatter may have dropped the last digits."""
+    if first is None or second is None:
+        return first is second
+    return math.isclose(first, second, rel_tol=1e-6, abs_tol=1e-6)
 
 
 @dataclass(frozen=True)
@@ -38,13 +49,42 @@ class Result:
                 raise InputError("not a result file: it has no mapping of 'conditions'")
             if data.get("format_version", FORMAT_VERSION) not in range(FORMAT_VERSION + 1):
                 raise InputError("a later release of rbench-jax wrote this result. Upgrade to read it")
-        return cls(data, path)
+        result = cls(data, path)
+        # A formatter may have sorted the keys, and the numbering of episodes follows the grid.
+        in_grid_order = {name: conditions[name] for name in result._written if name in conditions}
+        data["conditions"] = in_grid_order | conditions
+        return result
 
     @property
     def provenance(self) -> dict[str, Any]:
         """Empty in a result that another tool wrote."""
         provenance = self.data.get("provenance")
         return provenance if isinstance(provenance, dict) and provenance.get("product") == PRODUCT else {}
+
+    @property
+    def predates_run_names(self) -> bool:
+        """Up to 0.2.0, `run` held the run's folder, and tasks were digested in another way."""
+        return bool(self.provenance) and "source" not in self.provenance
+
+    @property
+    def source(self) -> str:
+        """The run's folder or the lone policy, as it was given when it was scored."""
+        return str(self.provenance.get("source", self.data.get("run")))
+
+    @property
+    def checkpoints(self) -> list[str]:
+        """One, or several under the rule last:K."""
+        recorded = self.data.get("checkpoint") or []
+        return list(map(str, recorded if isinstance(recorded, list) else [recorded]))
+
+    @property
+    def elapsed_seconds(self) -> float:
+        """Compiling and rolling out together."""
+        return self.data["timing"]["compile_seconds"] + self.data["timing"]["rollout_seconds"]
+
+    @property
+    def _written(self) -> dict[str, dict[str, Any]]:
+        return {condition["name"]: condition for condition in self.provenance.get("grid", {}).get("grid", [])}
 
     @property
     def conditions(self) -> dict[str, dict[str, Any]]:
@@ -69,7 +109,7 @@ class Result:
     @property
     def labels(self) -> dict[str, dict[str, Any]]:
         """By condition. A skipped one has none in its entry, so its own come from the recorded grid."""
-        written = {condition["name"]: condition for condition in self.provenance.get("grid", {}).get("grid", [])}
+        written = self._written
         merged = {name: written.get(name, {}) | entry for name, entry in self.conditions.items()}
         return {
             name: {label: entry[label] for label in LABELS if entry.get(label) is not None}
@@ -90,25 +130,50 @@ class Result:
         assert self.path
         return self.path.with_suffix("") / name
 
+    def _mismatch(self, name: str) -> InputError:
+        problem = f"does not hold the episodes of this result ({self.path})"
+        remedy = "Load the result again if it was replaced, or else score the run again"
+        return InputError(f"{problem}. {remedy}", str(self._beside(name)))
+
     def metrics(self, condition: str | None = None) -> dict[str, dict[str, float | None]]:
         """Mean, std, min, max and count of each episode metric, over one condition or over all."""
+        entries = self.conditions.values() if condition is None else [self[condition]]
+        if condition is not None and "skipped" in self[condition]:
+            raise KeyError(f"{condition!r} was skipped, so it has no metrics")
+        key = "metrics" if condition is None else "metrics_per_condition"
         if self._table:
-            aggregates = self._table.aggregates()
-        else:
-            with located(self._beside(METRICS_FILE)), self._beside(METRICS_FILE).open(encoding="utf-8") as file:
-                # The aggregates come after the per-episode lists, which can be far larger.
-                aggregates = json.loads(
-                    "{" + "".join(itertools.dropwhile(lambda line: not line.startswith('"metrics":'), file))
-                )
-        return aggregates["metrics"] if condition is None else aggregates["metrics_per_condition"][condition]
+            held = self._table.aggregates()[key]
+            return held if condition is None else held[condition]
+        found: dict[str, Any] = next(stream_json(self._beside(METRICS_FILE), key), {})
+        metrics = found if condition is None else found.get(condition, {})
+        returns = [value for entry in entries for value in entry.get("returns", ()) if value is not None]
+        stated = metrics.get("return", {})
+        mean = statistics.fmean(returns) if returns else None
+        if stated.get("count", 0) != len(returns) or not _same_return(stated.get("mean"), mean):
+            raise self._mismatch(METRICS_FILE)
+        return metrics
 
     def episodes(self) -> Iterator[dict[str, Any]]:
         """One record per episode, as in eval_episodes.json, read one at a time."""
         if self._table:
             yield from self._table.records()
-        else:
-            with located(self._beside(EPISODES_FILE)), self._beside(EPISODES_FILE).open(encoding="utf-8") as file:
-                yield from (json.loads(line.rstrip(",\n")) for line in file if line.startswith("{"))
+            return
+        unread = sum(len(entry.get("returns", ())) for entry in self.conditions.values())
+        for record in stream_json(self._beside(EPISODES_FILE), "item"):
+            if not self._holds(record):
+                raise self._mismatch(EPISODES_FILE)
+            unread -= 1
+            yield record
+        if unread:
+            raise self._mismatch(EPISODES_FILE)
+
+    def _holds(self, record: dict[str, Any]) -> bool:
+        try:
+            returns = self.conditions[record["condition"]]["returns"]
+            number = record["sim_env_idx"] * self.data["episodes"] + record["episode_idx_for_sim_env"]
+            return _same_return(record["return"], returns[number % len(returns)])
+        except (KeyError, TypeError):
+            return False
 
     def __repr__(self) -> str:
         return f"Result({self.data.get('run')!r}, {len(self.conditions)} conditions, path={self.path})"

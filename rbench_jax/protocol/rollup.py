@@ -34,11 +34,16 @@ def combine(parts: Iterable[Mean], reduce: Callable[[Sequence[float]], float | N
     return Mean(reduce(values) if values and not diverged else None, skipped, diverged)
 
 
-def _grouped(names: Iterable[str], labels: Labels, label: str) -> dict[Any, list[str]]:
-    groups: dict[Any, list[str]] = {}
+def _heading(label: str, value: object) -> str:
+    """Spellings that print alike, such as the quartiles 1, "1" and "Q1", are one group."""
+    return f"Q{str(value).lstrip('Qq')}" if label == "quartile" else str(value)
+
+
+def _grouped(names: Iterable[str], labels: Labels, label: str) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
     for name in names:
         if label in labels[name]:
-            groups.setdefault(labels[name][label], []).append(name)
+            groups.setdefault(_heading(label, labels[name][label]), []).append(name)
     return groups
 
 
@@ -47,10 +52,8 @@ def by_axis(cells: dict[str, Mean], labels: Labels) -> Table:
     rows: Table = {}
     for axis, names in _grouped(cells, labels, "axis").items():
         quartiles = _grouped(names, labels, "quartile")
-        columns = {f"Q{str(quartile).lstrip('Qq')}": quartiles[quartile] for quartile in sorted(quartiles, key=str)} | {
-            ALL: names
-        }
-        rows[str(axis)] = {column: combine(cells[name] for name in members) for column, members in columns.items()}
+        columns = dict(sorted(quartiles.items())) | {ALL: names}
+        rows[axis] = {column: combine(cells[name] for name in members) for column, members in columns.items()}
     if rows:
         headings = sorted(
             {column for row in rows.values() for column in row}, key=lambda column: (column == ALL, column)
@@ -62,7 +65,7 @@ def by_axis(cells: dict[str, Mean], labels: Labels) -> Table:
 
 def by_channel(cells: dict[str, Mean], labels: Labels) -> Table:
     return {
-        str(channel): {"mean": combine(cells[name] for name in names)}
+        channel: {"mean": combine(cells[name] for name in names)}
         for channel, names in _grouped(cells, labels, "channel").items()
     }
 
@@ -98,9 +101,12 @@ def _area(cells: dict[str, Mean], severities: dict[str, float]) -> Mean:
 
 
 def across(cells: dict[str, Mean], labels: Labels) -> Table:
+    """The mean, worst and area of each axis, and in the last row of all conditions."""
     rows: Table = {}
-    for title, names in [*_grouped(cells, labels, "axis").items(), ("all shifted", list(cells))]:
-        rows[str(title)] = {
+    axes = _grouped(cells, labels, "axis")
+    overall = "all shifted" if "all shifted" not in axes else "all axes"
+    for title, names in [*axes.items(), (overall, list(cells))]:
+        rows[title] = {
             "mean": combine(cells[name] for name in names),
             "worst": combine((cells[name] for name in names), min),
         }
@@ -108,7 +114,7 @@ def across(cells: dict[str, Mean], labels: Labels) -> Table:
             name: labels[name]["severity"] for name in names if isinstance(labels[name].get("severity"), int | float)
         }
         if len(severities) == len(names) > 1 and len({labels[name].get("axis") for name in names}) == 1:
-            rows[str(title)]["area"] = _area(cells, severities)
+            rows[title]["area"] = _area(cells, severities)
     return rows
 
 

@@ -2,12 +2,16 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rbench_jax.errors import InputError
+import numpy as np
+
+from rbench_jax.errors import InputError, located
+from rbench_jax.files.atomic import claimed
 from rbench_jax.files.names import file_name
 from rbench_jax.physics.c_mujoco import MujocoEngine
 from rbench_jax.protocol import store
@@ -22,11 +26,13 @@ from rbench_jax.protocol.result import Result
 from rbench_jax.protocol.scoring import Progress, score
 from rbench_jax.protocol.sources import RunFolder, find_subject
 from rbench_jax.protocol.subject import Subject
-from rbench_jax.protocol.verification import verification
+from rbench_jax.protocol.verification import episodes_needed, verification
 from rbench_jax.rollout.hardware import Hardware
 from rbench_jax.tasks.card import TaskCard, load_card
 
 DEFAULT_GRID = "part1"
+#: A job that takes step traces keeps a file open, and systems limit how many a process may have.
+_TRACED_AT_ONCE = 64
 
 
 @dataclass
@@ -104,33 +110,62 @@ class Study:
                 return
         self.jobs.append(job)
 
-    @property
+    @cached_property
     def warnings(self) -> list[str]:
+        """Of all the jobs, once they have been added."""
         return list(dict.fromkeys(warning for job in self.jobs for warning in job.warnings))
+
+    def later_warnings(self, result: Result) -> list[str]:
+        """Those of a result that `warnings` could not give before the rollout."""
+        return [warning for warning in result.data["warnings"] if warning not in self.warnings]
 
     def run(self, progress: Progress) -> Iterator[Result]:
         """Each result is saved before it is yielded."""
-        for scored in score(self.jobs, progress):
-            table, path = EpisodeTable(scored), scored.job.path
-            data = record(table) | ({"verification": _verified(scored, progress)} if self.options.verify else {})
-            try:
-                if path:
-                    store.save(path, data, table)
-            except InputError as error:
-                self.failures.append(error)
-            else:
-                yield Result(data, path, None if path else table)
+        at_once = _TRACED_AT_ONCE if self.options.save_step_metrics else max(len(self.jobs), 1)
+        for first in range(0, len(self.jobs), at_once):
+            yield from self._run_together(self.jobs[first : first + at_once], progress)
+
+    def _run_together(self, jobs: list[Job], progress: Progress) -> Iterator[Result]:
+        with ExitStack() as stack:
+            for folder in {job.out for job in jobs if job.out and self.options.save_step_metrics}:
+                with located(folder):
+                    stack.enter_context(claimed(folder))
+            # Closing it stops the threads that write traces, before the claims are given up.
+            finished = closing(score(jobs, progress))  # type: ignore[type-var]
+            for scored in stack.enter_context(finished):
+                table = EpisodeTable(scored)
+                path = scored.job.path
+                data = record(table)
+                if self.options.verify:
+                    data["verification"] = _verified(scored, progress)
+                try:
+                    if path:
+                        store.save(path, data, table)
+                except InputError as error:
+                    self.failures.append(error)
+                else:
+                    yield Result(data, path, None if path else table)
 
 
 def _verified(scored: Scored, progress: Progress) -> dict[str, Any]:
-    """Score the job again on C MuJoCo, tracking nothing."""
-    job, options = scored.job, Options(track_metrics=False, attack_recurrent=scored.job.options.attack_recurrent)
-    (reference,) = score([replace(job, options=options, hardware=Hardware.choose(MujocoEngine, None, None))], progress)
+    """Score the job again on C MuJoCo. If it has too few episodes, both engines play more."""
+    job = scored.job
     names = {
         position: condition.name
         for position, condition in enumerate(job.plan.grid.conditions)
         if position not in job.skipped
     }
+    seeds = range(job.seeds.start, job.seeds.start + max(len(job.seeds), episodes_needed(len(names))))
+    ours = scored.returns
+    if seeds != job.seeds:
+        untraced = job.options.model_copy(update={"save_step_metrics": False})
+        (longer,) = score([replace(job, options=untraced, seeds=seeds)], progress)
+        ours = np.concatenate([ours, longer.returns[..., len(job.seeds) :]], axis=-1)
+    untracked = Options(track_metrics=False, attack_recurrent=job.options.attack_recurrent)
+    on_c = Hardware.choose(MujocoEngine, None, None)
+    (reference,) = score([replace(job, options=untracked, seeds=seeds, hardware=on_c)], progress)
     return verification(
-        *({name: side.returns[position].ravel() for position, name in names.items()} for side in (scored, reference))
+        {name: ours[position] for position, name in names.items()},
+        {name: reference.returns[position] for position, name in names.items()},
+        scored=len(job.seeds),
     )

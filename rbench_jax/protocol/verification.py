@@ -1,36 +1,81 @@
-"""Whether two engines' scores of one job agree within sampling error."""
+"""Whether two engines' scores of one job agree within sampling error.
 
+Whole episodes are chaotic, so from one start two faithful engines give two draws from one
+distribution, and either is as likely to be the larger. The test rests on that alone, so it holds
+for returns of any shape.
+"""
+
+import math
 from typing import Any
 
 import numpy as np
 
-#: The chance of a false alarm anywhere in the grid.
+#: The largest chance of a false alarm anywhere in the grid.
 FALSE_ALARM = 0.01
 #: Rounding alone moves a mean return by about this share, even where episodes barely differ.
 ROUNDING = 0.003
+#: The test has little power on fewer episodes.
+_FEWEST_EPISODES = 20
+#: These bound the cost of the test, which is exact for any values of them.
+_MOST_TERMS = 64
+_LEVELS = 1000
+
+
+def _level(conditions: int) -> float:
+    """For one condition and one direction."""
+    return FALSE_ALARM / (2 * max(conditions, 1))
+
+
+def episodes_needed(conditions: int) -> int:
+    """With this many, a difference can show even if a few pairs of episodes point the other way."""
+    return max(_FEWEST_EPISODES, math.ceil(-math.log2(_level(conditions))) + 7)
+
+
+def _chance_of_sum(gaps: np.ndarray) -> float:
+    """The chance of a sum as large as theirs, if the sign of each gap were a coin toss."""
+    terms = np.array([part.sum() for part in np.array_split(gaps, min(len(gaps), _MOST_TERMS))])
+    sizes = np.ceil(np.abs(terms) / np.abs(terms).max() * _LEVELS).astype(int)
+    # Entry k is the chance that the sizes of the positive terms add up to k.
+    chances = np.zeros(sizes.sum() + 1)
+    chances[0] = 1
+    for size in sizes:
+        chances = (chances + np.roll(chances, size)) / 2
+    return float(chances[sizes[terms > 0].sum() :].sum())
 
 
 def _compare(ours: np.ndarray, reference: np.ndarray, level: float, typical: float) -> dict[str, Any]:
-    """Welch's test. Whole episodes are chaotic, so two engines give different samples of one distribution."""
-    from scipy import special
+    lost = {"ours": int(np.isnan(ours).sum()), "reference": int(np.isnan(reference).sum())}
+    if any(lost.values()):
+        return {"t": None, "agrees": None if all(lost.values()) else False, "diverged": lost}
+    gaps = (ours - reference).ravel()
+    allowed = ROUNDING * max(typical, abs(reference.mean())) + 1e-6
+    agrees: bool | None
+    if abs(gaps.mean()) <= allowed:
+        agrees = True
+    elif 0.5**gaps.size > level:
+        agrees = None
+    else:
+        agrees = _chance_of_sum(gaps * np.sign(gaps.mean()) - allowed) > level
+    error = gaps.std(ddof=1) / np.sqrt(gaps.size) if gaps.size > 1 else 0.0
+    return {"t": float(gaps.mean() / np.hypot(error, allowed)), "agrees": agrees}
 
-    if np.isnan(ours).any() or np.isnan(reference).any():
-        return {
-            "return_mean": None if np.isnan(reference).any() else float(reference.mean()),
-            "t": None,
-            "agrees": None,
-        }
-    gap, count, floor = ours.mean() - reference.mean(), len(ours), (ROUNDING * typical) ** 2 + 1e-12
-    variances = np.array([ours.var(ddof=1), reference.var(ddof=1)]) / count if count > 1 else np.zeros(2)
-    t = float(gap / np.sqrt(variances.sum() + floor))
-    freedom = (variances.sum() + floor) ** 2 * max(count - 1, 1) / max((variances**2).sum(), 1e-30)
-    agrees = bool(2 * special.stdtr(freedom, -abs(t)) > level)
-    return {"return_mean": float(reference.mean()), "t": t, "agrees": agrees if agrees or count > 1 else None}
 
+def verification(
+    returns: dict[str, np.ndarray], reference: dict[str, np.ndarray], scored: int | None = None
+) -> dict[str, Any]:
+    """Compare returns by condition, with episodes of the same seeds along the last axis.
 
-def verification(returns: dict[str, np.ndarray], reference: dict[str, np.ndarray]) -> dict[str, Any]:
-    """`agrees` is null where it cannot be told: an episode diverged, or there is only one."""
+    `agrees` is false too where only one engine diverged. It is null where both did, or where the
+    episodes are too few to tell. `return_mean` is the reference's over the first `scored` seeds.
+    """
     valid = np.ma.masked_invalid(np.array(list(reference.values()))).compressed()
-    typical, level = float(np.abs(valid).mean()) if valid.size else 0.0, FALSE_ALARM / max(len(returns), 1)
-    conditions = {name: _compare(returns[name], reference[name], level, typical) for name in returns}
+    typical = float(np.abs(valid).mean()) if valid.size else 0.0
+    conditions = {}
+    for name, ours in returns.items():
+        mean = float(reference[name][..., :scored].mean())
+        conditions[name] = {
+            "return_mean": None if math.isnan(mean) else mean,
+            "n_episodes": ours.size,
+            **_compare(ours, reference[name], _level(len(returns)), typical),
+        }
     return {"engine": "mujoco", "precision": "float64", "conditions": conditions}

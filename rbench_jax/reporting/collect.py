@@ -2,18 +2,21 @@
 
 import glob
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from rbench_jax.errors import InputError, located
+from rbench_jax.files.atomic import LOCK_FILE
 from rbench_jax.files.names import family
 from rbench_jax.files.yaml_text import read_yaml
 from rbench_jax.protocol.result import EPISODES_FILE, METRICS_FILE, Result
 
 UNKNOWN_TASK = "unknown task"
+_CONFIG = "config.yaml"
+_SEED_FOLDER = re.compile(r"seed_?0*(\d+)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,8 @@ class Entry:
     card: dict[str, Any]
     #: The run directory, where there is one. Whoever scored it, and however often, it is one training seed.
     run: Path | None
+    train_seed: str | None
+    algorithm: str | None
 
     @property
     def task(self) -> str:
@@ -46,22 +51,68 @@ def _without_task(name: str, task: str) -> str:
     return re.sub(rf"^{own}(-v\d)?[-_ ]|[-_ ]{own}(-v\d)?(?=$|[-_ ])", "", name, flags=re.IGNORECASE) or name
 
 
-def _entry(path: Path, result: Result) -> Entry:
-    data = result.data
-    if result.provenance:
-        name, card, grid = data["method"], data["task"], result.provenance["grid"]["name"]
-        folder = (
-            Path(result.provenance["working_directory"], data["run"]).resolve() if result.provenance["config"] else None
-        )
-    else:
-        folder = path.resolve().parent.parent if path.parent.name == "eval" else Path(str(data.get("run") or path))
-        config_path = folder / "config.yaml"
-        config = read_yaml(config_path) if config_path.is_file() else {}
-        config = config if isinstance(config, dict) else {}
-        run = Path(str(data.get("run") or config_path.parent))
-        name = config.get("name") or (run.parent.name if re.fullmatch(r"seed_?\d+", run.name) else run.name)
-        card, grid = config["task"] if isinstance(config.get("task"), dict) else {}, path.stem
-    return Entry(path, result, grid, _without_task(str(name), str(card.get("env_id", UNKNOWN_TASK))), card, folder)
+def _section(config: object, key: str) -> dict[str, Any]:
+    section = config.get(key) if isinstance(config, dict) else None
+    return section if isinstance(section, dict) else {}
+
+
+def _train_seed(recorded: object, run: Path | None) -> str | None:
+    """The config's or, failing that, the one in the name of a seed<k> folder."""
+    if recorded is not None:
+        return str(recorded)
+    match = _SEED_FOLDER.fullmatch(run.name) if run else None
+    return match[1] if match else None
+
+
+def _run_around(path: Path) -> Path | None:
+    """A result in a run's eval folder belongs to that run, wherever it has been moved."""
+    folder = path.resolve().parent
+    return folder.parent if folder.name == "eval" and (folder.parent / _CONFIG).is_file() else None
+
+
+def _recorded_run(result: Result) -> Path | None:
+    """For a result that was saved elsewhere: the run that it, or its checkpoint's path, names."""
+    folders = [Path(result.source), *(Path(checkpoint).parent.parent for checkpoint in result.checkpoints)]
+    return next((folder.resolve() for folder in folders if folder.name and (folder / _CONFIG).is_file()), None)
+
+
+def _our_entry(path: Path, result: Result) -> Entry:
+    provenance = result.provenance
+    run = None
+    if provenance["config"]:
+        run = _run_around(path) or Path(provenance["working_directory"], result.source).resolve()
+    return Entry(
+        path=path,
+        result=result,
+        grid=provenance["grid"]["name"],
+        method=result.data["method"],
+        card=result.data["task"],
+        run=run,
+        train_seed=_train_seed(result.data.get("train_seed"), run),
+        algorithm=provenance.get("algorithm"),
+    )
+
+
+def _upstream_entry(path: Path, result: Result) -> Entry:
+    """RobustRLlib's `run` is the same for all seeds, so the rest comes from the run's folder."""
+    run = _run_around(path) or _recorded_run(result)
+    config = read_yaml(run / _CONFIG) if run else None
+    if run is None and path.parent.name == "eval":
+        run = path.resolve().parent.parent
+    name = config.get("name") if isinstance(config, dict) else None
+    if not name:
+        label = Path(str(result.data.get("run") or run or path.resolve().parent))
+        name = label.parent.name if _SEED_FOLDER.fullmatch(label.name) else label.name
+    return Entry(
+        path=path,
+        result=result,
+        grid=path.stem,
+        method=str(name),
+        card=_section(config, "task"),
+        run=run,
+        train_seed=_train_seed(_section(config, "train").get("seed"), run),
+        algorithm=_section(config, "algorithm").get("name"),
+    )
 
 
 def _check_numbers(result: Result) -> None:
@@ -79,23 +130,50 @@ def _results_in(folder: Path) -> Iterator[tuple[Path, Result]]:
             yield path, Result.load(path)
         except InputError as error:
             if "not a result file" not in error.problem and (
-                path.parent.name == "eval" or (path.parent / ".lock").exists()
+                path.parent.name == "eval" or (path.parent / LOCK_FILE).exists()
             ):
                 raise
 
 
-def _with_lone_policies_apart(entries: list[Entry]) -> list[Entry]:
-    """Files that merely share a name, as all of RL Zoo's do, are not seeds of one method. Their paths name them."""
-    lone = [entry for entry in entries if not entry.result.provenance.get("named", True)]
-    policies = Counter(
-        key[:2] for key in {(own.method, own.task, *own.result.provenance["checkpoint_digests"]) for own in lone}
-    )
+def _names_shared(entries: list[Entry], owner_of: Callable[[Entry], object]) -> set[Entry]:
+    """The entries whose name, without the task's, has several owners on their task."""
+    names = {entry: (_without_task(entry.method, entry.task), entry.task) for entry in entries}
+    owners = defaultdict(set)
+    for entry, name in names.items():
+        owners[name].add(owner_of(entry))
+    return {entry for entry, name in names.items() if len(owners[name]) > 1}
+
+
+def _named_across_tasks(entries: list[Entry]) -> list[Entry]:
+    """Take the task out of each name, unless that merges two: `ppo_hopper` and `hopper_ppo`."""
+    merging = _names_shared(entries, lambda entry: entry.method)
     return [
-        replace(entry, method=entry.result.data["run"])
-        if entry in lone and policies[entry.method, entry.task] > 1
-        else entry
+        entry if entry in merging else replace(entry, method=_without_task(entry.method, entry.task))
         for entry in entries
     ]
+
+
+def _with_lone_policies_apart(entries: list[Entry]) -> list[Entry]:
+    """Files that merely share a name, as all of RL Zoo's do, are not seeds of one method.
+
+    Their paths name them. Functions can share even that, and are then named by their digests too.
+    """
+
+    def lone_policy(entry: Entry) -> str | None:
+        provenance = entry.result.provenance
+        return None if provenance.get("named", True) else provenance["checkpoint_digests"][0]
+
+    renamings: list[Callable[[Entry], str]] = [
+        lambda entry: entry.result.source,
+        lambda entry: f"{entry.method} ({lone_policy(entry):.8})",
+    ]
+    for renamed in renamings:
+        sharing = _names_shared(entries, lone_policy)
+        entries = [
+            replace(entry, method=renamed(entry)) if entry in sharing and lone_policy(entry) else entry
+            for entry in entries
+        ]
+    return entries
 
 
 def collect(sources: Sequence[str | Path]) -> list[Entry]:
@@ -107,9 +185,10 @@ def collect(sources: Sequence[str | Path]) -> list[Entry]:
             for path, result in _results_in(match) if match.is_dir() else [(match, Result.load(match))]:
                 with located(path):
                     _check_numbers(result)
-                entries.setdefault(path.resolve(), _entry(path, result))
+                read = _our_entry if result.provenance else _upstream_entry
+                entries.setdefault(path.resolve(), read(path, result))
     if not entries:
         raise InputError(
             "no result files here. Score the runs first, with python -m rbench_jax.eval", *map(str, sources)
         )
-    return _with_lone_policies_apart(list(entries.values()))
+    return _named_across_tasks(_with_lone_policies_apart(list(entries.values())))

@@ -1,5 +1,6 @@
 """Score-against-severity curves, a heat map of methods by conditions, and maps of two-axis sweeps."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -84,7 +85,9 @@ def _heat_map(panel: Panel, estimates: Estimates, names: list[str]) -> Figure:
 def _sweep_map(panel: Panel, estimates: Estimates, sweep: str, points: dict[str, dict[str, Any]]) -> Figure:
     axis_names = list(next(iter(points.values())))
     ticks = [list(dict.fromkeys(point[axis] for point in points.values())) for axis in axis_names]
-    maps = [_values(estimates, list(points), method).reshape(len(ticks[0]), len(ticks[1])).T for method in panel.seeds]
+    at = {tuple(point[axis] for axis in axis_names): name for name, point in points.items()}
+    names = [at[place] for place in itertools.product(*ticks)]
+    maps = [_values(estimates, names, method).reshape(len(ticks[0]), len(ticks[1])).T for method in panel.seeds]
     finite = np.ma.masked_invalid(np.array(maps)).compressed()
     figure, axes = panels(len(maps), f"{panel.task}: {sweep}")
     for plot, method, values in zip(axes, panel.seeds, maps, strict=True):

@@ -1,32 +1,17 @@
 """Group results into panels, one per grid and task, and refuse those that measure different things."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from rbench_jax.errors import InputError
+from rbench_jax.protocol.result import NEAR_RANDOM
 from rbench_jax.protocol.rollup import Labels, Mean, Table, roll_up
+from rbench_jax.reporting.alike import require_alike
 from rbench_jax.reporting.collect import UNKNOWN_TASK, Entry
-
-Property = Callable[[Entry], Any]
-
-# A value that a file does not record is None, and matches any other.
-_SHARED_BY_ALL: dict[str, Property] = {
-    "seed": lambda entry: entry.result.data.get("seed"),
-    "episodes": lambda entry: entry.result.data.get("episodes"),
-    "horizon": lambda entry: entry.result.data.get("horizon"),
-    "grid (condition names)": lambda entry: sorted(entry.result.conditions),
-    "grid (its digest)": lambda entry: entry.result.provenance.get("grid_digest", "")[:12] or None,
-    "score range": lambda entry: entry.card.get("score"),
-    "measure": lambda entry: entry.result.measure,
-    "env_kwargs": lambda entry: (entry.card.get("env_kwargs") or {}) if entry.result.provenance else None,
-}
-# The protocol lets each method declare its own rule.
-_SHARED_BY_A_METHOD: dict[str, Property] = {"checkpoint rule": lambda entry: entry.result.data.get("checkpoint_rule")}
+from rbench_jax.reporting.seeds import distinct_seeds
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Panel:
     grid: str
     task: str
@@ -58,47 +43,6 @@ class Panel:
         return {method: [roll_up(cells, self.labels) for cells in seeds] for method, seeds in self.cells.items()}
 
 
-def _require_equal(entries: list[Entry], properties: dict[str, Property]) -> None:
-    for name, read in properties.items():
-        known = [(entry, value) for entry in entries if (value := read(entry)) is not None]
-        for entry, value in known[1:]:
-            first, expected = known[0]
-            if value != expected:
-                detail = (
-                    f"only one has {sorted(set(value) ^ set(expected))[0]!r}"
-                    if isinstance(value, list)
-                    else f"{expected} against {value}"
-                )
-                raise InputError(
-                    f"cannot pool {first.path} and {entry.path}: they differ in {name}: {detail}. "
-                    "Score them alike, or report them apart"
-                )
-
-
-def _require_equal_labels(entries: list[Entry]) -> None:
-    labels = {entry: entry.result.labels for entry in entries}
-
-    def labels_of(name: str) -> Property:
-        return lambda entry: None if "skipped" in entry.result[name] else labels[entry][name]
-
-    _require_equal(entries, {f"grid (the labels of {name!r})": labels_of(name) for name in labels[entries[0]]})
-
-
-def _distinct(entries: list[Entry], notes: list[str]) -> Iterator[Entry]:
-    """A policy that was scored twice is still one training seed."""
-    seen: dict[Any, Entry] = {}
-    for entry in sorted(entries, key=lambda entry: not entry.result.provenance):
-        marks = [
-            str(entry.result.provenance.get("checkpoint_digests") or entry.result.data),
-            *filter(None, [entry.run]),
-        ]
-        if earlier := next((seen[mark] for mark in marks if mark in seen), None):
-            notes.append(f"left out {entry.path}: it scores the same policy or run as {earlier.path}")
-        else:
-            seen |= dict.fromkeys(marks, entry)
-            yield entry
-
-
 def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
     """The panels, and what the reader should know about them."""
     notes = [
@@ -119,12 +63,9 @@ def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
                 f"{paths} do not record their task, so they cannot be compared. "
                 "Keep each run's config.yaml beside its eval folder"
             )
-        for seeds in methods.values():
-            _require_equal(seeds, _SHARED_BY_A_METHOD)
-        everyone = [entry for seeds in methods.values() for entry in seeds]
-        _require_equal(everyone, _SHARED_BY_ALL)
-        _require_equal_labels(everyone)
-        panels.append(Panel(grid, task, {method: list(_distinct(seeds, notes)) for method, seeds in methods.items()}))
+        require_alike(methods)
+        seeds = {method: distinct_seeds(results, notes) for method, results in methods.items()}
+        panels.append(Panel(grid, task, seeds))
     versions = sorted(
         {entry.result.provenance.get("mujoco", "unrecorded") for panel in panels for entry in panel.entries}
     )
@@ -133,4 +74,8 @@ def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
             f"warning: these results come from different MuJoCo versions ({', '.join(versions)}), "
             "whose physics can differ"
         )
+    for panel in panels:
+        for entry in panel.entries:
+            if any(NEAR_RANDOM in warning for warning in entry.result.data.get("warnings", ())):
+                notes.append(f"warning: in {entry.path}, the nominal result {NEAR_RANDOM}")
     return panels, notes

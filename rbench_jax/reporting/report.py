@@ -7,12 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from rbench_jax.errors import located
-from rbench_jax.files.atomic import replacing
+from rbench_jax.files.atomic import locked, replacing
 from rbench_jax.files.names import file_name
 from rbench_jax.reporting import drawing, figures, formats, page
 from rbench_jax.reporting.collect import collect
+from rbench_jax.reporting.overall import build_sheets
 from rbench_jax.reporting.pooling import Panel, pool
-from rbench_jax.reporting.sheets import Sheet, build_sheets
+from rbench_jax.reporting.sheets import Sheet
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Report:
         return cls(panels, list(build_sheets(panels, notes)), notes)
 
     def write(self, out: Path) -> None:
-        with located(out):
+        with located(out), locked(out):
             page_writer = partial(page.write_page, images=self._write_figures(out / "figures"))
             writers = {
                 "csv": formats.write_csv,

@@ -7,11 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from rbench_jax.protocol.rollup import ALL, Mean, combine
+from rbench_jax.protocol.rollup import ALL, Mean, combine, retention
 from rbench_jax.reporting.pooling import Panel
-from rbench_jax.reporting.statistics import Estimate, interquartile_mean, over_seeds, probability_of_improvement
+from rbench_jax.reporting.statistics import (
+    FEWEST_SEEDS,
+    NO_SCALE,
+    SCORE_SCALE,
+    Estimate,
+    interquartile_mean,
+    over_seeds,
+    probability_of_improvement,
+)
 
-ALL_TASKS = "all tasks"
+Row = dict[str, Estimate | str]
+
 _SPREAD = "mean ± sample sd over training seeds"
 
 
@@ -22,7 +31,7 @@ class Sheet:
     title: str
     about: str
     corner: str
-    rows: dict[str, dict[str, Estimate | str]]
+    rows: dict[str, Row]
     decimals: int = 1
 
     @property
@@ -39,16 +48,15 @@ def _flat_rollups(tables: dict[str, dict[str, dict[str, Mean]]]) -> dict[str, di
         *axes, (_, overall) = tables["axis"].items()
         flat["by quartile"] = overall
         flat["by axis"] = {axis: row[ALL] for axis, row in axes}
-    for title, heading in (("channel", "by channel"), ("retention", "retention, % of nominal")):
-        if title in tables:
-            flat[heading] = {name: next(iter(row.values())) for name, row in tables[title].items()}
+    if "channel" in tables:
+        flat["by channel"] = {name: row["mean"] for name, row in tables["channel"].items()}
     if "across" in tables:
         *axes, (_, overall) = tables["across"].items()
         flat["across conditions"] = overall | {f"area, {axis}": row["area"] for axis, row in axes if "area" in row}
     return flat
 
 
-def _rollups(panel: Panel) -> dict[str, dict[str, dict[str, Estimate]]]:
+def rollup_estimates(panel: Panel) -> dict[str, dict[str, dict[str, Estimate]]]:
     """By title, then method, then column. Each is rolled up within a seed first."""
     tables: dict[str, dict[str, dict[str, Estimate]]] = {}
     for method, seeds in panel.rollups.items():
@@ -68,9 +76,25 @@ def condition_estimates(panel: Panel) -> dict[str, dict[str, Estimate]]:
     }
 
 
-def _panel_sheets(panel: Panel) -> Iterator[Sheet]:
+def _retention(estimates: dict[str, Estimate]) -> Row:
+    """A ratio of means over seeds. A mean of ratios would let one weak seed decide it."""
+    means = {name: Mean(cell.value, cell.skipped, cell.diverged) for name, cell in estimates.items()}
+    if "nominal" not in means:
+        return {}
+    nominal = means.pop("nominal")
+    row: Row = {}
+    for name, columns in retention(nominal, means).items():
+        (kept,) = columns.values()
+        cell = estimates.get(name, Estimate(None, estimates["nominal"].seeds))
+        sd = 100 * cell.sd / nominal.value if cell.sd is not None and nominal.value else None
+        row[name] = Estimate(kept.value, cell.seeds, sd, skipped=kept.skipped, diverged=kept.diverged)
+    return row
+
+
+def panel_sheets(panel: Panel) -> Iterator[Sheet]:
+    """All the tables of one task on one grid."""
     place, about = (panel.grid, panel.task), f"{panel.measure}, {_SPREAD}"
-    methods: dict[str, dict[str, Estimate | str]] = {
+    methods: dict[str, Row] = {
         method: {
             "seeds": str(len(entries)),
             "checkpoint rule": str(entries[0].result.data.get("checkpoint_rule")),
@@ -80,7 +104,7 @@ def _panel_sheets(panel: Panel) -> Iterator[Sheet]:
         for method, entries in panel.seeds.items()
     }
     yield Sheet(*place, "methods", "what was scored", "method", methods)
-    for title, rows in _rollups(panel).items():
+    for title, rows in rollup_estimates(panel).items():
         yield Sheet(
             *place,
             title,
@@ -88,18 +112,22 @@ def _panel_sheets(panel: Panel) -> Iterator[Sheet]:
             "method",
             {method: dict(row) for method, row in rows.items()},
         )
-    yield Sheet(
-        *place,
-        "by condition",
-        about,
-        "condition",
-        {name: dict(row) for name, row in condition_estimates(panel).items()},
-    )
+    estimates = condition_estimates(panel)
+    kept = {
+        method: row
+        for method in panel.seeds
+        if (row := _retention({name: cells[method] for name, cells in estimates.items()}))
+    }
+    if kept:
+        ratio = f"mean {panel.measure} ± sample sd over training seeds, as a share of the nominal mean"
+        yield Sheet(*place, "retention, % of nominal", ratio, "method", kept)
+    yield Sheet(*place, "by condition", about, "condition", {name: dict(row) for name, row in estimates.items()})
     if falls := _falls(panel):
         yield Sheet(*place, "falls", "share of episodes that fell, and through which predicate", "condition", falls)
+    yield from comparisons([panel], *place)
 
 
-def _falls(panel: Panel) -> dict[str, dict[str, Estimate | str]]:
+def _falls(panel: Panel) -> dict[str, Row]:
     def shares(cells: list[dict[str, Any]]) -> str:
         if any(cell.get("fall_rate") is None for cell in cells):
             return ""
@@ -107,27 +135,11 @@ def _falls(panel: Panel) -> dict[str, dict[str, Estimate | str]]:
         listed = ", ".join(f"{name} {share:.0%}" for name, share in causes.items() if share)
         return f"{np.mean([cell['fall_rate'] for cell in cells]):.0%}" + f" ({listed})" * bool(listed)
 
-    rows: dict[str, dict[str, Estimate | str]] = {
+    rows: dict[str, Row] = {
         name: {method: shares([entry.result[name] for entry in entries]) for method, entries in panel.seeds.items()}
         for name in panel.labels
     }
     return rows if any(any(row.values()) for row in rows.values()) else {}
-
-
-def _task_means(panels: Sequence[Panel], methods: list[str]) -> Iterator[Sheet]:
-    per_task = [_rollups(panel) for panel in panels]
-    for title in (
-        title for title in ("by quartile", "by axis", "by channel") if all(title in tables for tables in per_task)
-    ):
-        rows: dict[str, dict[str, Estimate | str]] = {method: {} for method in methods}
-        for method in methods:
-            for column in (
-                column for column in per_task[0][title][method] if all(column in t[title][method] for t in per_task)
-            ):
-                parts = [tables[title][method][column] for tables in per_task]
-                mean = combine(Mean(part.value, part.skipped, part.diverged) for part in parts)
-                rows[method][column] = Estimate(mean.value, min(part.seeds for part in parts), None, None, *mean[1:])
-        yield Sheet(panels[0].grid, ALL_TASKS, title, "score, mean of the tasks", "method", rows)
 
 
 def _scores(panel: Panel, method: str) -> np.ndarray:
@@ -139,58 +151,45 @@ def _shifted(panel: Panel) -> list[str]:
     return [name for name in panel.labels if name != "nominal"] or list(panel.labels)
 
 
-def _comparisons(panels: Sequence[Panel], methods: list[str], task: str) -> Iterator[Sheet]:
-    scores = {method: [_scores(panel, method) for panel in panels] for method in methods}
-    gaps = {
-        method: combine(seed[name] for p in panels for seed in p.cells[method] for name in _shifted(p))
-        for method in methods
-    }
+def _compare(panels: Sequence[Panel], *methods: str) -> Estimate:
+    """One method's interquartile mean, or its chance to beat a second, on the tasks of both."""
+    shared = [panel for panel in panels if all(method in panel.seeds for method in methods)]
+    missing = combine(
+        seed[name] for method in methods for panel in shared for seed in panel.cells[method] for name in _shifted(panel)
+    )
+    tasks = []
+    for panel in shared:
+        sides = [_scores(panel, method) for method in methods]
+        usable = ~np.isnan(np.vstack(sides)).any(axis=0)
+        tasks.append([side[:, usable] for side in sides])
+    if missing.diverged or not tasks or not all(sides[0].size for sides in tasks):
+        estimate = Estimate(None, 0)
+    elif len(methods) == 1:
+        scale = SCORE_SCALE if shared[0].measure == "score" else NO_SCALE
+        estimate = interquartile_mean([scores for (scores,) in tasks], scale)
+    else:
+        estimate = probability_of_improvement([(first, second) for first, second in tasks])
+    return estimate._replace(skipped=missing.skipped, diverged=missing.diverged)
 
-    def compare(*names: str) -> Estimate:
-        missing = combine(gaps[name] for name in names)
-        usable = [
-            ~np.isnan(np.vstack(sides)).any(axis=0) for sides in zip(*(scores[name] for name in names), strict=True)
-        ]
-        sides = [[task[:, keep] for task, keep in zip(scores[name], usable, strict=True)] for name in names]
-        if missing.diverged or not all(keep.any() for keep in usable):
-            estimate = Estimate(None, 0)
-        else:
-            estimate = (
-                interquartile_mean(sides[0])
-                if len(names) == 1
-                else probability_of_improvement(list(zip(*sides, strict=True)))
-            )
-        return estimate._replace(skipped=missing.skipped, diverged=missing.diverged)
 
-    place, interval = (panels[0].grid, task), "[95% stratified bootstrap interval over seeds]"
-    about = f"{panels[0].measure} over seeds and shifted conditions {interval}"
-    yield Sheet(*place, "interquartile mean", about, "method", {method: {"IQM": compare(method)} for method in methods})
+def comparisons(panels: Sequence[Panel], grid: str, task: str) -> Iterator[Sheet]:
+    """The interquartile means and the probabilities of improvement, over these panels together."""
+    methods = sorted({method for panel in panels for method in panel.seeds})
+    measure = panels[0].measure
+    enough = f"from {FEWEST_SEEDS} seeds on" if measure == "score" else "if the seeds are enough to bound it"
+    about = f"{measure} over seeds and shifted conditions [95% interval, {enough}]"
+    means: dict[str, Row] = {method: {"IQM": _compare(panels, method)} for method in methods}
+    yield Sheet(grid, task, "interquartile mean", about, "method", means)
     if len(methods) > 1:
-        beats: dict[str, dict[str, Estimate | str]] = {method: dict.fromkeys(methods, "") for method in methods}
+        beats: dict[str, Row] = {method: dict.fromkeys(methods, "") for method in methods}
         for first, second in itertools.combinations(methods, 2):
-            beats[first][second] = estimate = compare(first, second)
+            beats[first][second] = estimate = _compare(panels, first, second)
             beats[second][first] = _complement(estimate)
-        yield Sheet(
-            *place, "probability of improvement", f"that the row beats the column {interval}", "method", beats, 2
-        )
+        where = ", on the tasks that both have" if len(panels) > 1 else ""
+        about = f"that the row beats the column{where} [95% interval over seeds]"
+        yield Sheet(grid, task, "probability of improvement", about, "method", beats, decimals=2)
 
 
 def _complement(chance: Estimate) -> Estimate:
     interval = chance.interval and (1 - chance.interval[1], 1 - chance.interval[0])
     return chance if chance.value is None else chance._replace(value=1 - chance.value, interval=interval)
-
-
-def build_sheets(panels: Sequence[Panel], notes: list[str]) -> Iterator[Sheet]:
-    for grid, same_grid in itertools.groupby(panels, lambda panel: panel.grid):
-        tasks = list(same_grid)
-        for panel in tasks:
-            yield from _panel_sheets(panel)
-            yield from _comparisons([panel], list(panel.seeds), panel.task)
-        scored = [panel for panel in tasks if panel.measure == "score"]
-        if len(scored) > 1:
-            everywhere = sorted(set.intersection(*(set(panel.seeds) for panel in scored)))
-            if partial := sorted({method for panel in scored for method in panel.seeds} - set(everywhere)):
-                notes.append(f"{grid}: not scored on every task, so left out of '{ALL_TASKS}': {', '.join(partial)}")
-            if everywhere:
-                yield from _task_means(scored, everywhere)
-                yield from _comparisons(scored, everywhere, ALL_TASKS)

@@ -1,6 +1,9 @@
 """Statistics over training seeds, which are the unit of replication. Episodes never enter here.
 
-The bootstrap resamples whole seeds within each task, since one seed's conditions are not independent.
+Resampling a few seeds gives intervals that are far too narrow, since it cannot foresee a seed that
+trains to something else altogether. So each end of an interval comes from a Bayesian bootstrap of
+whole seeds within each task, with one imagined seed added that is as extreme as can be. For a mean
+this is Gaffke's bound, and for a proportion it is Clopper and Pearson's.
 """
 
 import statistics
@@ -12,7 +15,12 @@ import numpy as np
 from rbench_jax.protocol.rollup import Mean, combine
 
 RESAMPLES = 2000
-_INTERVAL = (2.5, 97.5)
+#: With fewer, the interval of an interquartile mean would span nearly the whole scale.
+FEWEST_SEEDS = 5
+#: The scores of a random policy and of an expert.
+SCORE_SCALE = (0.0, 100.0)
+NO_SCALE = (-np.inf, np.inf)
+_TAIL = 0.025
 
 
 class Estimate(NamedTuple):
@@ -31,34 +39,64 @@ def over_seeds(seeds: Sequence[Mean]) -> Estimate:
     return Estimate(pooled.value, len(values) or len(seeds), sd, None, pooled.skipped, pooled.diverged)
 
 
-def _middle_half(values: np.ndarray) -> np.ndarray:
-    cut = values.shape[-1] // 4
-    return np.sort(values, axis=-1)[..., cut : values.shape[-1] - cut].mean(axis=-1)
+def _weights(generator: np.random.Generator, seeds: int) -> np.ndarray:
+    """Resamples x seeds. Each row leaves the imagined seed what it lacks to sum to 1."""
+    return generator.dirichlet(np.ones(seeds + 1), RESAMPLES)[:, :seeds]
 
 
-def _with_interval(value: float, resampled: np.ndarray, seeds: int) -> Estimate:
-    low, high = np.percentile(resampled, _INTERVAL)
-    return Estimate(float(value), seeds, interval=(float(low), float(high)) if seeds > 1 else None)
+def _lower_end(resampled: np.ndarray) -> float:
+    return float(np.quantile(resampled, _TAIL, method="lower"))
 
 
-def interquartile_mean(tasks: Sequence[np.ndarray]) -> Estimate:
-    """Over all cells of all tasks, each given as seeds x conditions."""
+def _lowest_interquartile_mean(tasks: Sequence[np.ndarray], floor: float) -> float:
+    """The lower end of the interval, where each imagined seed has `floor` in every cell."""
     generator = np.random.default_rng(0)
-    resampled = [
-        task[generator.integers(len(task), size=(RESAMPLES, len(task)))].reshape(RESAMPLES, -1) for task in tasks
-    ]
-    value = _middle_half(np.concatenate([task.ravel() for task in tasks]))
-    return _with_interval(float(value), _middle_half(np.hstack(resampled)), min(map(len, tasks)))
+    cells = np.concatenate([task.ravel() for task in tasks])
+    cell_weights = np.hstack([_weights(generator, len(task)) * len(task) / cells.size for task in tasks])
+    conditions = [task.shape[1] for task in tasks for _ in task]
+    order = np.argsort(cells)
+    seed_of_cell = np.repeat(np.arange(len(conditions)), conditions)[order]
+    imagined = 1 - cell_weights @ conditions
+    # The weight up to each cell, held to the middle half, grows by that cell's part in the mean.
+    reached = np.column_stack([imagined, cell_weights[:, seed_of_cell]]).cumsum(axis=1).clip(0.25, 0.75)
+    totals = np.diff(reached) @ cells[order]
+    counts = imagined > 0.25
+    totals[counts] += (reached[counts, 0] - 0.25) * min(floor, cells.min())
+    return _lower_end(2 * totals)
+
+
+def interquartile_mean(tasks: Sequence[np.ndarray], scale: tuple[float, float] = SCORE_SCALE) -> Estimate:
+    """Over all cells of all tasks, each given as seeds x conditions.
+
+    An unseen seed is taken to lie within `scale`, or within the cells' range if that is wider.
+    """
+    cells = np.sort(np.concatenate([task.ravel() for task in tasks]))
+    cut = len(cells) // 4
+    value = float(cells[cut : len(cells) - cut].mean())
+    seeds = min(map(len, tasks))
+    if seeds < FEWEST_SEEDS:
+        return Estimate(value, seeds)
+    low = _lowest_interquartile_mean(tasks, scale[0])
+    high = -_lowest_interquartile_mean([-task for task in tasks], -scale[1])
+    return Estimate(value, seeds, interval=(low, high) if np.isfinite([low, high]).all() else None)
+
+
+def _lowest_chance(tasks: Sequence[np.ndarray]) -> float:
+    """The lower end of the interval, where every match of an imagined seed counts as lost."""
+    generator = np.random.default_rng(0)
+    resampled = []
+    for wins in tasks:
+        rows, columns = (_weights(generator, seeds) for seeds in wins.shape)
+        resampled.append(np.sum(rows @ wins * columns, axis=1))
+    return _lower_end(np.mean(resampled, axis=0))
 
 
 def probability_of_improvement(tasks: Sequence[tuple[np.ndarray, np.ndarray]]) -> Estimate:
     """The chance that a seed of the first method beats one of the second, on a random task and condition."""
-    generator, values, resampled = np.random.default_rng(0), [], []
-    for first, second in tasks:
-        wins = (1 + np.sign(first[:, None] - second[None]).mean(axis=-1)) / 2  # a tie counts half
-        left, right = (generator.multinomial(size, np.full(size, 1 / size), RESAMPLES) / size for size in wins.shape)
-        values.append(wins.mean())
-        resampled.append(np.sum(left @ wins * right, axis=1))
-    return _with_interval(
-        float(np.mean(values)), np.mean(resampled, axis=0), min(len(side) for pair in tasks for side in pair)
-    )
+    # Per task, seeds of the first x seeds of the second. A tie counts half.
+    wins = [(1 + np.sign(first[:, None] - second[None]).mean(axis=-1)) / 2 for first, second in tasks]
+    value = float(np.mean([task.mean() for task in wins]))
+    seeds = min(min(task.shape) for task in wins)
+    if seeds == 1:
+        return Estimate(value, seeds)
+    return Estimate(value, seeds, interval=(_lowest_chance(wins), 1 - _lowest_chance([1 - task for task in wins])))

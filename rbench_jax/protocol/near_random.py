@@ -1,0 +1,83 @@
+"""The last net under a wrongly loaded policy: say so when it does little better than chance."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from rbench_jax.protocol.job import Job
+from rbench_jax.protocol.result import NEAR_RANDOM
+from rbench_jax.tasks.registry import checked_arguments
+
+#: On a task's own scale, a random policy scores 0 and an expert 100.
+LOW_SCORE = 5.0
+# Gymnasium's arguments that change the observation alone, and so no return without a policy.
+_OBSERVATION_ARGUMENTS = ("include_", "exclude_")
+
+
+class Baseline(NamedTuple):
+    """Returns without a policy. Doing nothing can far outdo random actions: an Ant stands."""
+
+    horizon: int
+    random_mean: float
+    random_sd: float
+    idle_mean: float
+
+    @property
+    def ceiling(self) -> float:
+        """The highest mean return that is still about what no policy earns."""
+        return max(self.random_mean + 2 * self.random_sd, self.idle_mean + 0.1 * abs(self.idle_mean))
+
+
+#: As benchmarks/random_returns.py prints them.
+BASELINES = {
+    "Ant-v5": Baseline(1000, -37.2, 63.8, 994.9),
+    "HalfCheetah-v5": Baseline(1000, -283.2, 78.3, -0.3),
+    "Hopper-v5": Baseline(1000, 15.8, 13.4, 149.3),
+    "Humanoid-v5": Baseline(1000, 116.5, 33.1, 198.0),
+    "HumanoidStandup-v5": Baseline(1000, 34090.4, 3020.5, 29831.0),
+    "InvertedDoublePendulum-v5": Baseline(1000, 51.1, 17.3, 88.5),
+    "InvertedPendulum-v5": Baseline(1000, 5.3, 3.6, 25.4),
+    "Pusher-v5": Baseline(100, -150.2, 7.0, -54.8),
+    "Reacher-v5": Baseline(50, -42.8, 3.5, -12.2),
+    "Swimmer-v5": Baseline(1000, 0.4, 10.4, 1.7),
+    "Walker2d-v5": Baseline(1000, 1.4, 6.2, 92.6),
+}
+
+
+def _baseline(job: Job) -> Baseline | None:
+    """It holds only for the task as it was measured."""
+    nominal = job.plan.nominal
+    baseline = BASELINES.get(nominal.task.env_id)
+    changed = checked_arguments(nominal.task.env_id, job.plan.card.env_kwargs)
+    is_stock = all(name.startswith(_OBSERVATION_ARGUMENTS) for name in changed)
+    return baseline if baseline and is_stock and baseline.horizon == nominal.horizon else None
+
+
+def _comparison(job: Job, entry: dict[str, Any]) -> str | None:
+    if entry.get("score", LOW_SCORE) < LOW_SCORE:
+        return f"it scores {entry['score']:.1f}, where a random policy scores 0 and an expert 100"
+    baseline = _baseline(job)
+    if baseline and entry["return_mean"] <= baseline.ceiling:
+        return (
+            f"it returns {entry['return_mean']:.1f}, where random actions return "
+            f"{baseline.random_mean:.1f} and no action {baseline.idle_mean:.1f}"
+        )
+    return None
+
+
+def near_random_warnings(job: Job, entries: dict[str, dict[str, Any]]) -> Iterator[str]:
+    """At most one, from the first unshifted condition. Episodes cut short prove nothing."""
+    plan = job.plan
+    unshifted = [
+        entries[condition.name]
+        for condition in plan.grid.conditions
+        if not (condition.shifts or condition.env_id or condition.env_kwargs)
+    ]
+    is_whole = plan.nominal.horizon >= plan.nominal.time_limit
+    if not (is_whole and unshifted) or unshifted[0].get("return_mean") is None:
+        return
+    if comparison := _comparison(job, unshifted[0]):
+        yield (
+            f"{job.subject.label}: the nominal result {NEAR_RANDOM}: {comparison}. "
+            "If the policy did better in training, check its normaliser, activation, squashing "
+            "and task before you use this"
+        )

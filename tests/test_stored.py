@@ -1,0 +1,65 @@
+"""What release 0.2.0 stored opens whole, and reports beside what this one stores."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import make_run
+
+import rbench_jax
+from rbench_jax import InputError, Result
+from rbench_jax.reporting.report import Report
+
+SAMPLE = Path(__file__).parent / "fixtures/stored/ppo_hopper"
+AS_STORED = {"engine": "mujoco", "track_metrics": False}
+
+
+@pytest.fixture
+def old():
+    shutil.copytree(SAMPLE, "runs/ppo_hopper")
+    return Result.load("runs/ppo_hopper/seed0/eval/sample.json")
+
+
+def read(name):
+    return json.loads((SAMPLE / "seed0/eval" / name).read_text())
+
+
+def seeds_reported():
+    (panel,) = Report.of(["runs"]).panels
+    return {method: len(entries) for method, entries in panel.seeds.items()}
+
+
+def test_the_result_and_its_metric_files_open_whole(old):
+    metrics = read("sample/eval_results.json")
+    assert old.data == read("sample.json")
+    assert old.source == "ppo_hopper/seed0"
+    assert old.rollups["axis"]["gravity"]["Q2"].value == old["light"]["score"]
+    assert old.metrics() == metrics["metrics"]
+    assert {name: old.metrics(name) for name in old.conditions} == metrics["metrics_per_condition"]
+    assert list(old.episodes()) == read("sample/eval_episodes.json")
+
+
+def test_the_checkpoint_scores_as_it_did_and_counts_once(old):
+    again = rbench_jax.evaluate("runs/ppo_hopper/seed0", out="runs/again", **AS_STORED)
+    for name, entry in old.conditions.items():
+        np.testing.assert_allclose(again[name]["returns"], entry["returns"], rtol=1e-4)
+    assert seeds_reported() == {"ppo": 1}
+
+
+def test_an_old_seed_pools_with_a_new_one_but_not_with_its_twin(old, npz):
+    config = json.loads((SAMPLE / "seed0/config.yaml").read_text())
+    for folder, seed in (("runs/ppo_hopper/seed1", 1), ("twin", 0)):
+        run = make_run(folder, npz(), steps=(seed,), **config | {"train": {"seed": seed}})
+        rbench_jax.evaluate(run, out=run / "eval", **AS_STORED)
+    assert seeds_reported() == {"ppo": 2}
+    with pytest.raises(InputError, match="one training seed"):
+        Report.of(["runs", "twin"])
+
+
+def test_a_batch_keeps_the_old_result_and_its_traces(old):
+    (failure,) = rbench_jax.evaluate_runs("runs", **AS_STORED).failures
+    assert "--overwrite" in str(failure)
+    assert Result.load(old.path) == old
+    assert len(list(Path("runs").rglob("*.csv"))) == 1
