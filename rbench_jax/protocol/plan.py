@@ -1,10 +1,8 @@
 """A grid bound to a task: checked, and ready for any number of policies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from pathlib import Path
-from typing import Any
 
 from rbench_jax.errors import located
 from rbench_jax.protocol.grid import Grid
@@ -26,15 +24,15 @@ class Plan:
 
     @classmethod
     def bind(cls, card: TaskCard, grid: Grid, horizon: int | None = None) -> "Plan":
-        nominal = Scenario.bind(_task(card), (), horizon, card.max_episode_steps, card.collision)
+        return cls.on_tasks(card, grid, horizon, _tasks(card, grid))
+
+    @classmethod
+    def on_tasks(cls, card: TaskCard, grid: Grid, horizon: int | None, tasks: Sequence[Task]) -> "Plan":
+        """`tasks` are the card's, and then each condition's."""
+        nominal = Scenario.bind(tasks[0], (), horizon, card.max_episode_steps, card.collision)
         scenarios = []
-        for condition in grid.conditions:
+        for condition, task in zip(grid.conditions, tasks[1:], strict=True):
             with located(grid.source), located(f"condition {condition.name!r}"):
-                task = nominal.task
-                if condition.env_id or condition.env_kwargs:
-                    task = make_task(
-                        condition.env_id or task.env_id, card.env_kwargs | condition.env_kwargs, card.observation_keys
-                    )
                 scenarios.append(
                     Scenario.bind(task, condition.shifts, nominal.horizon, nominal.time_limit, card.collision)
                 )
@@ -61,36 +59,39 @@ class Plan:
             )
 
 
-def _task(card: TaskCard) -> Task:
+def _tasks(card: TaskCard, grid: Grid) -> tuple[Task, ...]:
+    """The card's task, and then each condition's."""
     with located(f"task {card.name or card.env_id!r}"):
-        return task_of(card)
+        nominal = task_of(card)
+    made = {repr((None, {})): nominal}
+    tasks = [nominal]
+    for condition in grid.conditions:
+        key = repr((condition.env_id, condition.env_kwargs))
+        if key not in made:
+            with located(grid.source), located(f"condition {condition.name!r}"):
+                arguments = card.env_kwargs | condition.env_kwargs
+                made[key] = make_task(condition.env_id or nominal.env_id, arguments, card.observation_keys)
+        tasks.append(made[key])
+    return tuple(tasks)
 
 
 @dataclass(frozen=True)
 class _Request:
-    key: tuple[Any, ...]
-    arguments: tuple[TaskCard, Grid, int | None] = field(compare=False)
+    """Equal where the content is. Tasks are equal where their compiled models and code are."""
+
+    content: str
+    tasks: tuple[Task, ...]
+    horizon: int | None
+    card: TaskCard = field(compare=False)
+    grid: Grid = field(compare=False)
 
 
 @lru_cache(16)
 def _remembered(request: _Request) -> Plan:
-    return Plan.bind(*request.arguments)
+    return Plan.on_tasks(request.card, request.grid, request.horizon, request.tasks)
 
 
 def plan_for(card: TaskCard, grid: Grid, horizon: int | None) -> Plan:
     """Equal requests share a plan, across the runs of a batch and across calls from a training loop."""
-    model_files = [Path(own.env_kwargs.get("xml_file", "")).expanduser() for own in grid.conditions if own.env_kwargs]
-    edits = tuple(path.stat().st_mtime_ns for path in model_files if path.is_file())
-    key = (
-        repr(card),
-        _task(card),
-        grid.name,
-        grid.source,
-        grid.seed,
-        grid.episodes,
-        grid.diagnostic,
-        repr(grid.written),
-        horizon,
-        edits,
-    )
-    return _remembered(_Request(key, (card, grid, horizon)))
+    content = repr([card, grid.name, grid.source, grid.seed, grid.episodes, grid.diagnostic, grid.written])
+    return _remembered(_Request(content, _tasks(card, grid), horizon, card, grid))

@@ -1,7 +1,6 @@
 """The small interface for a task of your own."""
 
 import inspect
-import linecache
 from abc import abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,9 +12,9 @@ import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.envs.registration import EnvSpec
 from jax import Array
+from mujoco.batch import DATA_FIELDS
 
-from rbench_jax.errors import InputError
-from rbench_jax.files.digest import digest
+from rbench_jax.errors import InputError, unknown
 from rbench_jax.physics.engine import Physics
 from rbench_jax.tasks.task import Arguments, Task, Verdict, all_hold, robot_root
 
@@ -67,7 +66,11 @@ class CustomTask(Task):
 
     def __init__(self, env_id: str, env: Any, keys: tuple[str, ...] | None = None) -> None:
         self.model, env.start_state = env.model, self.start_state
-        self.reads = tuple(dict.fromkeys(["xpos", "xmat", *self.reads]))
+        reads = (self.reads,) if isinstance(self.reads, str) else self.reads
+        self.reads = tuple(dict.fromkeys(["xpos", "xmat", *reads]))
+        for name in self.reads:
+            if name not in DATA_FIELDS:
+                raise InputError(unknown("field of MjData", name, DATA_FIELDS), "reads")
         self.bystanders = (self.bystanders,) if isinstance(self.bystanders, str) else tuple(self.bystanders)
         for name in self.bystanders:
             self._body_number(name)
@@ -75,10 +78,6 @@ class CustomTask(Task):
             raise InputError("the model needs actuators, each with a ctrlrange, which is the action box")
         env.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self._checked_shapes(env.data))
         super().__init__(env_id, env, keys)
-        # Its code decides a score as much as its model does.
-        source = type(self).reward.__code__.co_filename
-        linecache.checkcache(source)
-        self.model_digest = digest([self.model_digest, linecache.getlines(source)])
 
     def _checked_shapes(self, data: Any) -> tuple[int, ...]:
         """The observation's shape, once everything else is seen to be a single number."""

@@ -8,6 +8,8 @@ import numpy as np
 from jax import Array
 
 from rbench_jax.physics.engine import Physics
+from rbench_jax.physics.fast.collision import colliding_pairs
+from rbench_jax.physics.fast.support import step_gaps
 from rbench_jax.tasks.task import Arguments, Task, Verdict, all_hold, margin
 
 _POSITIONS = "exclude_current_positions_from_observation"
@@ -16,13 +18,21 @@ _STANDING = (*_RUNNING, "healthy_reward", "terminate_when_unhealthy", "healthy_z
 
 
 def _same_all_along_x(model: mujoco.MjModel) -> bool:
-    scenery = (model.body_rootid[model.geom_bodyid] != 1) & ((model.geom_contype | model.geom_conaffinity) != 0)
-    level = (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE) & ~model.geom_quat[:, 1:3].any(axis=1)
-    slides = (
-        model.jnt_type[0] == mujoco.mjtJoint.mjJNT_SLIDE and model.jnt_axis[0, 2] == 0 and model.body_quat[1, 0] == 1
+    """Whether the dynamics provably do not depend on qpos[0].
+
+    It is a free horizontal slide of the robot's root, and the robot can touch nothing but the floor.
+    The fast engine's coverage rules out every other tie to the world, and any tilt of the floor.
+    """
+    if step_gaps(model) or model.jnt_type[0] != mujoco.mjtJoint.mjJNT_SLIDE or model.jnt_bodyid[0] != 1:
+        return False
+    horizontal = model.jnt_axis[0, 2] == 0 and model.body_quat[1, 0] == 1
+    tied = model.jnt_limited[0] or model.jnt_stiffness[0]
+    on_robot = model.body_rootid[model.geom_bodyid] == 1
+    is_plane = model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE
+    meets_scenery = any(
+        on_robot[first] != on_robot[second] and not is_plane[first] for first, second in colliding_pairs(model)
     )
-    tied = model.jnt_limited[0] or model.jnt_stiffness[0] or model.neq or model.ntendon or model.jnt_actuatorid[0] >= 0
-    return bool(slides and not tied and level[scenery].all())
+    return bool(horizontal and not tied and not meets_scenery)
 
 
 class Runner(Task):

@@ -4,17 +4,18 @@ import functools
 import json
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import gymnasium
 from pydantic import AfterValidator, BaseModel, Field, create_model
 
 from rbench_jax.errors import InputError, located, unknown
+from rbench_jax.files.digest import digest
 from rbench_jax.files.schema import Bound, Integer, NonNegative, Number, Schema, require_order, validate
 from rbench_jax.physics.warnings import quiet_mujoco
 from rbench_jax.tasks import arms, locomotion, maze, pendulums
 from rbench_jax.tasks.card import REGISTERED, TaskCard
+from rbench_jax.tasks.fingerprint import digest_code
 from rbench_jax.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {
@@ -81,14 +82,16 @@ def checked_arguments(env_id: str, env_kwargs: dict[str, Any]) -> dict[str, Any]
 
 
 def make_task(env_id: str, env_kwargs: dict[str, Any], keys: tuple[str, ...] | None = None) -> Task:
-    arguments = checked_arguments(env_id, env_kwargs)
-    model_file = Path(arguments.get("xml_file", getattr(TASKS[env_id], "xml_file", ""))).expanduser()
-    edited = model_file.stat().st_mtime_ns if model_file.is_file() else None
-    return _make_task(env_id, json.dumps(arguments, sort_keys=True), keys, edited)
+    """A stock task is built once. One with a user's model or code is built anew, as either may have changed."""
+    arguments = json.dumps(checked_arguments(env_id, env_kwargs), sort_keys=True)
+    if env_id.lower() in REGISTERED:
+        task = _build(env_id, arguments, keys)
+        task.model_digest = digest([task.model_digest, digest_code(task)])
+        return task
+    return (_build if "xml_file" in env_kwargs else _build_once)(env_id, arguments, keys)
 
 
-@functools.lru_cache(64)
-def _make_task(env_id: str, arguments: str, keys: tuple[str, ...] | None, _model_edited: int | None) -> Task:
+def _build(env_id: str, arguments: str, keys: tuple[str, ...] | None) -> Task:
     with located("env_kwargs"), quiet_mujoco():
         try:
             env = TASKS[env_id].make_env(env_id, json.loads(arguments))
@@ -100,6 +103,8 @@ def _make_task(env_id: str, arguments: str, keys: tuple[str, ...] | None, _model
         raise InputError(f"the model lacks something that {env_id} needs ({error}). Check xml_file") from None
 
 
+_build_once = functools.lru_cache(64)(_build)
+
 Registered = TypeVar("Registered", bound=type[Task])
 
 
@@ -110,7 +115,6 @@ def register_task(env_id: str) -> Callable[[Registered], Registered]:
         if env_id in TASKS and env_id.lower() not in REGISTERED:
             raise InputError(f"{env_id} is a built-in task. Choose another id")
         TASKS[env_id], REGISTERED[env_id.lower()] = task, TaskCard(env_id=env_id, name=env_id)
-        _make_task.cache_clear()
         _argument_schema.cache_clear()
         return task
 

@@ -49,6 +49,13 @@ def robot_root(model: mujoco.MjModel) -> int:
     return int(model.body_rootid[model.jnt_bodyid[joints[0]]]) if joints.size else 1
 
 
+def digest_model(model: mujoco.MjModel) -> str:
+    """Of the compiled model, and so of every file that went into it."""
+    saved = np.empty(mujoco.mj_sizeModel(model), np.uint8)
+    mujoco.mj_saveModel(model, None, saved)
+    return digest(None, saved)
+
+
 def all_hold(predicates: dict[str, Array]) -> Array:
     return jnp.stack([jnp.ones((), bool), *(jnp.asarray(held) > 0 for held in predicates.values())]).all()
 
@@ -99,9 +106,8 @@ class Task(ABC):
         self.action_low: np.ndarray = env.action_space.low
         self.action_high: np.ndarray = env.action_space.high
         self.action_size = len(self.action_low)
-        saved = np.empty(mujoco.mj_sizeModel(self.model), np.uint8)
-        mujoco.mj_saveModel(self.model, None, saved)
-        self.model_digest = digest(None, saved)
+        #: For a task of the user's own, the registry adds its code to this.
+        self.model_digest = digest_model(self.model)
         self._resetting = threading.Lock()
         self.start = functools.lru_cache(REMEMBERED_STARTS)(self._start)
         self.env.reset(seed=0)
