@@ -41,6 +41,18 @@ def _body_names(model: mujoco.MjModel) -> list[str]:
     return [model.body(body).name or f"body{body}" for body in range(model.nbody)]
 
 
+def _has_plain_motors(model: mujoco.MjModel) -> bool:
+    """Whether each joint's effort is gear x gain x its clamped command."""
+    fields = ("biastype", "gaintype", "dyntype", "trntype", "forcelimited", "delay")
+    switched_off = int(mujoco.mjtDisableBit.mjDSBL_ACTUATION) | int(mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL)
+    return not (
+        any(getattr(model, f"actuator_{field}").any() for field in fields)
+        or model.jnt_actfrclimited.any()
+        or model.opt.disableactuator
+        or model.opt.disableflags & switched_off
+    )
+
+
 @dataclass(frozen=True)
 class Joints(Family):
     """Hinges and slides, less the unpowered ones that only place a root body in the world."""
@@ -66,8 +78,8 @@ class Joints(Family):
                 for joint in joints
             ],
         }
-        if model.actuator_biastype.any() or model.actuator_gaintype.any() or model.na:
-            del quantities["effort"]  # only a plain motor's force follows from its command
+        if not _has_plain_motors(model):
+            del quantities["effort"]
         values = {
             f"joint_{name}_norm": jnp.sqrt(sum((part * part for part in parts), 0 * step.dt))
             for name, parts in quantities.items()

@@ -14,6 +14,7 @@ import mujoco
 import numpy as np
 from jax import Array, lax
 from jax.experimental.buffer_callback import buffer_callback
+from mujoco.batch import Batch
 
 from rbench_jax.physics.c_simulations import Simulations
 from rbench_jax.physics.cores import cores
@@ -22,6 +23,19 @@ from rbench_jax.physics.warnings import quiet_mujoco
 
 #: Blocks under way at once. With two, the cores step one while the other's policy acts.
 CONCURRENT_BLOCKS = 2
+#: Fields of `MjData` that a step leaves stale unless a sensor needs them.
+_ON_DEMAND = ("subtree_linvel", "subtree_angmom", "energy", "qfrc_inverse")
+
+
+def _refused_by_batch(model: mujoco.MjModel, reads: tuple[str, ...]) -> list[str]:
+    """Found here, since an error inside the compiled program has no readable cause."""
+    try:
+        batch = Batch(model, 1, 1)
+        for name in reads:
+            batch.bind(name)
+    except (ValueError, KeyError, mujoco.FatalError) as error:
+        return [f"what mujoco.batch refuses ({error})"]
+    return []
 
 
 class MujocoEngine(Engine):
@@ -29,7 +43,7 @@ class MujocoEngine(Engine):
 
     def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
         super().__init__(model, pattern, dtype, reads)
-        self.warm_start_size = model.nv + model.na
+        self.warm_start_size = model.nv + model.na + 1  # qacc_warmstart, act and time
         self._idle: dict[tuple[int, int], list[Simulations]] = defaultdict(list)
         self._lock, self._stepping = threading.Lock(), 0
 
@@ -40,8 +54,11 @@ class MujocoEngine(Engine):
             "actuator or sensor delays": model.nhistory,
             "plugins with state": model.npluginstate,
             "plasticity": model.nplastic,
+            "sleeping bodies": model.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_SLEEP),
         }
-        return [feature for feature, found in present.items() if found]
+        missing = [feature for feature, found in present.items() if found]
+        missing += [f"the field {name} (add a sensor, and read sensordata)" for name in reads if name in _ON_DEMAND]
+        return missing or _refused_by_batch(model, reads)
 
     def set_const(self, params: Params) -> Params:
         return params  # C derives its own, whenever a simulation's fields change

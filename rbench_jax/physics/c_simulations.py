@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch, SimulationError
 
-from rbench_jax.physics.engine import APPLIED_FORCE, Params, Physics
+from rbench_jax.physics.engine import APPLIED_FORCE, BODY_FORCES, Params, Physics
 
 # After the last two, C carries on without some of the contacts.
 _BLOW_UPS = [
@@ -24,7 +24,8 @@ class _Scratch:
 
     def __init__(self, model: mujoco.MjModel, reads: tuple[str, ...]) -> None:
         self.model, self.data = copy.copy(model), mujoco.MjData(model)
-        self.warnings, self.readings = self.data.warning.number, [getattr(self.data, name) for name in reads]
+        self.warnings = self.data.warning.number
+        self.readings = {name: getattr(self.data, name) for name in reads}
 
 
 class Simulations:
@@ -34,14 +35,16 @@ class Simulations:
         self.model, self._batch = model, Batch(model, lanes, threads)
         self._readings = {name: self._batch.bind(name) for name in reads}
         self._lane_readings = {name: np.zeros_like(bound) for name, bound in self._readings.items()}
+        self._was_pushed = False
         self._scratch, self._threads = [_Scratch(model, reads) for _ in range(threads)], ThreadPoolExecutor(threads)
 
     def _loaded(self, params: Params, state: Physics, ctrl: np.ndarray) -> Batch:
         batch, edited = self._batch, np.zeros(len(ctrl), bool)
+        if APPLIED_FORCE in params or self._was_pushed:
+            batch.xfrc_applied[:] = params.get(APPLIED_FORCE, 0)
+            self._was_pushed = APPLIED_FORCE in params
         for field, values in params.items():
-            if field == APPLIED_FORCE:
-                batch.xfrc_applied = values
-            else:
+            if field != APPLIED_FORCE:
                 current = batch.expand(field)
                 edited |= (current != values).reshape(len(ctrl), -1).any(axis=1)
                 current[:] = values
@@ -49,7 +52,8 @@ class Simulations:
             batch.set_const(np.flatnonzero(edited))
         batch.warning[:] = 0
         batch.qpos, batch.qvel, batch.ctrl = state.qpos, state.qvel, ctrl
-        batch.qacc_warmstart, batch.act = np.split(state.warm_start, [self.model.nv], axis=1)
+        batch.qacc_warmstart, batch.act = np.split(state.warm_start[:, :-1], [self.model.nv], axis=1)
+        batch.time = state.warm_start[:, -1]
         return batch
 
     def forward(self, params: Params, state: Physics, ctrl: np.ndarray) -> dict[str, np.ndarray]:
@@ -60,7 +64,7 @@ class Simulations:
 
     def step(self, params: Params, state: Physics, ctrl: np.ndarray, substeps: np.ndarray) -> Physics:
         batch, failed = self._loaded(params, state, ctrl), np.zeros(len(ctrl), bool)
-        if "cfrc_ext" in self._readings:
+        if not BODY_FORCES.isdisjoint(self._readings):
             return self._step_with_body_forces(batch, substeps)
         for count in np.unique(substeps[substeps > 0]):
             try:
@@ -80,8 +84,8 @@ class Simulations:
             mujoco.mj_rnePostConstraint(own.model, own.data)
             mujoco.mj_getState(own.model, own.data, states[lane], _WHOLE_STATE)
             warnings[lane] = own.warnings
-            for values, reading in zip(readings.values(), own.readings, strict=True):
-                values[lane] = reading
+            for name, view in own.readings.items():
+                readings[name][lane] = view if isinstance(view, np.ndarray) else getattr(own.data, name)
 
         return _stepped(batch, self._one_by_one(batch, substeps > 0, step), readings)
 
@@ -131,6 +135,6 @@ def _stepped(batch: Batch, failed: np.ndarray, readings: dict[str, np.ndarray]) 
     return Physics(
         np.where(failed[:, None], np.nan, batch.qpos),
         batch.qvel,
-        np.hstack([batch.qacc_warmstart, batch.act]),
+        np.column_stack([batch.qacc_warmstart, batch.act, batch.time]),
         readings,
     )

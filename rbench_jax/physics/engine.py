@@ -9,6 +9,8 @@ import mujoco
 import numpy as np
 from jax import Array
 
+from rbench_jax.physics.doubt import Doubt
+
 #: Shifted model fields by their `mjx.Model` path ("opt.gravity", "body_mass"), lanes first.
 Params = dict[str, Array]
 #: For each shifted field, which entries can be non-zero. The rest fold away when compiling.
@@ -16,8 +18,14 @@ Pattern = Mapping[str, np.ndarray]
 
 #: Pushes travel with the shifted fields, although MuJoCo keeps them in its data.
 APPLIED_FORCE = "xfrc_applied"
+#: The fields that only `mj_rnePostConstraint` fills. Gymnasium calls it after a step, and not after a reset.
+BODY_FORCES = frozenset({"cfrc_ext", "cfrc_int", "cacc"})
 #: MuJoCo's own bound (mjMAXVAL) on a sane position or velocity.
 DIVERGENCE_BOUND = 1e10
+#: Past this, float32 resolves a position to no better than half a millimetre.
+_FARTHEST_IN_FLOAT32 = 4096.0
+#: Radians or metres in one physics step. Only a blow-up gets so fast, and C may stop it sooner.
+_LONGEST_STRIDE = 4.0
 
 
 class Physics(NamedTuple):
@@ -39,7 +47,7 @@ class Engine(ABC):
 
     def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
         self.model, self.pattern, self.dtype, self.reads = model, pattern, dtype, reads
-        self._forward_reads = tuple(name for name in reads if name != "cfrc_ext")
+        self._forward_reads = tuple(name for name in reads if name not in BODY_FORCES)
 
     @staticmethod
     @abstractmethod
@@ -50,11 +58,15 @@ class Engine(ABC):
     def set_const(self, params: Params) -> Params:
         """Add what `mj_setConst` derives from the shifted fields."""
 
+    def is_ill_conditioned(self, params: Params, lanes: int) -> Array:
+        """Which lanes' models, as `set_const` left them, need more precision than the engine has."""
+        return jnp.zeros(lanes, bool)
+
     @abstractmethod
     def step(self, params: Params, state: Physics, ctrl: Array, substeps: Array) -> tuple[Physics, Array]:
         """Take each lane's number of physics steps, which may be zero.
 
-        Also counts, per lane, the contact solves that stopped at the iteration cap.
+        Also gives each lane's `Doubt` about these steps, as a number.
         A lane that blows up comes back out of bounds, as `diverged` tests.
         """
 
@@ -69,7 +81,7 @@ class Engine(ABC):
         """In this state, the force on each body from each other: lanes x bodies x bodies x 3, in world axes."""
 
     def forward(self, params: Params, state: Physics, ctrl: Array) -> Physics:
-        """Bring the readings up to the state, as `mj_forward` does. That leaves `cfrc_ext` as it was."""
+        """Bring the readings up to the state, as `mj_forward` does. That leaves `BODY_FORCES` as they were."""
         fresh = self._read(params, state, ctrl) if self._forward_reads else {}
         return state._replace(readings=state.readings | {name: fresh[name] for name in self._forward_reads})
 
@@ -82,3 +94,11 @@ class Engine(ABC):
 
 def diverged(state: Physics) -> Array:
     return ~jnp.all(jnp.abs(jnp.concatenate([state.qpos, state.qvel], axis=-1)) < DIVERGENCE_BOUND, axis=-1)
+
+
+def doubt_of_range(model: mujoco.MjModel, state: Physics) -> Array:
+    """Each lane's `Doubt` about a state that an engine other than C has reached."""
+    farthest = _FARTHEST_IN_FLOAT32 if state.qpos.dtype == np.float32 else DIVERGENCE_BOUND
+    near = jnp.all(jnp.abs(state.qpos) < farthest, axis=-1)
+    slow = jnp.all(jnp.abs(state.qvel) < _LONGEST_STRIDE / model.opt.timestep, axis=-1)
+    return jnp.where(near & slow, int(Doubt.NONE), int(Doubt.OUT_OF_RANGE)).astype(state.qpos.dtype)

@@ -10,7 +10,6 @@ from rbench_jax.files.names import family, file_name
 from rbench_jax.metrics.statistics import EndEffector
 from rbench_jax.metrics.tracker import MetricsTracker
 from rbench_jax.physics.choose import engine_class
-from rbench_jax.physics.fast.support import tree_gaps
 from rbench_jax.protocol.grid import MAX_EPISODES
 from rbench_jax.protocol.options import Options
 from rbench_jax.protocol.plan import Plan
@@ -85,9 +84,7 @@ class Job:
 
     def tracker(self, task: Task) -> MetricsTracker:
         body = self.plan.card.end_effector or task.end_effector
-        tracked = (
-            self.options.tracks_end_effector and body in names_of(task.model, "body") and not tree_gaps(task.model)
-        )
+        tracked = self.options.tracks_end_effector and body in names_of(task.model, "body")
         return MetricsTracker(
             (*self.options.families, *[EndEffector(str(body))] * tracked), self.options.save_step_metrics
         )

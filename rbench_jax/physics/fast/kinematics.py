@@ -82,6 +82,11 @@ def kinematics(model: SymbolicModel, qpos: Vector) -> Pose:
                 origin = place if carries_origin else origin
                 position, cdof[dof : dof + 3, 3:] = place - origin, IDENTITY
                 cdof[dof + 3 : dof + 6] = [np.concatenate([own, cross(position, own)]) for own in rotation.T]
+            elif kind == "ball":
+                anchor = position + rotation @ local_anchor
+                rotation = rotation @ quaternion_rotation(normalised(qpos[address : address + 4]))
+                cdof[dof : dof + 3] = [np.concatenate([about, cross(anchor, about)]) for about in rotation.T]
+                position, carries_origin = anchor - rotation @ local_anchor, False
             elif kind == "hinge":
                 anchor = position + rotation @ local_anchor
                 cdof[dof] = np.concatenate([axis, cross(anchor, axis)])

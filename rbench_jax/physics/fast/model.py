@@ -21,7 +21,7 @@ def _variables(graph: Graph, name: str, pattern: np.ndarray) -> np.ndarray:
 
 class Joint(NamedTuple):
     number: int
-    kind: str  # free, slide or hinge
+    kind: str  # free, ball, slide or hinge
     qpos: int  # its first address
     dof: int
 

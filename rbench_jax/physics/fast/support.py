@@ -10,18 +10,42 @@ _ABSENT_COUNTS = {
     "neq": "equality constraints",
     "nexclude": "contact exclusions",
     "nflex": "flexes",
+    "nhistory": "actuator or sensor delays",
     "npair": "explicit contact pairs",
+    "nplastic": "plasticity",
     "nplugin": "plugins",
     "ntendon": "tendons",
 }
-_ZERO_OPTIONS = ("cone", "disableactuator", "disableflags", "enableflags", "fricmix", "noslip_iterations",
-                 "solmix")  # fmt: skip
+# The options that the step follows, that are tested below, or that only unsupported features read.
+# Any other must have its default value.
+_FREE_OPTIONS = {
+    *("timestep", "gravity", "wind", "density", "viscosity"),
+    *("integrator", "solver", "iterations", "ls_iterations", "tolerance", "ls_tolerance"),
+    *("jacobian", "magnetic", "ccd_iterations", "ccd_tolerance", "sdf_initpoints", "sdf_iterations"),
+    *("noslip_tolerance", "sleep_tolerance", "o_friction", "o_margin", "o_solimp", "o_solref"),
+}
 _ZERO_FIELDS = ("actuator_armature", "actuator_biastype", "actuator_damping", "actuator_dampingpoly", "actuator_delay",
                 "actuator_dyntype", "actuator_forcelimited", "actuator_gaintype", "actuator_trntype", "body_gravcomp",
                 "dof_dampingpoly", "geom_adhesion", "geom_gap", "geom_priority", "geom_surfacevel", "jnt_actfrclimited",
                 "jnt_springyield", "jnt_stiffnesspoly")  # fmt: skip
 # A model that stops its solver sooner wants an approximate answer, and this engine gives the exact one.
 _CONVERGED_ITERATIONS = 20
+_CONVERGED_TOLERANCE = 1e-8
+_CONVERGED_LINE_TOLERANCE = 0.01
+
+
+def _unusual_options(mj: mujoco.MjModel) -> list[str]:
+    default = mujoco.MjOption()
+    names = (name for name in dir(default) if not name.startswith("_") and name not in _FREE_OPTIONS)
+    return [f"option {name}" for name in names if np.any(getattr(mj.opt, name) != getattr(default, name))]
+
+
+def _is_cut_short(options: mujoco.MjOption) -> bool:
+    return (
+        min(options.iterations, options.ls_iterations) < _CONVERGED_ITERATIONS
+        or options.tolerance > _CONVERGED_TOLERANCE
+        or options.ls_tolerance > _CONVERGED_LINE_TOLERANCE
+    )
 
 
 def tree_gaps(mj: mujoco.MjModel) -> list[str]:
@@ -37,17 +61,16 @@ def step_gaps(mj: mujoco.MjModel) -> list[str]:
     both_limits = mj.jnt_limited.astype(bool) & (np.ptp(mj.jnt_range, axis=1) < 2 * mj.jnt_margin)
     present = {
         **{feature: getattr(mj, count) for count, feature in _ABSENT_COUNTS.items()},
-        **{f"option {name}": getattr(mj.opt, name) for name in _ZERO_OPTIONS},
+        **dict.fromkeys(_unusual_options(mj), True),
         **{name: getattr(mj, name).any() for name in _ZERO_FIELDS},
         "ellipsoid fluid forces": mj.geom_fluid[:, 0].any(),
         "springs or motors on free joints": (
             (mj.jnt_type == mujoco.mjtJoint.mjJNT_FREE)
             & ((mj.jnt_stiffness != 0) | np.isin(np.arange(mj.njnt), mj.actuator_trnid[:, 0]))
         ).any(),
-        "option impratio": mj.opt.impratio != 1,
         "implicit integrators": mj.opt.integrator > int(mujoco.mjtIntegrator.mjINT_RK4),
         "the PGS and CG solvers": mj.opt.solver != mujoco.mjtSolver.mjSOL_NEWTON,
-        "a solver cut short": mj.opt.iterations < _CONVERGED_ITERATIONS,
+        "a solver cut short": _is_cut_short(mj.opt),
         "direct solref": (solref <= 0).any(),
         "solimp that is not quadratic": (solimp[:, 4] != 2).any()
         or (solimp[:, 2:4] <= 0).any()
