@@ -16,6 +16,7 @@ from helpers import ENV_IDS
 from rbench_jax import InputError
 from rbench_jax.physics.c_mujoco import MujocoEngine
 from rbench_jax.physics.choose import engine_class
+from rbench_jax.physics.doubt import Doubt
 from rbench_jax.physics.fast.engine import FastEngine
 from rbench_jax.physics.fast.xla_cpu import COMPILER_OPTIONS
 from rbench_jax.physics.warnings import quiet_mujoco
@@ -82,8 +83,8 @@ def errors(env, rows, dtype):
             )
             return engine.step(params, start, rows["ctrl"], jnp.full(len(rows["ctrl"]), env.frame_skip))
 
-        end, capped = jax.jit(step, compiler_options=COMPILER_OPTIONS)(jax.tree.map(lambda x: x.astype(dtype), rows))
-    assert not np.any(capped)
+        end, doubt = jax.jit(step, compiler_options=COMPILER_OPTIONS)(jax.tree.map(lambda x: x.astype(dtype), rows))
+    assert not np.any(doubt == Doubt.CAPPED_SOLVE)
     return np.abs(np.hstack([end.qpos, end.qvel]) - rows["end"]).max(axis=1)
 
 

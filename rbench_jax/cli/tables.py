@@ -6,9 +6,11 @@ from typing import Any
 from wcwidth import wcswidth
 
 from rbench_jax.cli.command import printable
+from rbench_jax.physics.doubt import EXPLANATIONS
 from rbench_jax.protocol.result import Result
 from rbench_jax.protocol.rollup import Mean, Table
 
+_LISTED_CONDITIONS = 8
 ROLLUP_TITLES = {"axis": "axis", "channel": "channel", "retention": "condition", "across": "across conditions"}
 
 
@@ -90,6 +92,21 @@ def disagreements(result: Result) -> Iterator[str]:
             yield f"{result.path}: {name!r} differs from C MuJoCo by more than sampling error. Use --engine mujoco"
 
 
+def fallbacks(result: Result) -> Iterator[str]:
+    """A line for each reason why episodes were played on C MuJoCo in place of the result's engine."""
+    for reason, explanation in EXPLANATIONS.items():
+        counts = {
+            name: len(episodes)
+            for name, entry in result.conditions.items()
+            if (episodes := entry.get("played_on_mujoco", {}).get(reason))
+        }
+        if counts:
+            listed = [f"{name} ({count})" for name, count in counts.items()]
+            if len(listed) > _LISTED_CONDITIONS:
+                listed[_LISTED_CONDITIONS:] = [f"and {len(listed) - _LISTED_CONDITIONS} more conditions"]
+            yield printable(f"Episodes played on C MuJoCo in float64, because {explanation}: {', '.join(listed)}.")
+
+
 def describe(result: Result) -> Iterator[str]:
     """A result's heading, conditions and roll-ups, as paragraphs."""
     data = result.data
@@ -108,6 +125,7 @@ def describe(result: Result) -> Iterator[str]:
     for name, entry in result.conditions.items():
         if "skipped" in entry:
             yield printable(f"* leaves out {name}, which was skipped: {entry['skipped']}")
+    yield from fallbacks(result)
     if any(entry.get("diverged") for entry in result.conditions.values()):
         yield (
             "Diverged episodes have no valid return: the physics blew up, "
@@ -117,7 +135,11 @@ def describe(result: Result) -> Iterator[str]:
 
 def timing(result: Result) -> str:
     spent = result.data["timing"]
-    return (
+    line = (
         f"compile {spent['compile_seconds']:.1f} s, rollout {spent['rollout_seconds']:.2f} s for "
         f"{spent['env_steps']:,} steps"
     )
+    on_mujoco = sum(
+        len(episodes) for entry in result.conditions.values() for episodes in entry.get("played_on_mujoco", {}).values()
+    )
+    return f"{line}; {on_mujoco:,} episodes played on C MuJoCo" if on_mujoco else line

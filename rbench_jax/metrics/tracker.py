@@ -12,6 +12,7 @@ from rbench_jax.errors import InputError
 from rbench_jax.metrics.statistics import Custom, Family, Values
 from rbench_jax.metrics.step import Step
 from rbench_jax.rollout.environment import Environment, Episode, State
+from rbench_jax.rollout.precision import full_precision
 from rbench_jax.rollout.tracker import Tracker, Transition
 from rbench_jax.tasks import bystanders
 from rbench_jax.tasks.task import Verdict
@@ -72,11 +73,12 @@ class MetricsTracker(Tracker):
     def is_built_in(self) -> bool:
         return not any(isinstance(family, Custom) for family in self.families)
 
+    @full_precision
     def begin(self, environment: Environment, episode: Episode, state: State) -> Summary:
         def on_lane(episode: Episode, state: State) -> Summary:
             still, physics, one = jnp.zeros(environment.task.action_size, environment.dtype), state.physics, state.t + 1
             start = Step(
-                state.t, one, state.observation, still, still, state.t, physics, state.model, environment.engine
+                state.t, one, state.observation, still, still, state.t, physics, state.model.params, environment.engine
             )
             memory = [family.begin(start) for family in self.families]
             verdict = environment.task.judge(episode.setting.arguments, physics, physics, still, one)
@@ -95,6 +97,7 @@ class MetricsTracker(Tracker):
 
         return jax.vmap(on_lane)(episode, state)
 
+    @full_precision
     def update(self, environment: Environment, summary: Summary, step: Transition) -> tuple[Summary, Array]:
         def measure(memory: Any, step: Transition) -> tuple[Values, Any]:
             outcome = step.outcome

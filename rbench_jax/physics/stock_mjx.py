@@ -10,7 +10,8 @@ import mujoco
 import numpy as np
 from jax import Array, lax
 
-from rbench_jax.physics.engine import APPLIED_FORCE, Engine, Params, Pattern, Physics
+from rbench_jax.physics.engine import APPLIED_FORCE, Engine, Params, Pattern, Physics, doubt_of_range
+from rbench_jax.physics.fast.conditioning import Conditioning
 from rbench_jax.physics.fast.constants import InverseWeights
 from rbench_jax.physics.fast.support import tree_gaps
 
@@ -28,6 +29,7 @@ class MjxEngine(Engine):
         super().__init__(model, pattern, dtype, reads)
         self.warm_start_size = model.nv
         self._inverse_weights = InverseWeights(model, pattern, dtype)
+        self._conditioning = Conditioning(model, {**pattern, **self._inverse_weights.pattern}, dtype)
         template = copy.copy(model)
         if "dof_frictionloss" in pattern:  # MJX allots friction rows by the values that it is given here
             template.dof_frictionloss[pattern["dof_frictionloss"]] = 1
@@ -51,9 +53,13 @@ class MjxEngine(Engine):
     def set_const(self, params: Params) -> Params:
         return self._inverse_weights(params)
 
+    def is_ill_conditioned(self, params: Params, lanes: int) -> Array:
+        return self._conditioning.is_ill(params, lanes)
+
     def step(self, params: Params, state: Physics, ctrl: Array, substeps: Array) -> tuple[Physics, Array]:
         with jax.default_matmul_precision("highest"):
-            return jax.vmap(self._step_lane)(params, state, ctrl, substeps), jnp.zeros(len(ctrl), self.dtype)
+            after = jax.vmap(self._step_lane)(params, state, ctrl, substeps)
+        return after, doubt_of_range(self.model, after)
 
     def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
         def on_lane(params: Params, state: Physics, ctrl: Array) -> Array:

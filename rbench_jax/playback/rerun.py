@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.metrics.statistics import Motion
+from rbench_jax.metrics.tracker import MetricsTracker
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.load import load_policy
 from rbench_jax.protocol.filing import Scored
@@ -18,17 +17,17 @@ from rbench_jax.protocol.options import Options
 from rbench_jax.protocol.plan import Plan
 from rbench_jax.protocol.result import Result
 from rbench_jax.protocol.run_directory import Run
-from rbench_jax.protocol.scoring import Scorer
+from rbench_jax.protocol.scoring import playable_conditions
 from rbench_jax.protocol.subject import Subject
-from rbench_jax.rollout import scheduler
-from rbench_jax.rollout.program import Status
+from rbench_jax.rollout.request import EpisodeBatch, Request, StepBatch
+from rbench_jax.rollout.runner import Runner
 from rbench_jax.rollout.scenario import Scenario
-from rbench_jax.rollout.work import Lanes, Recorder, Work
 from rbench_jax.tasks.card import parse_card
+from rbench_jax.tasks.task import Task
 
 
 @dataclass
-class Trace(Recorder):
+class Trace:
     """One episode, step by step."""
 
     title: str
@@ -40,18 +39,23 @@ class Trace(Recorder):
         self._rows: list[np.ndarray] = []
         self.columns: dict[str, np.ndarray] = {}
 
-    def stepped(self, lanes: Lanes, steps: np.ndarray, rows: np.ndarray, blank_summary: Any) -> None:
-        self._rows.append(rows[: steps[0], 0, 1:])
+    def stepped(self, batch: StepBatch) -> None:
+        """Keep a segment's rows."""
+        if batch.first_step[0] == 0:
+            self._rows.clear()
+        self._rows.append(batch.rows[: batch.valid_steps[0], 0, 1:])
 
-    def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
-        self.columns = dict(zip(summary.names.statistics, np.concatenate(self._rows).T, strict=True))
-        causes = [
-            name for name, held in zip(summary.names.health, summary.predicates.at_failure[0], strict=False) if not held
-        ]
-        self.ending = (
-            "diverged" if status[0] == Status.DIVERGED else f"fell ({', '.join(causes)})" if causes else "ended"
-        )
-        self.episode_return = float(lanes.returns[0])
+    def finished(self, batch: EpisodeBatch) -> None:
+        """Name the columns, and say how the episode ended."""
+        names = batch.summary.names
+        self.columns = dict(zip(names.statistics, np.concatenate(self._rows).T, strict=True))
+        self.episode_return = float(batch.returns[0])
+        at_failure = batch.summary.predicates.at_failure[0]
+        causes = [name for name, held in zip(names.health, at_failure, strict=False) if not held]
+        if np.isnan(self.episode_return):
+            self.ending = "diverged"
+        else:
+            self.ending = f"fell ({', '.join(causes)})" if causes else "ended"
 
     def motion(self, field: str) -> np.ndarray | None:
         """A field's values, as steps x entries."""
@@ -125,21 +129,31 @@ def job_of(result: Result, checkpoint: int) -> Job:
 
 def trace_beside_nominal(job: Job, condition: str, episode: int) -> list[Trace]:
     """The whole grid's program runs it, since a program of another structure would round differently."""
-    scorer, policy, plan = Scorer(job.hardware), job.subject.policies[0], job.plan
-    position = [own.name for own in plan.grid.conditions].index(condition)
-    with jax.enable_x64(job.hardware.dtype == np.float64):
-        scenarios = scorer.with_ref_std(scored := Scored.blank(job), policy, plan.scenarios)
-        shifted, task = scenarios[position], scenarios[position].task
-        alike = tuple(own for number, own in enumerate(scenarios) if own.task == task and number not in job.skipped)
-        nominal = next((own for own in alike if not own.shifts and own.task is plan.nominal.task), plan.nominal)
-        traces, works = [Trace(condition, shifted), Trace("nominal", nominal)], []
-        for trace in traces:
-            members = alike if trace.scenario in alike else (trace.scenario,)
-            tracker = job.tracker(trace.scenario.task)
-            tracker = replace(tracker, families=(*tracker.families, Motion()), traces=True)
-            ensemble = scorer.ensemble(members)
-            seeds, lanes = job.seeds[episode : episode + 1], job.hardware.lanes(ensemble, len(members) * len(job.seeds))
-            works.append(Work(ensemble, [members.index(trace.scenario)], policy, seeds, tracker, trace, lanes))
-        scorer.compile(scored, works)
-    list(scheduler.run(works, job.hardware, lambda _: None))
+    policy = job.subject.policies[0]
+    by_position = playable_conditions(Scored.blank(job), policy)
+    scenarios = list(by_position.values())
+    names = [written.name for written in job.plan.grid.conditions]
+    unshifted = (scenario for scenario in scenarios if not scenario.shifts and scenario.task is job.plan.nominal.task)
+    traces = [
+        Trace(condition, by_position[names.index(condition)]),
+        Trace("nominal", next(unshifted, job.plan.nominal)),
+    ]
+
+    def tracker_for(task: Task) -> MetricsTracker:
+        return MetricsTracker((*job.tracker(task).families, Motion()), traces=True)
+
+    requests = {}
+    for trace in traces:
+        conditions = scenarios if trace.scenario in scenarios else [trace.scenario]
+        request = Request(
+            policy,
+            conditions,
+            played=[conditions.index(trace.scenario)],
+            seeds=job.seeds[episode : episode + 1],
+            tracker_for=tracker_for,
+            on_steps=trace.stepped,
+        )
+        requests[request] = trace
+    for batch in Runner(job.hardware).run(list(requests)):
+        requests[batch.request].finished(batch)
     return traces

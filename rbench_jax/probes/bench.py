@@ -1,11 +1,9 @@
 """What every probe works with: one policy on one task, scored under any shifts."""
 
-import time
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 from rbench_jax.errors import InputError
@@ -14,11 +12,11 @@ from rbench_jax.protocol.job import Job
 from rbench_jax.protocol.options import Options
 from rbench_jax.protocol.plan import Plan
 from rbench_jax.protocol.subject import Subject
-from rbench_jax.rollout import scheduler
 from rbench_jax.rollout.differentiable import DifferentiableRollout
-from rbench_jax.rollout.scenario import Ensemble, Scenario
-from rbench_jax.rollout.tracker import ObservationSums, Tracker
-from rbench_jax.rollout.work import Lanes, ObservationSpread, Recorder, Work, split_by_cost
+from rbench_jax.rollout.request import Request, Stopwatch
+from rbench_jax.rollout.runner import Runner
+from rbench_jax.rollout.scenario import Scenario
+from rbench_jax.rollout.spread import observation_std
 from rbench_jax.shifts.modes import parse_shifts
 
 Shifts = list[dict[str, Any]]
@@ -26,15 +24,6 @@ Shifts = list[dict[str, Any]]
 #: Probes search on seeds from here, far from the protocol's, which are kept for confirming what they find.
 SEARCH_SEED = 1_000_000
 CONFIRMING_EPISODES = 100
-
-
-class _Returns(Recorder):
-    def __init__(self, conditions: int, episodes: int) -> None:
-        self.returns, self.steps = np.zeros((2, conditions, episodes))
-
-    def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
-        self.steps[lanes.scenario, lanes.episode] = lanes.steps
-        self.returns[lanes.scenario, lanes.episode] = lanes.returns
 
 
 class Bench:
@@ -46,6 +35,7 @@ class Bench:
         self.job = Job.prepare(subject, Plan.bind(subject.card, load_grid("nominal"), options.horizon), options, None)
         self.policy, self.nominal, self.task = subject.policies[0], self.job.plan.nominal, self.job.plan.nominal.task
         self.held_out = range(self.job.seeds.start, self.job.seeds.start + (options.episodes or CONFIRMING_EPISODES))
+        self._runner = Runner(self.job.hardware)
         self._next_seed = SEARCH_SEED if self.held_out.stop <= SEARCH_SEED else self.held_out.stop
         #: What has been simulated so far. The seconds leave out compiling.
         self.episodes, self.steps, self.seconds = 0, 0, 0.0
@@ -72,35 +62,23 @@ class Bench:
 
     def scores(self, conditions: Sequence[Shifts], seeds: range, like: Sequence[Shifts] = ()) -> np.ndarray:
         """Conditions x episodes, with NaN where one diverged. `like` is not run, but keeps the program the same."""
-        recorder = _Returns(len(like) + len(conditions), len(seeds))
-        self._run([*like, *conditions], len(like), seeds, Tracker(), recorder)
-        self.episodes, self.steps = self.episodes + len(conditions) * len(seeds), self.steps + int(recorder.steps.sum())
-        return self.in_points(recorder.returns[len(like) :])
+        request = Request(
+            self.policy,
+            conditions=list(map(self.scenario, [*like, *conditions])),
+            played=range(len(like), len(like) + len(conditions)),
+            seeds=seeds,
+        )
+        returns = np.zeros((len(conditions), len(seeds)))
+        for batch in self._runner.run([request]):
+            returns[batch.condition - len(like), batch.episode] = batch.returns
+            self.steps += int(batch.lengths.sum())
+        self.episodes += returns.size
+        self.seconds += request.stopwatch.rollout_seconds
+        return self.in_points(returns)
 
     @cached_property
     def observation_std(self) -> np.ndarray:
-        spread = ObservationSpread(32, self.task.observation_size)
-        self._run([[]], 0, self.fresh_seeds(32), ObservationSums(), spread)
-        return np.array(spread.std())
-
-    def _run(
-        self, conditions: Sequence[Shifts], first: int, seeds: range, tracker: Tracker, recorder: Recorder
-    ) -> None:
-        hardware = self.job.hardware
-        with jax.enable_x64(hardware.dtype == np.float64):
-            ensemble = Ensemble.of(list(map(self.scenario, conditions)), hardware.engine, hardware.dtype)
-            groups = filter(
-                None, ([member for member in group if member >= first] for group in split_by_cost(ensemble))
-            )
-            works = [
-                Work(ensemble, group, self.policy, seeds, tracker, recorder, hardware.lanes(ensemble, 1))
-                for group in groups
-            ]
-            for device in set(hardware.workers):
-                works[0].program.compiled_for(device)
-        started = time.perf_counter()
-        list(scheduler.run(works, hardware, lambda _: None))
-        self.seconds += time.perf_counter() - started
+        return observation_std(self._runner, self.policy, self.nominal, self.fresh_seeds(32), Stopwatch())
 
 
 def mean_and_error(scores: np.ndarray) -> dict[str, float | None]:

@@ -11,6 +11,7 @@ import numpy as np
 from rbench_jax.metrics.episode import Aggregate, episode_metrics
 from rbench_jax.metrics.spool import CHUNK
 from rbench_jax.metrics.tracker import CONJUNCT, WHOLE_GOAL, Names
+from rbench_jax.physics.doubt import Doubt
 from rbench_jax.protocol.filing import Scored
 from rbench_jax.rollout.scenario import Scenario
 from rbench_jax.shifts.draws import Stream
@@ -110,7 +111,7 @@ class EpisodeTable:
         return aggregate.by_name(self.metrics)
 
     def outcomes(self) -> dict[int, dict[str, Any]]:
-        """Per condition, the shares of episodes that succeeded and that fell, for the result file."""
+        """Per condition, the shares of episodes that succeeded and that fell, and those played on C."""
         counts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(self.scored.returns)))
         for spool, numbers in self._spans():
             conditions = np.arange(numbers.start, numbers.stop) // self.per_condition
@@ -134,6 +135,12 @@ class EpisodeTable:
             if task.health:
                 causes = {name: own[f"fail_cause/{name}"] for name in task.health}
                 outcomes[condition] |= {"fall_rate": own["fail_once"], "fall_causes": causes}
+        for condition in np.flatnonzero(self.scored.doubts.any(axis=(1, 2))).tolist():
+            doubts = self.scored.doubts[condition].ravel()
+            outcomes[condition]["played_on_mujoco"] = {
+                Doubt(doubt).name.lower(): np.flatnonzero(doubts == doubt).tolist()
+                for doubt in np.unique(doubts[doubts > 0]).tolist()
+            }
         return outcomes
 
     def aggregates(self) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import orjson
@@ -14,7 +13,8 @@ import orjson
 from rbench_jax.files.names import csv_text
 from rbench_jax.metrics.spool import Spool
 from rbench_jax.protocol.job import Job
-from rbench_jax.rollout.work import Lanes, Recorder
+from rbench_jax.rollout.request import EpisodeBatch, StepBatch, Stopwatch
+from rbench_jax.tasks.task import Task
 
 
 @dataclass(eq=False)
@@ -24,18 +24,30 @@ class Scored:
     job: Job
     returns: np.ndarray
     lengths: np.ndarray
-    capped_solves: np.ndarray
+    #: Why an episode was played on C MuJoCo in place of the job's engine, as a `Doubt`.
+    doubts: np.ndarray
     #: Per condition, where its metrics are. Tasks of different structure have different columns.
     spools: dict[int, Spool] = field(default_factory=dict)
     #: Per condition that needed it and checkpoint, the spread measured for `relative` noise.
     ref_std: dict[int, list[list[float]]] = field(default_factory=dict)
-    compile_seconds: float = 0.0
-    rollout_seconds: float = 0.0
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+
+    @property
+    def compile_seconds(self) -> float:
+        return self.stopwatch.compile_seconds
+
+    @property
+    def rollout_seconds(self) -> float:
+        return self.stopwatch.rollout_seconds
+
+    @property
+    def capped_solves(self) -> np.ndarray:
+        return np.zeros_like(self.doubts)
 
     @classmethod
     def blank(cls, job: Job) -> "Scored":
         shape = (len(job.plan.scenarios), len(job.subject.policies), len(job.seeds))
-        return cls(job, np.full(shape, np.nan), np.zeros(shape, np.int32), np.zeros(shape, np.int32))
+        return cls(job, np.full(shape, np.nan), np.zeros(shape, np.int32), np.zeros(shape, np.int8))
 
     @cached_property
     def staging(self) -> tempfile.TemporaryDirectory[str]:
@@ -49,41 +61,54 @@ def csv_name(sim_env: int, episode: int) -> str:
     return f"env{sim_env}_episode_{episode:04d}.csv"
 
 
-class Filing(Recorder):
-    """For one checkpoint on one ensemble. `conditions` gives each scenario's position in the grid."""
+class Filing:
+    """For one checkpoint. `conditions` gives the position in the grid of each that is played."""
 
     def __init__(self, scored: Scored, conditions: list[int], checkpoint: int) -> None:
-        self.scored, self.conditions, self.checkpoint = scored, np.array(conditions), checkpoint
-        self._spool = scored.spools.get(conditions[0]) or Spool()
-        scored.spools |= dict.fromkeys(conditions, self._spool)
+        self.scored = scored
+        self.conditions = np.array(conditions)
+        self.checkpoint = checkpoint
+        if not scored.spools:
+            by_task: dict[Task, Spool] = defaultdict(Spool)
+            scored.spools = {position: by_task[scored.job.plan.scenarios[position].task] for position in conditions}
         self._changes: dict[int, list[int]] = defaultdict(list)
         self._staging = Path(scored.staging.name) if scored.job.options.save_step_metrics else None
 
-    def _numbers(self, lanes: Lanes) -> np.ndarray:
+    def _numbers(self, batch: StepBatch | EpisodeBatch) -> np.ndarray:
         _, checkpoints, episodes = self.scored.returns.shape
-        return (self.conditions[lanes.scenario] * checkpoints + self.checkpoint) * episodes + lanes.episode
+        return (self.conditions[batch.condition] * checkpoints + self.checkpoint) * episodes + batch.episode
 
-    def stepped(self, lanes: Lanes, steps: np.ndarray, rows: np.ndarray, blank_summary: Any) -> None:
-        numbers, (when, who) = self._numbers(lanes), np.nonzero(rows[:, :, 0] >= 0)
-        changes = np.stack([numbers[who], lanes.steps[who] + when + 1, rows[when, who, 0]], axis=1, dtype=float)
-        for number, *change in changes[when < steps[who]].astype(int).tolist():
+    def stepped(self, batch: StepBatch) -> None:
+        """Keep the steps at which predicates changed, and write the traces that were asked for."""
+        numbers = self._numbers(batch)
+        for number in numbers[batch.first_step == 0].tolist():
+            self._changes.pop(number, None)
+        bits = batch.rows[:, :, 0]
+        when, who = np.nonzero(bits >= 0)
+        changes = np.stack([numbers[who], batch.first_step[who] + when + 1, bits[when, who]], axis=1, dtype=float)
+        for number, *change in changes[when < batch.valid_steps[who]].astype(int).tolist():
             self._changes[number] += change
         if self._staging:
+            job = self.scored.job
+            names = batch.blank_summary.names.statistics
             for lane, number in enumerate(numbers.tolist()):
-                sim_env, episode = divmod(number, len(self.scored.job.seeds))
-                if self.scored.job.traces(int(self.conditions[lanes.scenario[lane]]), episode):
-                    path, names = self._staging / csv_name(sim_env, episode), blank_summary.names.statistics
-                    _append_rows(path, names, int(lanes.steps[lane]), rows[: steps[lane], lane, 1:])
+                sim_env, episode = divmod(number, len(job.seeds))
+                if job.traces(int(self.conditions[batch.condition[lane]]), episode):
+                    rows = batch.rows[: batch.valid_steps[lane], lane, 1:]
+                    _append_rows(self._staging / csv_name(sim_env, episode), names, int(batch.first_step[lane]), rows)
 
-    def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
-        scored, numbers, (steps, returns, capped) = self.scored, self._numbers(lanes), lanes.totals.T
-        scored.returns.flat[numbers] = returns
-        scored.lengths.flat[numbers], scored.capped_solves.flat[numbers] = steps, capped
-        self._spool.put(numbers, summary, [self._changes.pop(number, []) for number in numbers.tolist()])
+    def finished(self, batch: EpisodeBatch) -> None:
+        """File these episodes' returns and summaries."""
+        numbers = self._numbers(batch)
+        self.scored.returns.flat[numbers] = batch.returns
+        self.scored.lengths.flat[numbers] = batch.lengths
+        self.scored.doubts.flat[numbers] = batch.doubt
+        changes = [self._changes.pop(number, []) for number in numbers.tolist()]
+        self.scored.spools[int(self.conditions[batch.condition[0]])].put(numbers, batch.summary, changes)
 
 
 def _append_rows(path: Path, names: tuple[str, ...], first_step: int, rows: np.ndarray) -> None:
-    with path.open("a", encoding="utf-8", newline="") as file:
+    with path.open("a" if first_step else "w", encoding="utf-8", newline="") as file:
         if not first_step:
             csv.writer(file, lineterminator="\n").writerow(["step", *map(csv_text, names)])
         # A JSON array of numbers is a CSV row, and orjson prints floats many times faster than Python.

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from rbench_jax.errors import InputError
+from rbench_jax.physics.doubt import TOO_ILL_CONDITIONED
 from rbench_jax.physics.fast.engine import FastEngine
 from rbench_jax.policies.policy import Policy
 from rbench_jax.rollout.agent import Agent
@@ -30,7 +31,7 @@ class Inputs(NamedTuple):
 
 
 class Trajectory(NamedTuple):
-    """Steps x episodes. The reward is zero after an episode's end, and NaN where it diverged."""
+    """Steps x episodes. The reward is zero after an episode's end, and NaN where it diverged or cannot be trusted."""
 
     reward: Array
     running: Array  # whether the step counts
@@ -62,6 +63,9 @@ class DifferentiableRollout:
                 f"gradients need the fast engine, which lacks {task.env_id}'s {', '.join(missing)}. "
                 "The probes `margin` and `worst-case` over parameters need none"
             )
+        if scenario.needs_more_than(dtype):
+            remedy = "Run it under jax.enable_x64(), or take" if dtype == np.float32 else "Take"
+            raise InputError(f"{TOO_ILL_CONDITIONED.format(dtype)}. {remedy} milder shifts")
         # A value that is set to zero must not fold away, or its derivative would be lost with it.
         effects = [
             replace(effect, reach=effect.values["selected"])

@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rbench_jax.physics.doubt import Doubt
 from rbench_jax.physics.engine import APPLIED_FORCE, Engine, Params, Physics, diverged
+from rbench_jax.rollout.precision import full_precision
 from rbench_jax.shifts import consistent, parameters
 from rbench_jax.shifts.pipeline import Inputs, LaneActor, Pipeline, StageValues
 from rbench_jax.tasks import bystanders
@@ -36,12 +38,17 @@ class Episode(NamedTuple):
     reset_draws: Array
 
 
+class ShiftedModel(NamedTuple):
+    params: Params
+    possible: Array  # false once a draw has made a mass or a size negative
+    ill_conditioned: Array
+
+
 class State(NamedTuple):
     physics: Physics
     observation: Array
     t: Array
-    model: Params
-    possible: Array  # false once a draw has made a mass or a size negative
+    model: ShiftedModel
     memory: list[Array]
 
 
@@ -50,8 +57,9 @@ class Outcome(NamedTuple):
     terminated: Array
     truncated: Array
     #: The physics blew up, the model was impossible or the action was not finite. Nothing else here is then valid.
+    #: A step that the engine doubts counts too.
     diverged: Array
-    capped_solves: Array
+    capped_solves: Array  # the engine's `Doubt`
     dt: Array
     ctrl: Array  # the action after its shifts
     params: Params  # the model and pushes that the step ran with
@@ -87,6 +95,7 @@ class Environment:
             masks[field].flat[list(positions)] = True
         return self.engine_class(model, masks, self.dtype, self.task.reads)
 
+    @full_precision
     def reset(self, episode: Episode, actor: LaneActor | None = None) -> State:
         lanes = len(episode.start)
         t, no = jnp.zeros(lanes, self.dtype), jnp.zeros(lanes, bool)
@@ -94,16 +103,15 @@ class Environment:
         inputs = Inputs(episode.setting.shifts, episode.episode_draws, episode.reset_draws, t, dt, no, ~no)
         memory = self.pipeline.blank_memory(lanes, self.dtype)
         physics = self.engine.start(*self.task.split_starts(episode.start))
-        model, possible = self._shifted_model(inputs, memory)
+        model = self._shifted_model(inputs, memory)
         physics = self._placed(physics, inputs, memory)
         if self.pipeline.positions("model") or self.pipeline.positions("start"):
-            physics = self.engine.forward(model, physics, jnp.zeros((lanes, self.task.action_size), self.dtype))
+            physics = self.engine.forward(model.params, physics, jnp.zeros((lanes, self.task.action_size), self.dtype))
         if self.task.bystanders:
             physics = jax.vmap(partial(bystanders.watching, self.task))(physics)
-        return State(
-            physics, self._observe(episode.setting, physics, inputs, memory, actor), t, model, possible, memory
-        )
+        return State(physics, self._observe(episode.setting, physics, inputs, memory, actor), t, model, memory)
 
+    @full_precision
     def step(
         self,
         episode: Episode,
@@ -119,7 +127,7 @@ class Environment:
         inputs = Inputs(
             setting.shifts, episode.episode_draws, draws, state.t, setting.frame_skip * timestep, ~running, running
         )
-        model, possible = self._rescheduled_model(state, inputs, memory)
+        model = self._rescheduled_model(state, inputs, memory)
         pushes = {}
         if self.pipeline.positions("push"):
             pushes[APPLIED_FORCE] = run(
@@ -132,13 +140,16 @@ class Environment:
             inputs._replace(to_goal=jax.vmap(self.task.towards_goal)(state.physics)),
             memory,
         )
-        valid = possible & jnp.isfinite(action).all(axis=1) & jnp.isfinite(ctrl).all(axis=1)
+        valid = model.possible & jnp.isfinite(action).all(axis=1) & jnp.isfinite(ctrl).all(axis=1)
 
         travelled = jnp.where(np.isin(np.arange(self.task.model.nq), self.task.travelling)[None], state.physics.qpos, 0)
         before = jax.vmap(self.task.before_step)(state.physics._replace(qpos=state.physics.qpos - travelled))
         taken = jnp.where(running & valid, substeps, 0).astype(jnp.int32)
-        after, capped = self.engine.differentiable_step(model | pushes, before, ctrl, taken, self.most_substeps)
-        t, dt, broken = state.t + 1, substeps * timestep, ~valid | diverged(after)
+        after, doubt = self.engine.differentiable_step(model.params | pushes, before, ctrl, taken, self.most_substeps)
+        doubt = jnp.where(model.ill_conditioned, int(Doubt.ILL_CONDITIONED), doubt) * valid
+        broken = ~valid | diverged(after) | (doubt > 0)
+        t = state.t + 1
+        dt = substeps * timestep
         verdict = jax.vmap(self.task.judge)(setting.arguments, before, after, ctrl, dt)
         after = after._replace(qpos=after.qpos + travelled)
         if self.task.bystanders:
@@ -154,12 +165,12 @@ class Environment:
         info = {key: cost[:, 0] for key, cost in run("cost", blank_costs, inputs, memory).items()}
         broken |= ~jnp.isfinite(reward)
         outcome = Outcome(
-            reward, verdict.terminated, truncated, broken, capped, dt, ctrl, model | pushes, after, verdict, info
+            reward, verdict.terminated, truncated, broken, doubt, dt, ctrl, model.params | pushes, after, verdict, info
         )
         after = self._with_process_noise(
             jax.vmap(self.task.after_step)(setting.arguments, after), outcome, inputs, memory
         )
-        return State(after, observation, t, model, possible, memory), outcome
+        return State(after, observation, t, model, memory), outcome
 
     def _observe(
         self, setting: Setting, physics: Physics, inputs: Inputs, memory: list[Array], actor: LaneActor | None
@@ -186,7 +197,7 @@ class Environment:
         places = self.pipeline.run("start", {parameters.START: places}, inputs, memory)[parameters.START]
         return physics._replace(qpos=physics.qpos.at[:, addresses].set(places[:, bodies]))
 
-    def _shifted_model(self, inputs: Inputs, memory: list[Array]) -> tuple[Params, Array]:
+    def _shifted_model(self, inputs: Inputs, memory: list[Array]) -> ShiftedModel:
         """Always from the nominal model, so that edits never compound."""
         model, lanes = self.task.model, len(inputs.t)
         edited = {self.pipeline.stages[position].key for position in self.pipeline.positions("model")}
@@ -201,11 +212,12 @@ class Environment:
             fields = jax.tree.map(
                 lambda values: values.astype(self.dtype), jax.vmap(partial(consistent.real_fields, model))(fields)
             )
-        return self.engine.set_const(fields), possible
+        params = self.engine.set_const(fields)
+        return ShiftedModel(params, possible, self.engine.is_ill_conditioned(params, lanes))
 
-    def _rescheduled_model(self, state: State, inputs: Inputs, memory: list[Array]) -> tuple[Params, Array]:
+    def _rescheduled_model(self, state: State, inputs: Inputs, memory: list[Array]) -> ShiftedModel:
         """Only lanes with a scheduled edit rebuild their model, and only blocks that hold one pay for it."""
-        current = (state.model, state.possible)
+        current = state.model
         scheduled = [
             inputs.values[i]["active"] > 0
             for i in self.pipeline.positions("model")

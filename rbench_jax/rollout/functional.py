@@ -10,7 +10,9 @@ import numpy as np
 from jax import Array
 
 from rbench_jax.errors import InputError
+from rbench_jax.physics.c_mujoco import MujocoEngine
 from rbench_jax.physics.choose import engine_class
+from rbench_jax.physics.doubt import TOO_ILL_CONDITIONED
 from rbench_jax.rollout.environment import Episode, State
 from rbench_jax.rollout.scenario import Ensemble, Scenario
 from rbench_jax.shifts.draws import draw_with_key
@@ -32,7 +34,7 @@ class EnvState(NamedTuple):
     reward: Array
     terminated: Array
     truncated: Array
-    #: The physics blew up or the action was not finite: the observation and reward are not valid.
+    #: The physics blew up or cannot be trusted, or the action was not finite: the observation and reward are not valid.
     diverged: Array
     #: The reward's terms before any shift, and any shifted cost.
     info: dict[str, Array]
@@ -66,6 +68,10 @@ class ShiftedEnv:
         if any(lacks_ref_std(shift.params) for scenario in scenarios for shift in scenario.shifts):
             raise InputError("mode 'relative' needs 'ref_std' here, as there is no frozen policy to measure it with")
         chosen, dtype = engine_class(engine, [self.task.model], self.task.reads), jax.dtypes.canonicalize_dtype(float)
+        if chosen is not MujocoEngine and any(scenario.needs_more_than(dtype) for scenario in scenarios):
+            if engine != "auto":
+                raise InputError(f"{TOO_ILL_CONDITIONED.format(dtype)}. Leave the engine on 'auto'")
+            chosen = engine_class("mujoco", [self.task.model], self.task.reads)
         ensemble = Ensemble.of(scenarios, chosen, dtype)
         self._environment = ensemble.environment
         self._settings = jax.tree.map(lambda *values: np.array(values, dtype), *ensemble.settings)
@@ -80,7 +86,7 @@ class ShiftedEnv:
         typed = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
         keys, episode = jax.vmap(self._draw_episode)(typed.reshape(-1))
         inner = self._environment.reset(episode, _for_lanes(actor))
-        zero, no = jnp.zeros_like(inner.t), jnp.zeros_like(inner.possible)
+        zero, no = jnp.zeros_like(inner.t), jnp.zeros_like(inner.model.possible)
         state = EnvState(inner.observation, zero, no, no, no, {}, keys, episode, inner)
         info = jax.eval_shape(lambda: self._step(state, jnp.zeros((len(zero), self.action_size)), actor).info)
         return _reshaped(state._replace(info=dict.fromkeys(info, zero)), 1, typed.shape)

@@ -1,13 +1,17 @@
 """Conditions bound to their tasks, and the one environment that can run several of them."""
 
+import copy
 import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
+import mujoco
 import numpy as np
 
 from rbench_jax.physics.engine import APPLIED_FORCE, Engine
+from rbench_jax.physics.fast.conditioning import is_ill_conditioned
 from rbench_jax.rollout.environment import Environment, Setting
 from rbench_jax.shifts import audit, consistent, parameters
 from rbench_jax.shifts.modes import Shift, bind_shifts
@@ -39,6 +43,24 @@ class Scenario:
         audit.refuse_unphysical(task, shifts, effects)
         time_limit = time_limit or task.time_limit
         return cls(task, shifts, effects, horizon or time_limit, time_limit, collision or "end")
+
+    def needs_more_than(self, dtype: np.dtype) -> bool:
+        """Whether the model is too ill-conditioned for this precision, at any extreme of its shifts."""
+        nominal = self.task.model
+        corners = {
+            b"".join(values.tobytes() for values in fields.values()): fields
+            for fields in audit.corners(nominal, self.effects)
+        }
+        for fields in corners.values():
+            del fields[APPLIED_FORCE]
+            if all(parameters.is_physical(nominal, name, values) for name, values in fields.items()):
+                model = copy.copy(nominal)
+                for name, values in fields.items():
+                    operator.attrgetter(name)(model)[:] = values
+                mujoco.mj_setConst(model, mujoco.MjData(model))
+                if is_ill_conditioned(model, np.dtype(dtype)):
+                    return True
+        return False
 
     def under(self, shifts: tuple[Shift, ...]) -> "Scenario":
         return Scenario.bind(self.task, shifts, self.horizon, self.time_limit, self.collision)

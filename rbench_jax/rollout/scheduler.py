@@ -13,16 +13,18 @@ import jax
 import numpy as np
 
 from rbench_jax.rollout.hardware import Hardware
-from rbench_jax.rollout.work import Lanes, Work
+from rbench_jax.rollout.work import Finished, Lanes, Work
 
 # Lanes under way per thread. With many, the last and longest episodes still fill whole blocks.
 _LANES_PER_THREAD = 512
 _PROGRESS_SECONDS = 0.2
+# Threads wait while the caller is this many reports behind, as it can be when saving is slow.
+_MOST_UNREAD = 1024
 
 
 class _Backlog:
     def __init__(self, work: Work, threads: int) -> None:
-        self.work, self.width = work, work.layout.lanes
+        self.work, self.width = work, work.width
         self.capacity = threads * max(_LANES_PER_THREAD, 2 * self.width)
         self.waiting: deque[Lanes] = deque()
         self.admitted = self.queued = self.in_flight = 0
@@ -62,18 +64,17 @@ class _Pool:
     def __init__(self, works: Sequence[Work], threads: int) -> None:
         self.backlogs = [_Backlog(work, threads) for work in works]
         self.changed = threading.Condition()
-        self.reports: queue.SimpleQueue[Work | BaseException] = queue.SimpleQueue()
-        self.episodes_done = 0
+        self.reports: queue.SimpleQueue[tuple[Work, Finished] | BaseException] = queue.SimpleQueue()
 
     def _next(self) -> tuple[_Backlog, range | Lanes] | None:
         """Earlier work goes first, so that its results can be saved early."""
         with self.changed:
             while self.backlogs:
-                for even_if_partial in (False, True):
+                for even_if_partial in (False, True) if self.reports.qsize() < _MOST_UNREAD else ():
                     for backlog in self.backlogs:
                         if (taken := backlog.take(even_if_partial)) is not None:
                             return backlog, taken
-                self.changed.wait()
+                self.changed.wait(_PROGRESS_SECONDS)
         return None
 
     def serve(self, device: jax.Device, wide: bool) -> None:
@@ -82,13 +83,14 @@ class _Pool:
                 while assignment := self._next():
                     backlog, taken = assignment
                     lanes = backlog.work.build(taken) if isinstance(taken, range) else taken
-                    survivors = backlog.work.advance(lanes, device)
+                    survivors, finished = backlog.work.advance(lanes, device)
                     with self.changed:
                         backlog.hand_back(lanes.size, survivors)
-                        self.episodes_done += lanes.size - survivors.size
                         if backlog.is_done and backlog in self.backlogs:
                             self.backlogs.remove(backlog)
-                            self.reports.put(backlog.work)
+                            backlog.work.close()
+                        if finished:
+                            self.reports.put((backlog.work, finished))
                         self.changed.notify_all()
         except BaseException as error:
             self.reports.put(error)
@@ -99,9 +101,13 @@ class _Pool:
             self.changed.notify_all()
 
 
-def run(works: Sequence[Work], hardware: Hardware, on_progress: Callable[[int], None]) -> Iterator[Work]:
-    """Yield each work once all its episodes have ended. Their programs must be compiled already."""
-    pool, remaining = _Pool(works, len(hardware.workers)), len(works)
+def run(
+    works: Sequence[Work], hardware: Hardware, on_progress: Callable[[int], None]
+) -> Iterator[tuple[Work, Finished]]:
+    """Yield episodes as they end. The works' programs must be compiled already."""
+    pool = _Pool(works, len(hardware.workers))
+    total = sum(work.size for work in works)
+    done = 0
     del works  # or a long batch would hold on to every finished job's episodes
     threads = [
         threading.Thread(target=pool.serve, args=(device, hardware.dtype == np.float64)) for device in hardware.workers
@@ -109,17 +115,17 @@ def run(works: Sequence[Work], hardware: Hardware, on_progress: Callable[[int], 
     for thread in threads:
         thread.start()
     try:
-        while remaining:
+        while done < total:
             try:
                 report = pool.reports.get(timeout=_PROGRESS_SECONDS)
             except queue.Empty:
-                report = None
-            on_progress(pool.episodes_done)
+                on_progress(done)
+                continue
             if isinstance(report, BaseException):
                 raise report
-            if report:
-                remaining -= 1
-                yield report
+            done += len(report[1].number)
+            on_progress(done)
+            yield report
     finally:
         pool.stop()
         for thread in threads:

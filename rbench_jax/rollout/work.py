@@ -1,4 +1,4 @@
-"""The episodes of one policy in some scenarios, as lanes that are built, advanced and retired on the host."""
+"""Some episodes of one request, as lanes that are built, advanced and retired on the host."""
 
 import functools
 import time
@@ -8,33 +8,24 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from rbench_jax.policies.policy import Policy
 from rbench_jax.rollout.environment import Episode
 from rbench_jax.rollout.program import SEGMENT, Block, Layout, Program, Status, program_for, shapes_of
+from rbench_jax.rollout.request import EpisodeBatch, Request, StepBatch
 from rbench_jax.rollout.scenario import Ensemble
-from rbench_jax.rollout.tracker import Tracker
 from rbench_jax.shifts.draws import EpisodeDraws
 
 
 class Lanes(NamedTuple):
     """Episodes under way, one row each."""
 
-    scenario: np.ndarray
-    episode: np.ndarray
+    number: np.ndarray  # within the work
     fixed: np.ndarray
     carried: np.ndarray
     draws: np.ndarray  # of `EpisodeDraws`
-    totals: np.ndarray  # steps, return (NaN once diverged) and capped solves, in float64
+    steps: np.ndarray
+    returns: np.ndarray  # in float64
 
-    @property
-    def steps(self) -> np.ndarray:
-        return self.totals[:, 0].astype(int)
-
-    @property
-    def returns(self) -> np.ndarray:
-        return self.totals[:, 1]
-
-    def pick(self, rows: Any) -> "Lanes":
+    def pick(self, rows: np.ndarray | slice) -> "Lanes":
         return Lanes(*(column[rows] for column in self))
 
     @staticmethod
@@ -43,118 +34,150 @@ class Lanes(NamedTuple):
 
     @property
     def size(self) -> int:
-        return len(self.episode)
+        return len(self.number)
 
 
-class Recorder:
-    """Receives what lanes produce. It is called from several threads, each time about other lanes."""
+class Finished(NamedTuple):
+    """Episodes that have ended, one row each."""
 
-    def stepped(self, lanes: Lanes, steps: np.ndarray, rows: np.ndarray, blank_summary: Any) -> None:
-        """The tracker's rows (step, lane, column), valid for each lane's `steps`. `lanes` is as before them."""
+    number: np.ndarray
+    steps: np.ndarray
+    returns: np.ndarray
+    doubt: np.ndarray
+    summary: Any
 
-    def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
-        """`summary` holds the tracker's summaries of these lanes."""
-
-
-class ObservationSpread(Recorder):
-    """Gathers what the `ObservationSums` tracker kept."""
-
-    def __init__(self, episodes: int, features: int) -> None:
-        self.sums, self.steps = np.zeros((episodes, 2, features)), np.zeros(episodes)
-
-    def finished(self, lanes: Lanes, status: np.ndarray, summary: Any) -> None:
-        valid = status != Status.DIVERGED
-        self.sums[lanes.episode[valid]], self.steps[lanes.episode[valid]] = summary[valid], lanes.steps[valid]
-
-    def std(self) -> list[float]:
-        mean, mean_square = self.sums.sum(axis=0) / max(self.steps.sum(), 1)
-        return np.sqrt(np.maximum(mean_square - mean**2, 0)).tolist()
+    def pick(self, rows: np.ndarray) -> "Finished":
+        return jax.tree.map(lambda column: column[rows], self)
 
 
 class Work:
+    """Each seed under each of the `members` of a `group` of the request's conditions.
+
+    Episodes are numbered seed by seed, so that conditions meet each start state while it is
+    remembered. With `numbers`, only those are played.
+    """
+
     def __init__(
         self,
+        request: Request,
         ensemble: Ensemble,
+        group: Sequence[int],
         members: Sequence[int],
-        policy: Policy,
-        seeds: range,
-        tracker: Tracker,
-        recorder: Recorder,
-        lanes: int,
+        width: int,
+        numbers: np.ndarray | None = None,
     ) -> None:
-        self.ensemble, self.members, self.seeds, self.recorder = ensemble, np.asarray(members), seeds, recorder
-        self.size = len(members) * len(seeds)
-        self.started = self.ended = 0.0
-        environment, task = ensemble.environment, ensemble.environment.task
-        self._weights = policy.weights(task.action_low, task.action_high, environment.dtype)
-        episode_draws, step_draws = environment.pipeline.draw_sizes
-        one_lane = Episode(
-            ensemble.settings[0], *map(np.zeros, (len(task.start(seeds.start)), episode_draws, step_draws))
-        )
-        one_lane = jax.tree.map(lambda leaf: np.asarray(leaf, environment.dtype), one_lane)
-        self.layout = Layout(
-            environment, policy.architecture, tracker, lanes, shapes_of(one_lane), shapes_of(self._weights)
-        )
+        self.request = request
+        self.ensemble = ensemble
+        self.group = group
+        self.members = members
+        self.width = width
+        self._numbers = range(len(members) * len(request.seeds)) if numbers is None else numbers
+        self.size = len(self._numbers)
+        self._members = np.asarray(members)
+        self._positions = np.asarray(group)[self._members]
+        task = ensemble.environment.task
+        self._weights = request.policy.weights(task.action_low, task.action_high, ensemble.environment.dtype)
         self._weights_on: dict[jax.Device, Any] = {}
+        self._started = 0.0
 
     @functools.cached_property
     def program(self) -> Program:
-        return program_for(self.layout)
+        environment = self.ensemble.environment
+        start = environment.task.start(self.request.seeds.start)
+        one_lane = Episode(self.ensemble.settings[0], start, *map(np.zeros, environment.pipeline.draw_sizes))
+        layout = Layout(
+            environment=environment,
+            architecture=self.request.policy.architecture,
+            tracker=self.request.tracker_for(environment.task),
+            lanes=self.width,
+            episode_shapes=shapes_of(jax.tree.map(lambda leaf: np.asarray(leaf, environment.dtype), one_lane)),
+            weight_shapes=shapes_of(self._weights),
+        )
+        return program_for(layout)
 
-    def build(self, numbers: range) -> Lanes:
-        """Lanes are numbered episode by episode, so that conditions meet each start state while it is remembered."""
-        self.started = self.started or time.perf_counter()
-        pipeline, dtype = self.layout.environment.pipeline, self.layout.environment.dtype
-        episodes, members = np.divmod(np.arange(numbers.start, numbers.stop), len(self.members))
-        scenarios, rows, draws = self.members[members], [], np.empty(len(numbers), object)
+    def build(self, places: range) -> Lanes:
+        """Fresh lanes for these places in the order of play."""
+        self._started = self._started or time.perf_counter()
+        environment = self.ensemble.environment
+        numbers = np.asarray(self._numbers[places.start : places.stop])
+        episodes, members = np.divmod(numbers, len(self._members))
+        scenarios = self._members[members]
+        rows = []
+        draws = np.empty(len(numbers), object)
         for lane, (scenario, episode) in enumerate(zip(scenarios.tolist(), episodes.tolist(), strict=True)):
-            seed = self.seeds[episode]
-            draws[lane] = own = EpisodeDraws(pipeline, self.ensemble.placed[scenario], seed)
-            rows.append(
-                np.concatenate([self.ensemble.scenarios[scenario].task.start(seed), own.for_episode, own.for_reset])
-            )
-        fixed = np.hstack([self.ensemble.setting_rows[scenarios], rows], dtype=dtype)
-        carried = np.zeros((len(numbers), self.program.carried.width), dtype)
-        return Lanes(scenarios, episodes, fixed, carried, draws, np.zeros((len(numbers), 3)))
+            seed = self.request.seeds[episode]
+            start = self.ensemble.scenarios[scenario].task.start(seed)
+            draws[lane] = EpisodeDraws(environment.pipeline, self.ensemble.placed[scenario], seed)
+            rows.append(np.concatenate([start, draws[lane].for_episode, draws[lane].for_reset]))
+        return Lanes(
+            number=numbers,
+            fixed=np.hstack([self.ensemble.setting_rows[scenarios], rows], dtype=environment.dtype),
+            carried=np.zeros((len(numbers), self.program.carried.width), environment.dtype),
+            draws=draws,
+            steps=np.zeros(len(numbers), int),
+            returns=np.zeros(len(numbers)),
+        )
 
-    def advance(self, lanes: Lanes, device: jax.Device) -> Lanes:
-        """Run one segment, hand finished lanes to the recorder, and return the others."""
+    def advance(self, lanes: Lanes, device: jax.Device) -> tuple[Lanes, Finished | None]:
+        """Run one segment. Returns the lanes that go on, and those that have ended."""
         if device not in self._weights_on:
             self._weights_on[device] = jax.device_put(self._weights, device)
-        (start, advance), weights, block = (
-            self.program.compiled_for(device),
-            self._weights_on[device],
-            self._block(lanes),
+        weights = self._weights_on[device]
+        start, advance = self.program.compiled_for(device)
+        block = self._block(lanes)
+        if lanes.steps[0] == 0:  # new lanes never share a block with resumed ones
+            block = block._replace(carried=start(weights, block))
+        progressed = advance(weights, block)
+        status, steps, reward, doubt = np.asarray(progressed.tallies)[: lanes.size].T
+        steps = steps.astype(int)
+        diverged = status == Status.DIVERGED
+        if self.request.on_steps and progressed.rows.size:
+            rows = np.asarray(progressed.rows)[:, : lanes.size]
+            condition, episode = self._locate(lanes.number)
+            blank = self.program.blank_summary
+            self.request.on_steps(StepBatch(condition, episode, lanes.steps, steps - diverged, rows, blank))
+        lanes = lanes._replace(
+            carried=np.asarray(progressed.carried)[: lanes.size],
+            steps=lanes.steps + steps,
+            returns=np.where(diverged, np.nan, lanes.returns + reward),
         )
-        is_fresh = lanes.steps[0] == 0  # new lanes never share a block with resumed ones
-        progressed = advance(weights, block._replace(carried=start(weights, block)) if is_fresh else block)
-        carried, tallies = np.asarray(progressed.carried)[: lanes.size], np.asarray(progressed.tallies)[: lanes.size]
-        if progressed.rows.size:
-            valid_steps = (tallies[:, 1] - (tallies[:, 0] == Status.DIVERGED)).astype(int)
-            self.recorder.stepped(
-                lanes, valid_steps, np.asarray(progressed.rows)[:, : lanes.size], self.program.blank_summary
-            )
-        lanes, done = (
-            lanes._replace(carried=carried, totals=lanes.totals + tallies[:, 1:]),
-            tallies[:, 0] != Status.RUNNING,
+        done = status != Status.RUNNING
+        if not done.any():
+            return lanes, None
+        ended = lanes.pick(done)
+        summary = self.program.summaries(ended.carried)
+        return lanes.pick(~done), Finished(ended.number, ended.steps, ended.returns, doubt[done].astype(int), summary)
+
+    def close(self) -> None:
+        """All its episodes have ended."""
+        self.request.stopwatch.spans.append((self._started, time.perf_counter()))
+
+    def as_batch(self, finished: Finished) -> EpisodeBatch:
+        """In the request's own terms."""
+        condition, episode = self._locate(finished.number)
+        return EpisodeBatch(
+            self.request,
+            condition,
+            episode,
+            returns=finished.returns,
+            lengths=finished.steps,
+            doubt=finished.doubt,
+            summary=finished.summary,
         )
-        if done.any():
-            lanes.returns[tallies[:, 0] == Status.DIVERGED] = np.nan
-            self.recorder.finished(
-                lanes.pick(done), tallies[done, 0].astype(int), self.program.summaries(carried[done])
-            )
-            lanes = lanes.pick(~done)
-        self.ended = time.perf_counter()
-        return lanes
+
+    def _locate(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each episode's position in the request's conditions, and in its seeds."""
+        episodes, members = np.divmod(numbers, len(self._members))
+        return self._positions[members], episodes
 
     def _block(self, lanes: Lanes) -> Block:
-        environment, width = self.layout.environment, self.layout.lanes
-        draws = np.zeros((width, SEGMENT, environment.pipeline.draw_sizes[1]), environment.dtype)
+        environment = self.ensemble.environment
+        draws = np.zeros((self.width, SEGMENT, environment.pipeline.draw_sizes[1]), environment.dtype)
         if draws.size:
-            for rows, own, steps in zip(draws, lanes.draws, lanes.steps.tolist(), strict=False):
-                own.fill(rows, steps)
-        padded = lanes if lanes.size == width else lanes.pick(np.arange(width) % lanes.size)
-        seeds = (self.seeds.start + padded.episode).astype(np.uint32)
+            for rows, streams, steps in zip(draws, lanes.draws, lanes.steps.tolist(), strict=False):
+                streams.fill(rows, steps)
+        padded = lanes if lanes.size == self.width else lanes.pick(np.arange(self.width) % lanes.size)
+        seeds = (self.request.seeds.start + padded.number // len(self._members)).astype(np.uint32)
         return Block(padded.fixed, padded.carried, draws, seeds, np.int32(lanes.size))
 
 

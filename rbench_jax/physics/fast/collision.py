@@ -24,6 +24,8 @@ from rbench_jax.physics.fast.kinematics import Pose
 
 # Squared lengths under this are rounding error in float32, and give no direction.
 _NO_DIRECTION = 1e-12
+# Centre lines this close, as a share of the summed radii, give a normal that rounding decides.
+_MEETING = 0.01
 _FORWARD, _LEFT, _UP = IDENTITY
 _BOX = int(mujoco.mjtGeom.mjGEOM_BOX)
 
@@ -34,6 +36,8 @@ class Contact(NamedTuple):
     position: Vector
     normal: Vector  # from the first geom to the second
     tangents: tuple[Vector, ...]
+    #: 1 where C's contacts, if the geoms touch, may not be this one.
+    ambiguous: Scalar = 0.0
 
 
 class _Capsule(NamedTuple):
@@ -108,7 +112,12 @@ def _capsule_capsule(pose: Pose, geoms: tuple[int, int]) -> Contact:
     gap = between + other.axis * on_other - one.axis * on_one
     length, normal = _length_and_direction(gap, across * (1 / sqrt(maximum(across @ across, _NO_DIRECTION))))
     distance = length - (one.radius + other.radius)
-    return _between(geoms, distance, one.centre + one.axis * on_one + normal * one.radius, normal)
+    contact = _between(geoms, distance, one.centre + one.axis * on_one + normal * one.radius, normal)
+    ambiguous = where(less(length, _MEETING * (one.radius + other.radius)), 1.0, 0.0)
+    if not is_zero(one.half_length) and not is_zero(other.half_length):
+        # C gives parallel capsules two contacts.
+        ambiguous = where(less(across @ across, _NO_DIRECTION), 1.0, ambiguous)
+    return contact._replace(ambiguous=ambiguous)
 
 
 def _sphere_box(pose: Pose, geoms: tuple[int, int]) -> Contact:

@@ -49,6 +49,8 @@ class Touch(NamedTuple):
     rows: list[Row]
     #: The second geom's, if the first is fixed in the world. The rows then act at points on it, which is far cheaper.
     body: int | None
+    #: 1 where the geoms touch in a way that C may resolve otherwise.
+    ambiguous: Scalar
 
 
 class Constraints(NamedTuple):
@@ -114,9 +116,35 @@ def _contact_softness(model: SymbolicModel, contact: Contact, compliance: Scalar
     return _one_sided(model, solref, solimp, _gap(model, contact), inverse_mass * compliance)
 
 
+def _friction(model: SymbolicModel, geoms: tuple[int, int]) -> Scalar:
+    return maximum(maximum(*model["geom_friction"][list(geoms), 0]), _LEAST_FRICTION)
+
+
+def _stiffest(solimp: Vector) -> float:
+    """The most that a row's weight can be, over the mass that it acts on: d / (1 - d)."""
+    impedance = np.clip(max(solimp[:2]), *_IMPEDANCE_RANGE)
+    return impedance / (1 - impedance)
+
+
+def stiffest_contact(model: SymbolicModel, geoms: tuple[int, int]) -> Scalar:
+    """The most mass that a row between two geoms can add along its own direction."""
+    mj = model.mj
+    solimp = model["geom_solimp"][list(geoms)].sum(axis=0) / 2
+    compliance = model["body_invweight0"][mj.geom_bodyid[list(geoms)], 0].sum()
+    if mj.geom_condim[list(geoms)].max() > 1:
+        friction = _friction(model, geoms)
+        compliance = compliance * 2 * friction * friction
+    return _stiffest(solimp) / maximum(compliance, _LEAST_COMPLIANCE)
+
+
+def stiffest_joint_row(model: SymbolicModel) -> list[float]:
+    """For each joint limit, the most that it can weigh over its joint's inertia."""
+    return [_stiffest(solimp) for solimp in model["jnt_solimp"][model.mj.jnt_limited.astype(bool)]]
+
+
 def _contact_rows(model: SymbolicModel, contact: Contact, jacobian: np.ndarray, velocity: Vector) -> Iterator[Row]:
     """The normal, or the friction pyramid's edges. Along a tangent that no joint can move, two edges are one."""
-    friction = maximum(maximum(*model["geom_friction"][list(contact.geoms), 0]), _LEAST_FRICTION)
+    friction = _friction(model, contact.geoms)
     soft = _contact_softness(
         model, contact, 2 * friction * friction * (1 + friction * friction) if contact.tangents else 1.0
     )
@@ -149,7 +177,8 @@ def _touch(pose: Pose, qvel: Vector, contacts: list[Contact]) -> Touch:
         row._replace(weight=weight, target=target, direction=vector(direction) if first else row.direction)
         for row, (weight, target, *direction) in zip(rows, seldom(closed, table), strict=True)
     ]
-    return Touch(closed, rows, None if first else second)
+    ambiguous = functools.reduce(maximum, (contact.ambiguous for contact in contacts))
+    return Touch(closed, rows, None if first else second, where(closed, ambiguous, 0.0))
 
 
 def make_constraints(pose: Pose, qpos: Vector, qvel: Vector) -> Constraints:

@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array, lax
 
 from rbench_jax.errors import InputError
-from rbench_jax.physics.engine import Engine, Params, Pattern, Physics
+from rbench_jax.physics.engine import Engine, Params, Pattern, Physics, doubt_of_range
 from rbench_jax.physics.fast.algebra import zeros
+from rbench_jax.physics.fast.conditioning import Conditioning
 from rbench_jax.physics.fast.constants import InverseWeights
 from rbench_jax.physics.fast.graph import Vector, less
 from rbench_jax.physics.fast.integrate import Carry, Solver, blank_stages, make_problem, one_pass, passes_per_substep
@@ -32,7 +33,9 @@ class FastEngine(Engine):
     def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
         super().__init__(model, pattern, dtype, reads)
         self._inverse_weights = InverseWeights(model, pattern, dtype)
-        self._symbolic = symbolic = SymbolicModel(model, {**pattern, **self._inverse_weights.pattern}, dtype)
+        with_weights = {**pattern, **self._inverse_weights.pattern}
+        self._conditioning = Conditioning(model, with_weights, dtype)
+        self._symbolic = symbolic = SymbolicModel(model, with_weights, dtype)
         state, self._ctrl = symbolic.inputs("state", model.nq + model.nv), symbolic.inputs("ctrl", model.nu)
         self._problem = make_problem(symbolic, state, self._ctrl)
         self.warm_start_size = len(self._problem.constraints.rows)
@@ -54,6 +57,9 @@ class FastEngine(Engine):
     def set_const(self, params: Params) -> Params:
         return self._inverse_weights(params)
 
+    def is_ill_conditioned(self, params: Params, lanes: int) -> Array:
+        return self._conditioning.is_ill(params, lanes)
+
     def step(self, params: Params, state: Physics, ctrl: Array, substeps: Array) -> tuple[Physics, Array]:
         return self.differentiable_step(params, state, ctrl, substeps, None)
 
@@ -64,10 +70,11 @@ class FastEngine(Engine):
         advance = jax.custom_jvp(lambda arrays: self._whole_step(arrays))
         advance.defjvp(partial(jax.jvp, partial(self._pass_by_pass, most)))
         end = advance(self._arrays(params, state, ctrl) | {"substeps": substeps[:, None].astype(self.dtype)})
-        qpos, qvel, warm_start, capped, readings = jnp.split(
+        qpos, qvel, warm_start, doubt, readings = jnp.split(
             end, np.cumsum([self.model.nq, self.model.nv, self.warm_start_size, 1]), axis=1
         )
-        return Physics(qpos, qvel, warm_start, state.readings | self._named(self.reads, readings)), capped[:, 0]
+        after = Physics(qpos, qvel, warm_start, state.readings | self._named(self.reads, readings))
+        return after, jnp.maximum(lax.stop_gradient(doubt[:, 0]), doubt_of_range(self.model, after))
 
     def _read(self, params: Params, state: Physics, ctrl: Array) -> Arrays:
         return self._named(self._forward_reads, self._readings(self._arrays(params, state, ctrl)))

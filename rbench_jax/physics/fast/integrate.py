@@ -6,10 +6,12 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from rbench_jax.physics.doubt import Doubt
 from rbench_jax.physics.fast import smooth
 from rbench_jax.physics.fast.algebra import Factored, cross, turned, zeros
+from rbench_jax.physics.fast.conditioning import MAX_AMPLIFICATION, amplification, drifting_dofs
 from rbench_jax.physics.fast.constraint import make_constraints
-from rbench_jax.physics.fast.graph import Scalar, Vector, floor, less, vector, where
+from rbench_jax.physics.fast.graph import Scalar, Vector, floor, less, maximum, vector, where
 from rbench_jax.physics.fast.kinematics import kinematics
 from rbench_jax.physics.fast.model import SymbolicModel
 from rbench_jax.physics.fast.readings import read
@@ -21,7 +23,7 @@ Solver = Callable[[Problem, Vector, Scalar], Solution]
 class Carry(NamedTuple):
     state: Vector  # qpos, then qvel
     warm_start: Vector
-    capped_solves: Vector
+    doubt: Vector
     readings: Vector
     #: Within an RK4 step: the state that it began from, the weighted sum of its stages, and how far each free
     #: joint has turned in this stage. All empty for Euler.
@@ -64,12 +66,23 @@ def one_pass(
     readings = vector(
         where(less(count, passes), *pair) for pair in zip(read(reads, problem, solution), carry.readings, strict=True)
     )
-    carry = carry._replace(
-        warm_start=solution.warm_start, capped_solves=carry.capped_solves + solution.unsettled, readings=readings
-    )
+    doubt = maximum(carry.doubt[0], running * _doubt(problem, solution))
+    carry = carry._replace(warm_start=solution.warm_start, doubt=vector([doubt]), readings=readings)
     if passes_per_substep(model.mj) == 1:
         return _euler(problem, solution.qacc, timestep, carry)
     return _runge_kutta_stage(model, solution.qacc, timestep, count - 4 * floor(count / 4), carry)
+
+
+def _doubt(problem: Problem, solution: Solution) -> Scalar:
+    """The `Doubt` about one pass, as a number."""
+    pose = problem.pose
+    doubt = solution.unsettled * float(Doubt.CAPPED_SOLVE)
+    for touch in problem.constraints.touches:
+        doubt = where(less(0.0, touch.ambiguous), float(Doubt.AMBIGUOUS_CONTACT), doubt)
+    if drifting := drifting_dofs(pose.model):
+        too_far = less(MAX_AMPLIFICATION[pose.model.graph.dtype], amplification(pose, drifting))
+        doubt = where(too_far, float(Doubt.ILL_CONDITIONED), doubt)
+    return doubt
 
 
 def _spins(model: SymbolicModel) -> list[slice]:

@@ -24,6 +24,9 @@ MAX_ITERATIONS = 30
 _WHOLE_STEPS = 6
 # How far a residual may stray past its piece, in m/s² or rad/s². Accelerations reach 1e3, so less is rounding.
 _TOLERANCE = {np.dtype(np.float32): 1e-3, np.dtype(np.float64): 1e-9}
+# A row that lies on the edge of its piece can flip for ever on rounding alone. If it is still within this many
+# tolerances at the last iteration, either piece gives the answer.
+_FLIPPING = 30.0
 
 
 class Problem(NamedTuple):
@@ -171,8 +174,9 @@ def solve_constraints(problem: Problem, warm_start: Vector, wanted: Scalar) -> S
             acceleration = kind.shared_or_tables([accelerations[member] for member in kind.members])
             checked.append(kind.on_closed(moving, _checked, own, acceleration, stride, into=vector([*own, 0.0])))
         overshoots = np.concatenate([checked[0][-1:], *_in_order(kinds, (group[-1:] for group in checked[1:]))])
+        tolerance = _TOLERANCE[graph.dtype] * where(less(count, MAX_ITERATIONS - 1), 1.0, _FLIPPING)
         return [
-            vector([where(less(_TOLERANCE[graph.dtype], functools.reduce(maximum, overshoots)), moving, 0.0)]),
+            vector([where(less(tolerance, functools.reduce(maximum, overshoots)), moving, 0.0)]),
             vector(where(less(0.0, moving), fresh, kept) for fresh, kept in zip(minimum, qacc, strict=True)),
             *(group[:-1] for group in checked),
         ]

@@ -1,0 +1,116 @@
+"""How much the step amplifies rounding, which says where a precision is too weak for a model.
+
+The solver factors H = M + JᵀDJ, summed about one origin. Rounding disturbs the diagonal entry of a
+degree of freedom by eps times the gross size of its terms, while that degree of freedom answers to
+an inertia of 1 / dof_invweight0. Their ratio is the amplification. It grows with the contacts'
+weights D, which go as 1 / friction², with mass ratios, and with the distance from the origin.
+"""
+
+import functools
+import math
+from collections.abc import Iterable
+
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from jax import Array, lax
+
+from rbench_jax.physics.engine import Params, Pattern
+from rbench_jax.physics.fast.algebra import zeros
+from rbench_jax.physics.fast.collision import colliding_pairs
+from rbench_jax.physics.fast.constraint import stiffest_contact, stiffest_joint_row
+from rbench_jax.physics.fast.graph import Scalar, Vector, absolute, less, maximum, sqrt, where
+from rbench_jax.physics.fast.kernel import as_function
+from rbench_jax.physics.fast.kinematics import Pose, kinematics
+from rbench_jax.physics.fast.model import SymbolicModel
+from rbench_jax.physics.fast.smooth import centre_of_mass
+
+#: Below these, a sweep against C finds a control step's velocities right to about three digits.
+MAX_AMPLIFICATION = {np.dtype(np.float32): 1e5, np.dtype(np.float64): 1e8}
+
+
+def _length(arrow: Vector) -> Scalar:
+    return sqrt(arrow @ arrow)
+
+
+def _worse(a: Scalar, b: Scalar) -> Scalar:
+    """The larger, or infinity if `b` is NaN."""
+    return where(less(b, math.inf), maximum(a, b), math.inf)
+
+
+def _point_masses(pose: Pose) -> Iterable[tuple[int, Scalar, Scalar]]:
+    """(body, mass, distance from the origin) of each body, and of each geom's stiffest contact."""
+    model = pose.model
+    for body in range(1, model.mj.nbody):
+        yield body, model["body_mass"][body], _length(centre_of_mass(pose, body))
+    weights = zeros(model.mj.ngeom)
+    for pair in [*colliding_pairs(model.mj), *zip(model.mj.pair_geom1, model.mj.pair_geom2, strict=True)]:
+        weight = stiffest_contact(model, pair)
+        for geom in pair:
+            weights[geom] = maximum(weights[geom], weight)
+    for geom, body in enumerate(model.mj.geom_bodyid):
+        centre = pose.place(body, model["geom_pos"][geom])
+        yield body, weights[geom], _length(centre) + model["geom_size"][geom].sum()
+
+
+def amplification(pose: Pose, dofs: Iterable[int]) -> Scalar:
+    """The largest over `dofs` of dof_invweight0 x Σ mass x (|angular| x distance + |linear|)²."""
+    model = pose.model
+    masses = list(_point_masses(pose))
+    largest: Scalar = 0.0
+    for dof in dofs:
+        angular = _length(pose.cdof[dof, :3])
+        linear = _length(pose.cdof[dof, 3:])
+        gross = sum(
+            model["body_inertia"][body].sum() * angular for body, chain in enumerate(model.chains) if dof in chain
+        )
+        for body, mass, distance in masses:
+            if dof in model.chains[body]:
+                speed = angular * distance + linear
+                gross += mass * speed * speed
+        # Rounding that swamps an inertia can make its inverse negative.
+        largest = _worse(largest, gross * absolute(model["dof_invweight0"][dof]))
+    return largest
+
+
+def drifting_dofs(model: SymbolicModel) -> list[int]:
+    """The rotations that can move arbitrarily far from the origin, which travels with body 1."""
+    mj = model.mj
+    is_rotation = np.ones(mj.nv, bool)
+    travels = np.zeros(mj.nv, bool)
+    for joint in model.all_joints:
+        size = {"free": 3, "slide": 1}.get(joint.kind, 0)
+        is_rotation[joint.dof : joint.dof + size] = False
+        travels[joint.dof : joint.dof + size] = not mj.jnt_limited[joint.number]
+    # The origin follows body 1's translations, up to its first rotation.
+    carried = (mj.dof_bodyid == 1) & (np.cumsum(is_rotation) == 0)
+    drifting = []
+    for dof in np.flatnonzero(is_rotation).tolist():
+        chain = model.chains[mj.dof_bodyid[dof]]
+        left_behind = travels[carried].any() and mj.body_rootid[mj.dof_bodyid[dof]] != 1
+        if left_behind or (travels & ~carried)[chain].any():
+            drifting.append(dof)
+    return drifting
+
+
+def _in_reference_pose(model: SymbolicModel) -> Scalar:
+    of_bodies = amplification(kinematics(model, model["qpos0"]), range(model.mj.nv))
+    return functools.reduce(maximum, stiffest_joint_row(model), of_bodies)
+
+
+def is_ill_conditioned(mj: mujoco.MjModel, dtype: np.dtype) -> bool:
+    """For one model, on the host."""
+    return not _in_reference_pose(SymbolicModel(mj, {}, dtype)) < MAX_AMPLIFICATION[dtype]
+
+
+class Conditioning:
+    """Judges each lane's shifted model in its reference pose."""
+
+    def __init__(self, mj: mujoco.MjModel, pattern: Pattern, dtype: np.dtype) -> None:
+        self._amplification = as_function([_in_reference_pose(SymbolicModel(mj, pattern, dtype))])
+        self._dtype = dtype
+
+    def is_ill(self, params: Params, lanes: int) -> Array:
+        """`params` includes the inverse weights."""
+        arrays = lax.stop_gradient(params) or {"lanes": jnp.zeros(lanes, self._dtype)}
+        return ~(self._amplification(arrays)[:, 0] < MAX_AMPLIFICATION[self._dtype])

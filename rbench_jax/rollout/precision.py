@@ -1,0 +1,21 @@
+"""Matrix products in full float32. By default a GPU uses TF32, and a TPU bfloat16."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import jax
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+
+
+def full_precision(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Pin the precision of every product that `function` traces, in users' own code too."""
+
+    @functools.wraps(function)
+    def pinned(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return pinned
