@@ -42,7 +42,7 @@ def write_zip(name, source="sb3_ppo.zip", **changes):
 
 
 def write_onnx(name, nodes=(), outputs=("y",), first=(), **stored):
-    """A graph whose `first` nodes make `x` of `observation`, whose `y` is x @ w, and that goes on with `nodes`."""
+    """The `first` nodes make `x` of `observation`. Then `y` is x @ w, and `nodes` follow."""
     steps = [*(first or [("Identity", "observation", "x")]), ("MatMul", "x w", "y"), *nodes]
     stored = {"w": np.full((11, 3), 0.1, np.float32)} | stored
     graph = helper.make_graph(

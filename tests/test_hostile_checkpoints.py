@@ -10,8 +10,10 @@ import zipfile
 from collections import OrderedDict
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import onnx
+import orbax.checkpoint as ocp
 import pytest
 import tensorstore
 from checkpoint_files import write_npz, write_onnx, write_pickle
@@ -96,6 +98,11 @@ def test_shared_parts_count_each_time(content):
     assert_refused_cheaply(write_npz("b.npz"), hints=Hints(normalizer="a.pt"))
 
 
+def test_a_config_that_repeats_a_long_text():
+    Path("config.yml").write_text(f"env_wrapper: [{{a.B: [&text {'x' * HUGE}{', *text' * HUGE}]}}]")
+    assert_refused_cheaply(write_npz("a.npz"))
+
+
 def test_a_hostile_neighbour_does_no_harm():
     write_pickle("stats.pkl", doubled({}, lambda inner: {"mean": inner, "var": inner}))
     assert load_policy(write_npz("a.npz")).normalizer is None
@@ -145,6 +152,7 @@ def test_a_network_too_deep_to_compile():
         [("Expand", "y cube", "z")],
         [("Expand", "one square", "z")],
         [("ConstantOfShape", "square", "z")],
+        [("ConstantOfShape", "hollow", "empty"), ("ReduceMean", "empty", "z", {"axes": [0]})],
         [("Add", "row column", "z")],
         [("Gemm", "column row", "z")],
         [("Gather", "row zeros", "z")],
@@ -154,7 +162,8 @@ def test_a_network_too_deep_to_compile():
 )
 def test_onnx_operators_that_grow(nodes):
     vectors = {"row": np.zeros((1, HUGE), "i1"), "column": np.zeros((HUGE, 1), "i1"), "zeros": np.zeros(HUGE, "i4")}
-    write_onnx("a.onnx", nodes, ["z"], one=np.float32(1), square=[HUGE, HUGE], cube=[HUGE, HUGE, 3], **vectors)
+    shapes = {"square": [HUGE, HUGE], "cube": [HUGE, HUGE, 3], "hollow": [0, HUGE, HUGE]}
+    write_onnx("a.onnx", nodes, ["z"], one=np.float32(1), **shapes, **vectors)
     assert_refused_cheaply("a.onnx")
 
 
@@ -180,13 +189,23 @@ def test_onnx_inputs_and_external_data():
         {"shape": [900, 900], "chunks": [1, 1]},
     ],
 )
-def test_an_orbax_array_that_was_never_written(change):
+@pytest.mark.parametrize("listed_as", ["np.ndarray", "scalar"])
+def test_an_orbax_array_larger_than_its_files(change, listed_as):
     layers = {"Dense_0": {"kernel": np.ones((11, 3)), "bias": np.zeros(3)}}
     rbench_jax.save_checkpoint("step_1", layers, activation="relu", squash="none")
     store = tensorstore.KvStore.open({"driver": "ocdbt", "base": Path("step_1").resolve().as_uri()}).result()
     key = "params.Dense_0.kernel/.zarray"
     store[key] = json.dumps(json.loads(store[key]) | change)
+    listing = Path("step_1/_METADATA")
+    listing.write_text(listing.read_text().replace("np.ndarray", listed_as))
     assert_refused_cheaply("step_1")
+
+
+def test_an_orbax_folder_of_jax_arrays_and_scalars_is_still_read():
+    layers = {"Dense_0": {"kernel": jnp.ones((11, 3)), "bias": jnp.zeros(3)}}
+    ocp.PyTreeCheckpointer().save(Path("step_1").resolve(), {"params": layers, "obs_clip": 5.0, "act_scale": 2})
+    policy = load_policy("step_1", HINTS)
+    assert (policy.normalizer.clip, policy.scale) == (5, 2)
 
 
 @pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))

@@ -71,6 +71,8 @@ def test_every_format_finds_the_statistics_beside_it(name, write):
         ("ppo_norm", "ppo_norm_stats.pkl", ["ppo"]),
         ("hopper", "env.pkl", []),
         ("hopper", "obs_rms.pkl", ["ret_rms.pkl"]),
+        ("hopper", "obs_reward_rms.pkl", []),
+        ("lr0.5", "lr0.5_vecnormalize", []),
         ("run/ckpt/step_5", "run/vecnorm.pkl", []),
         ("run/actor", "run/stats/vecnormalize.pkl", []),
     ],
@@ -116,6 +118,7 @@ def test_statistics_that_may_be_anothers_stop_the_load(policy, others):
         lambda: write_pickle("stats.pkl", (MEAN, MEAN**2)),
         lambda: np.savez("extras.npz", state_mean=MEAN, state_std=MEAN**2),
         lambda: Path("vecnormalize.pkl").write_text("a Git LFS pointer"),
+        lambda: np.savetxt("obs_mean.csv", MEAN),
         lambda: Path("config.yaml").write_text("normalize: true"),
         lambda: Path("args.json").write_text('{"env": {"norm_obs": true}}'),
         lambda: write_pickle("actor.pt", [LINEAR, {"mean": MEAN, "var": MEAN**2}]),
@@ -133,7 +136,9 @@ def test_the_other_files_of_a_run_are_no_sign():
     np.savez("evaluations.npz", timesteps=np.arange(11), results=np.ones((11, 5)))
     Path("stats.json").write_text(json.dumps({"mean": 3000.0, "std": 20.0}))
     Path("config.yaml").write_text("{normalize_advantage: true, reward: {normalize: true}, normalize: false}")
-    Path("params.yaml").write_text("not: [yaml")
+    Path("config.yml").write_text("not: [yaml")
+    Path("train_vecnorm.py").write_text("pass")
+    write_zip("ppo_vecnorm.zip")
     shutil.copy(FIXTURES / "rorl.pt", "obs_norm_policy.pt")
     write_vec_normalize("rewards_only.pkl", np.zeros(5))
     assert source_of(write_npz("policy.npz")) is None
@@ -155,6 +160,21 @@ def test_zips_in_one_folder_are_told_apart_by_their_last_observations():
     assert source_of("a.zip") == "vecnormalize.pkl"
     assert source_of("b.zip") is None
     assert_asks("c.zip")
+
+
+def test_a_zoo_runs_statistics_go_with_its_own_saves_only():
+    write_vec_normalize("Hopper-v5/vecnormalize.pkl")
+    Path("Hopper-v5/config.yml").write_text("{n_timesteps: 1000, normalize: true}")
+    for name in ("Hopper-v5.zip", "best_model.zip", "rl_model_10_steps.zip"):
+        assert source_of(write_zip(name, "sb3_sac.zip")) == "Hopper-v5/vecnormalize.pkl"
+    assert source_of(write_onnx("policy.onnx")) == "Hopper-v5/vecnormalize.pkl"
+    assert_asks(write_zip("finetuned.zip", "sb3_sac.zip"))
+
+
+def test_a_link_finds_the_statistics_beside_its_target():
+    write_vec_normalize("run/vecnormalize.pkl")
+    Path("latest.npz").symlink_to(write_npz("run/ppo.npz"))
+    assert source_of("latest.npz") == "run/vecnormalize.pkl"
 
 
 def test_a_zip_knows_nothing_of_gymnasiums_normaliser():

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+import numpy as np
+
 from rbench_jax.errors import InputError
 
 MAX_BYTES = 2 << 30
@@ -17,7 +19,7 @@ BYTES_PER_STORED_BYTE = 32
 #: What a small Python object takes, with its place in a container.
 OBJECT_BYTES = 128
 
-#: A network's steps are compiled one by one, and the values that it computes are held for each lane.
+#: A network's steps are compiled one by one, and the values that it computes are held per lane.
 MAX_OPERATIONS = 2000
 MAX_ACTIVATIONS = 1_000_000
 
@@ -59,6 +61,26 @@ def spend(size: int) -> None:
     budget = _current.get()
     budget.spent += max(size, 0)
     require(budget.spent)
+
+
+def require_unshared(content: object) -> None:
+    """Refuse a tree that would pass the limit once its shared parts are copied or printed."""
+    sizes: dict[int, int] = {}
+
+    def size_of(value: object) -> int:
+        if isinstance(value, np.ndarray):
+            return OBJECT_BYTES + value.size * max(value.itemsize, 4)
+        if isinstance(value, str | bytes | bytearray):
+            return OBJECT_BYTES + len(value)
+        if not isinstance(value, dict | list | tuple | set):
+            return OBJECT_BYTES
+        if id(value) not in sizes:
+            parts = [*value, *value.values()] if isinstance(value, dict) else value
+            sizes[id(value)] = OBJECT_BYTES + sum(map(size_of, parts))
+            require(sizes[id(value)])
+        return sizes[id(value)]
+
+    require(size_of(content))
 
 
 def check_network_size(operations: int, activations: int) -> None:

@@ -27,7 +27,7 @@ class Hints:
     hparams: dict[str, Any] = field(default_factory=dict)
 
     def head(self, activation: object = None, squash: object = None, layers: int = 2) -> tuple[str, bool]:
-        """The activation and whether the output is squashed: as the file records them, or else as the user says."""
+        """The activation and whether the output is squashed: from the file, or else the user."""
         _refuse_contradiction("activation", activation, self.activation)
         activation = activation or self.activation or self.hparams.get("activation")
         if not activation and layers == 1:
@@ -35,8 +35,9 @@ class Hints:
         is_squashed = self.is_squashed(squash)
         if activation is None or is_squashed is None:
             raise InputError(
-                "the file does not record its activation, or whether its output goes through tanh, and a guess "
-                "could give a wrong score. Pass --activation (relu, tanh, ...) and --squash (tanh or none)"
+                "the file does not record its activation, or whether its output goes through "
+                "tanh, and a guess could give a wrong score. Pass --activation (relu, tanh, ...) "
+                "and --squash (tanh or none)"
             )
         return str(activation).lower(), is_squashed
 

@@ -61,8 +61,9 @@ def _with_run_settings(policy: Policy, hints: Hints) -> Policy:
     if says_normalized("normalize", declared):
         evidence = evidence._replace(due="its config says `normalize`")
     else:
-        due = None if "norm_obs" in str(declared) else evidence.due
-        evidence = evidence._replace(due=due, absent="its config says not to normalise observations")
+        evidence = evidence._replace(absent="its config says not to normalise observations")
+        if isinstance(declared, str | dict) and "norm_obs" in declared:
+            evidence = evidence._replace(due=None)  # the VecNormalize was for rewards only
     return replace(policy, evidence=evidence)
 
 

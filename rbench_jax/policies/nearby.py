@@ -11,27 +11,31 @@ _CHECKPOINT_FOLDER = re.compile(
 _EXTENSIONS = re.compile(r"(\.(zip|pt|pth|tar|onnx|npz|npy|pkl|pickle|p|joblib|json|\w*model))+$")
 _STATISTICS_WORD = re.compile(
     r"vec(env)?|(vec|obs|state)?(norm|normali[sz](e|er|ation)|rms|stats)|statistics|scaler|"
-    r"obs?|observations?|state|running|mean|std|z?filter"
+    r"obs?|observations?|state|reward|running|mean|std|z?filter"
 )
 _FILLER_WORDS = {"model", "policy", "actor", "agent", "rl", "ckpt", "checkpoint", "env"}
 _FILLER_WORDS |= {"step", "steps"}
 _STAGE_WORDS = {"best", "final", "last", "latest", "update", "epoch", "iter", "k", "m"}
 
 
-def settings_folder(path: Path) -> Path | None:
+def _zoo_folder(path: Path) -> Path | None:
     """RL Zoo keeps a run's settings in `<env>/`, beside `<env>.zip` and the run's other saves."""
-    if path.with_suffix("").is_dir():
-        return path.with_suffix("")
     folders = [config.parent for config in path.parent.glob("*-v[0-9]*/config.yml")]
-    if len(folders) != 1:
-        return None
-    is_another_run = path.suffix == ".zip" and not series(path) <= series(folders[0])
-    return None if is_another_run else folders[0]
+    return folders[0] if len(folders) == 1 else None
+
+
+def is_own_folder(folder: Path, checkpoint: Path) -> bool:
+    """Whether a folder's name shows that what it holds goes with this checkpoint."""
+    if folder == checkpoint.parent / checkpoint.stem:
+        return True
+    return folder == _zoo_folder(checkpoint) and series(checkpoint) <= series(folder)
 
 
 def folders_around(path: Path) -> list[Path]:
     """Where the files that go with a checkpoint may lie, nearest first."""
-    folders = [settings_folder(path), path.parent]
+    folders = [path.parent / path.stem, _zoo_folder(path), path.parent]
+    if path.is_symlink():
+        folders.append(path.resolve().parent)
     holder = path.absolute().parent
     is_unpacked_zip = (holder / "_stable_baselines3_version").is_file()
     if is_unpacked_zip or _CHECKPOINT_FOLDER.fullmatch(holder.name):
@@ -39,7 +43,7 @@ def folders_around(path: Path) -> list[Path]:
     for folder in sorted(path.parent.glob("*/")):
         if words(folder) and all(map(_STATISTICS_WORD.fullmatch, words(folder))):
             folders.append(folder)
-    return list(dict.fromkeys(filter(None, folders)))
+    return [folder for folder in dict.fromkeys(folders) if folder and folder.is_dir()]
 
 
 def files_in(folder: Path) -> list[Path]:

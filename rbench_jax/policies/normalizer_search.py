@@ -15,7 +15,7 @@ import numpy as np
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.yaml_text import read_yaml
-from rbench_jax.policies import nearby
+from rbench_jax.policies import budget, nearby
 from rbench_jax.policies.formats.archive import read_file, reading
 from rbench_jax.policies.formats.normalizers import Statistics, read_statistics, read_tree
 from rbench_jax.policies.formats.tensors import walk
@@ -24,6 +24,8 @@ from rbench_jax.policies.policy import Evidence, Policy
 _REMEDY = "Name it with --normalizer PATH, or pass --normalizer none if observations were not normalised"
 
 _DATA_SUFFIXES = {"", ".pkl", ".pickle", ".p", ".joblib", ".npz", ".npy", ".pt", ".pth", ".json"}
+_OTHER_SUFFIXES = {".py", ".pyc", ".ipynb", ".sh", ".md", ".log", ".html", ".onnx"}
+_OTHER_SUFFIXES |= {".png", ".jpg", ".svg", ".pdf", ".gif", ".mp4"}
 _SURE_NAME = re.compile(
     r"vec_?(env_?)?norm|normali[sz]er|scaler|z_?filter|(?<![a-z])rms(?![a-z])|"
     r"(?<![a-z])(obs?|observations?|states?|running)[_-]?(norm|stat|rms|mean|std|var|filter)"
@@ -31,7 +33,7 @@ _SURE_NAME = re.compile(
 _LIKELY_NAME = re.compile(r"norm|stat(s|istics)|moments|filter|mean|std|var")
 _REWARD_NAME = re.compile(r"(?<![a-z])(ret|returns?|rew|rewards?|value)[_-]?(rms|norm|scaler|stat)")
 _MEAN_KEY = re.compile(r"(^|\.)((obs?|observations?|states?|running)?_?mean_?|_M)$")
-_SIGN_OF_WEIGHTS = re.compile(rb"\.weight|w0\.npy|kernel")
+_SIGN_OF_WEIGHTS = re.compile(rb"\.weight|w0\.npy|kernel|policy\.pth")
 #: A file is opened to see what it is only up to this size.
 _LARGEST_STATISTICS = 1 << 20
 #: Statistics count the first observations too, so they run a little ahead of the steps.
@@ -95,18 +97,18 @@ def with_normalizer(policy: Policy, path: Path) -> Policy:
     chosen = _choose(candidates, path, others, evidence)
     if chosen is None or chosen.statistics is None:
         listed = ", ".join(str(each.path) for each in candidates[:3])
-        raise InputError(f"{listed} may hold its observation normaliser, but that is not clear. {_REMEDY}")
+        raise InputError(f"{listed} may hold its normaliser, but that is not clear. {_REMEDY}")
     normalizer = chosen.statistics.normalizer
     if normalizer is None or _holds(policy, normalizer.mean):
         return policy
     doubt = evidence.built_in or (None if due else evidence.absent or evidence.doubt)
     if doubt:
-        raise InputError(f"{chosen.path} may be its observation normaliser, but {doubt}. {_REMEDY}")
+        raise InputError(f"{chosen.path} may be its normaliser, but {doubt}. {_REMEDY}")
     notes = policy.notes
     if _saved_later(chosen, path, others, evidence):
         notes += (
-            f"{chosen.path} seems to hold statistics from later in training than this checkpoint, which "
-            "may score differently with its own. If they were saved, name them with --normalizer",
+            f"{chosen.path} seems to hold statistics from later in training than this checkpoint, "
+            "which may score differently with its own. If you have them, pass --normalizer",
         )
     return replace(policy, normalizer=normalizer, notes=notes)
 
@@ -125,7 +127,9 @@ def _settings(config: Path) -> list[tuple[str, Any]]:
     """Another tool's config is no input of ours, so one that cannot be read says nothing."""
     try:
         with reading(config):
-            return list(walk(read_tree(config) if config.suffix == ".json" else read_yaml(config)))
+            content = read_tree(config) if config.suffix == ".json" else read_yaml(config)
+            budget.require_unshared(content)
+            return list(walk(content))
     except InputError:
         return []
 
@@ -140,12 +144,13 @@ def _statistics_or_none(file: Path) -> Statistics | None:
 def _looks_like_statistics(file: Path, input_size: int) -> bool:
     """By its name, or by a mean of the observation's size in it."""
     name = file.name.lower()
-    if file.suffix.lower() not in _DATA_SUFFIXES or _REWARD_NAME.search(name):
+    suffix = file.suffix.lower()
+    is_named = bool(_SURE_NAME.search(name)) and not _REWARD_NAME.search(name)
+    if suffix in _OTHER_SUFFIXES or not (is_named or suffix in _DATA_SUFFIXES):
         return False
-    is_named = bool(_SURE_NAME.search(name))
     try:
         if file.stat().st_size > _LARGEST_STATISTICS:
-            return is_named and file.suffix.lower() == ".pkl"
+            return is_named and suffix == ".pkl"
         with reading(file):
             raw = read_file(file)
             if _SIGN_OF_WEIGHTS.search(raw):
@@ -208,7 +213,7 @@ def _choose(candidates: list[_Candidate], path: Path, others: list[Path], eviden
     best, *rivals = (each for each in fitting if closeness(each) == closest)
     if not all(_are_equal(best, rival) for rival in rivals):
         return None
-    if nearby.is_named_after(best.path, path) or best.path.parent == nearby.settings_folder(path):
+    if nearby.is_named_after(best.path, path) or nearby.is_own_folder(best.path.parent, path):
         return best
     claimants = [other for other in others if nearby.label(best.path) <= nearby.words(other)]
     return best if _are_one_run(path, claimants) else None
@@ -247,7 +252,9 @@ def _saved_together(candidate: _Candidate, evidence: Evidence) -> bool:
     seen = evidence.last_observation
     if not isinstance(raw, np.ndarray) or seen is None or raw.shape != seen.shape:
         return False
-    return raw.shape[-1:] == mean.shape and np.allclose(np.clip((raw - mean) / std, -clip, clip), seen, atol=1e-5)
+    if not raw.shape[-1:] == mean.shape == std.shape:
+        return False
+    return np.allclose(np.clip((raw - mean) / std, -clip, clip), seen, atol=1e-5)
 
 
 def _holds(policy: Policy, mean: np.ndarray) -> bool:

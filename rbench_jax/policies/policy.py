@@ -58,7 +58,7 @@ class Box(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """What is known of a normaliser that the checkpoint does not hold. Texts are reasons, for messages."""
+    """What is known of a normaliser that the checkpoint lacks. The texts go into messages."""
 
     #: Why there must be one, why there is none, and why there is probably none.
     due: str | None = None
@@ -68,7 +68,7 @@ class Evidence(NamedTuple):
     built_in: str | None = None
     #: Whether the format always stores it, so that no config can say otherwise.
     settled: bool = False
-    #: Whether this comes from a Stable-Baselines3 zip, with its last input and its steps of training.
+    #: Whether this is a Stable-Baselines3 zip, then its last input and its steps of training.
     in_zip: bool = False
     last_observation: np.ndarray | None = None
     steps: int | None = None

@@ -10,7 +10,8 @@ import yaml
 
 from rbench_jax.errors import InputError, located
 from rbench_jax.files.yaml_text import read_yaml
-from rbench_jax.policies import nearby
+from rbench_jax.policies import budget, nearby
+from rbench_jax.policies.formats.archive import read_file, reading
 from rbench_jax.policies.normalizer_search import says_normalized
 from rbench_jax.policies.policy import Box, Policy
 
@@ -30,6 +31,7 @@ _TRAINING_KEYS = """
     goal_selection_strategy max_episode_length model_class n_sampled_goal online_sampling
 """
 _KNOWN_KEYS = {*_ENVIRONMENT_KEYS, *_TRAINING_KEYS.split(), "normalize"}
+_SIGN_OF_ZOO = re.compile("|".join([*_ENVIRONMENT_KEYS, "OrderedDict", "normalize"]).encode())
 # These record, check or change rewards. Actions are clipped to the box in any case.
 _HARMLESS_WRAPPERS = {
     *("Monitor", "VecMonitor", "RecordEpisodeStatistics", "RecordVideo", "VecVideoRecorder"),
@@ -54,19 +56,24 @@ _Loader.add_multi_constructor("tag:yaml.org,2002:python/", _Loader.construct_dat
 
 
 def _read(path: Path) -> dict[str, Any]:
+    """A file's settings. Other tools use these file names too, and theirs give none."""
     if not path.is_file():
         return {}
-    read_yaml(path)  # for its limits and its messages
-    try:
-        content = yaml.load(path.read_bytes(), _Loader)
+    with reading(path):
+        text = read_file(path)
+        if path.stem != "env_kwargs" and not _SIGN_OF_ZOO.search(text):
+            return {}
+        budget.require_unshared(read_yaml(path))  # with its limits and its messages
+        try:
+            content = yaml.load(text, _Loader)
+        except yaml.YAMLError as error:
+            raise InputError(f"not valid YAML: {error}") from None
         # An OrderedDict is saved as its one argument, a list of pairs.
         return dict(content[0] if isinstance(content, list) else content or {})
-    except (yaml.YAMLError, TypeError, ValueError, IndexError):
-        raise InputError("not a mapping of settings. Move it away, if it is not RL Zoo's", str(path)) from None
 
 
 def with_zoo_settings(policy: Policy, path: Path) -> Policy:
-    """The policy with what RL Zoo's `config.yml`, `args.yml` and `env_kwargs.yml` say about it."""
+    """The policy with what RL Zoo's `config.yml`, `args.yml` and `env_kwargs.yml` say of it."""
     for folder in nearby.folders_around(path):
         config = _read(folder / "config.yml")
         arguments = _read(folder / "args.yml")
@@ -107,7 +114,7 @@ def _configured(policy: Policy, config: dict[str, Any]) -> Policy:
             "If it bears on training only, delete it from this file"
         )
     if config.get("frame_stack") not in (None, 0, 1):
-        raise InputError("the policy was trained on stacked frames, which are not reproduced here")
+        raise InputError("the policy takes stacked frames, which are not reproduced here")
     wrappers = [*_wrappers(config.get("env_wrapper")), *_wrappers(config.get("vec_env_wrapper"))]
     policy = _wrapped(policy, wrappers)
 
@@ -141,7 +148,7 @@ def _wrapped(policy: Policy, wrappers: list[tuple[str, dict[str, Any]]]) -> Poli
             time_limit = arguments.get("max_episode_steps")
         elif name == "TimeFeatureWrapper" and not arguments.get("test_mode"):
             if policy.setup.observation_keys and policy.setup.observation_keys[-1] != "observation":
-                raise InputError("the time feature is not the policy's last input, which is not supported")
+                raise InputError("only a time feature that is the last input is supported")
             policy = replace(policy, time_feature=True, setup=policy.setup._replace(time_limit=time_limit))
         elif name == "RescaleAction":
             box = policy.trained_box or _rescaled_box(arguments, policy.output_size)
@@ -149,8 +156,9 @@ def _wrapped(policy: Policy, wrappers: list[tuple[str, dict[str, Any]]]) -> Poli
         elif name not in _HARMLESS_WRAPPERS:
             described = f"{name} with {arguments}" if arguments else name
             raise InputError(
-                f"the policy was trained behind {described}, which is not reproduced here, so its score "
-                "would be wrong. If it changes neither observations nor actions, delete it from this file"
+                f"the policy was trained behind {described}, which is not reproduced here, so its "
+                "score would be wrong. If it changes neither observations nor actions, delete it "
+                "from this file"
             )
     return policy
 

@@ -8,8 +8,6 @@ from rbench_jax.policies.policy import Box, Policy, Setup
 from rbench_jax.tasks.card import Observation, TaskCard, beside
 from rbench_jax.tasks.registry import checked_arguments, current_id, task_of
 
-_WAYS_OUT = "Make the card agree, and to score on another value, set it in a condition of the grid"
-
 
 def card_for(card: TaskCard, setup: Setup) -> TaskCard:
     """The card with the policy's arguments, time limit and observation entries."""
@@ -28,7 +26,9 @@ def _with_env_kwargs(card: TaskCard, setup: Setup) -> TaskCard:
         on_card = card.env_kwargs[name]
         if checked_arguments(env_id, {name: trained[name]}) != checked_arguments(env_id, {name: on_card}):
             raise InputError(
-                f"the policy was trained with {name}={trained[name]!r}, but the task card says {on_card!r}. {_WAYS_OUT}"
+                f"the policy was trained with {name}={trained[name]!r}, but the task card says "
+                f"{on_card!r}. Make the card agree. To score on another value, set it in a "
+                "condition's env_kwargs"
             )
     card = card.model_copy(update={"env_kwargs": checked_arguments(env_id, trained) | card.env_kwargs})
     task_of(card)  # here, so that a model file that is missing is blamed on these settings
@@ -61,7 +61,7 @@ def policy_on(card: TaskCard, policy: Policy) -> Policy:
         return policy  # refused later, with both sizes
     if not box.matches(policy.trained_box) and not policy.setup.rescaled:
         _refuse_ambiguous_box(card, policy)
-        notes += (f"its actions lie in {policy.trained_box}, and are mapped onto {box} as RescaleAction does",)
+        notes += (f"its action box {policy.trained_box} is mapped onto {box}, as by RescaleAction",)
     return replace(policy, task_box=box, notes=notes)
 
 
@@ -78,7 +78,8 @@ def _refuse_ambiguous_box(card: TaskCard, policy: Policy) -> None:
     stock = _action_box(card.model_copy(update={"env_kwargs": {}}))
     if policy.trained_box and stock.matches(policy.trained_box):
         raise InputError(
-            f"its actions lie in {stock}, but the card's xml_file has {_action_box(card)}. If it was trained on "
-            "the stock model, move xml_file to a condition's env_kwargs. If it was trained behind RescaleAction, "
-            "put `env_wrapper: gymnasium.wrappers.RescaleAction` in a config.yml beside it"
+            f"its actions lie in {stock}, but the card's xml_file has {_action_box(card)}. "
+            "If it was trained on the stock model, move xml_file to a condition's env_kwargs. "
+            "If it was trained behind RescaleAction, put "
+            "`env_wrapper: gymnasium.wrappers.RescaleAction` in a config.yml beside it"
         )

@@ -63,6 +63,7 @@ def read_member(archive: zipfile.ZipFile, name: str) -> bytes:
 
 
 def parse_json(text: bytes) -> Any:
-    """JSON, once there is room for the objects in it."""
-    budget.spend(budget.OBJECT_BYTES * sum(text.count(mark) for mark in (b",", b"[", b"{")))
+    """JSON, once there is room for the objects in it and for taking its texts apart."""
+    objects = sum(text.count(mark) for mark in (b",", b"[", b"{"))
+    budget.spend(budget.OBJECT_BYTES * objects + 8 * len(text))
     return json.loads(text)

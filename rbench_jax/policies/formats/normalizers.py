@@ -40,11 +40,11 @@ def _clip(entries: dict[str, Any], default: float) -> Any:
     for name in map(str, entries):
         if _SETTING.match(name) and name not in (*_EPSILON_KEYS, *_CLIP_KEYS):
             raise InputError(
-                f"the normaliser's setting {name!r} is not understood, and could change the actions. "
-                "Save `obs_mean`, `obs_std` and `obs_clip` in an .npz"
+                f"the normaliser's setting {name!r} is not understood, and could change the "
+                "actions. Save `obs_mean`, `obs_std` and `obs_clip` in an .npz"
             )
     clip = _setting(entries, _CLIP_KEYS, default)
-    return np.inf if clip is None else clip
+    return np.inf if clip is None else np.asarray(clip, float).ravel()
 
 
 def from_moments(moments: dict[str, Any], source: str) -> Normalizer:

@@ -18,7 +18,7 @@ _SETTINGS = ("activation", "squash", "obs_mean", "obs_std", "obs_clip", "act_sca
 
 
 def parse_array(raw: bytes) -> np.ndarray | str:
-    """The array or the text in an .npy. It is a view of `raw`, so its header cannot ask for more."""
+    """The array or the text in an .npy. As a view of `raw`, its header cannot ask for more."""
     stream = io.BytesIO(raw)
     is_first_version = np.lib.format.read_magic(stream) == (1, 0)
     read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0

@@ -139,8 +139,8 @@ def _needs_tanh(graph: Any, action: str, has_tanh: bool, hints: Hints) -> bool:
     is_squashed_too = any(node.op_type == "Tanh" and action in node.input for node in graph.node)
     if is_squashed_too and action.lower() not in _ACTION_NAMES:
         raise InputError(
-            f"the graph gives {action!r} both before and after a tanh, and no output is named `action`. "
-            "Pass --squash tanh or --squash none"
+            f"the graph gives {action!r} both before and after a tanh, and no output is named "
+            "`action`. Pass --squash tanh or --squash none"
         )
     return False
 

@@ -49,7 +49,7 @@ def _batch_norm(
     x: Array, scale: Array, bias: Array, mean: Array, var: Array, *, epsilon: float = 1e-5, **settings: float
 ) -> Array:
     if settings.get("training_mode"):
-        raise InputError("its BatchNormalization is in training mode. Call eval() on the actor before exporting it")
+        raise InputError("its BatchNormalization is in training mode. Call eval(), and export again")
     return (x - mean) / jnp.sqrt(var + epsilon) * scale + bias
 
 
@@ -122,14 +122,21 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _count(shape: Any) -> int:
+    """An empty axis counts as one, since a mean along it gives a value for all the others."""
+    return math.prod(max(int(size), 1) for size in shape)
+
+
 def result_size(operator: str, inputs: list[Any], attributes: dict[str, Any]) -> int:
     """At most how many values an operator gives, found without computing them."""
     if operator in ("Constant", "Shape"):  # no more than the file holds
         return 0
     if operator in REARRANGING or operator == "ReduceMean":
-        return math.prod(inputs[0].shape)
+        return _count(inputs[0].shape)
     if operator == "ConstantOfShape":
-        return math.prod(np.broadcast_shapes(tuple(inputs[0])))
+        return _count(np.broadcast_shapes(tuple(inputs[0])))
     if operator == "Expand":
-        return math.prod(np.broadcast_shapes(inputs[0].shape, tuple(inputs[1])))
-    return jax.eval_shape(functools.partial(OPERATORS[operator], **attributes), *inputs).size
+        shape = tuple(inputs[1])
+        return max(_count(np.broadcast_shapes(inputs[0].shape, shape)), _count(shape))
+    function = functools.partial(OPERATORS[operator], **attributes)
+    return _count(jax.eval_shape(function, *inputs).shape)

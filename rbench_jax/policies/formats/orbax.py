@@ -48,6 +48,25 @@ def _check_tree(metadata: dict[str, Any]) -> None:
                 budget.spend(budget.OBJECT_BYTES * int(key["key"]))
 
 
+def _reader() -> Any:
+    """A checkpointer that reports true shapes. Orbax's own takes a scalar's on trust."""
+    import orbax.checkpoint as ocp
+
+    handlers = ocp.type_handlers
+
+    class ScalarAsArray(handlers.NumpyHandler):  # type: ignore[name-defined]
+        def typestr(self) -> str:
+            return "scalar"
+
+    registry = handlers.create_type_handler_registry(
+        (np.ndarray, handlers.NumpyHandler()),
+        (jax.Array, handlers.ArrayHandler()),
+        (str, handlers.StringHandler()),
+        (float, ScalarAsArray()),
+    )
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(type_handler_registry=registry))
+
+
 def _restored_size(array: Any) -> int:
     """Chunks that were never written take no room on disk, and each chunk is decoded whole."""
     shape = getattr(array, "shape", None) or ()
@@ -69,7 +88,7 @@ def load(path: Path, hints: Hints) -> Policy:
     _check_tree(parse_json(read_file(path / "_METADATA")))
     import orbax.checkpoint as ocp
 
-    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+    with _reader() as checkpointer:
         try:
             metadata = checkpointer.metadata(path.resolve())
             for array in jax.tree.leaves(metadata.item_metadata.tree):

@@ -131,7 +131,7 @@ class _Machine:
 
 
 def unpickle(stream: IO[bytes], persistent_load: Callable[[Any], Any]) -> Any:
-    """The next pickle in `stream`, as records, dicts, lists (for tuples and sets too) and scalars."""
+    """The next pickle in `stream`, as records, dicts, scalars, and lists for any sequence."""
     machine = _Machine(persistent_load)
     for opcode, argument, _ in pickletools.genops(stream):
         budget.spend(budget.OBJECT_BYTES)

@@ -145,26 +145,11 @@ def _built(record: Record, done: dict[int, Any]) -> Any:
     return built | _plain(record.items, done)
 
 
-def _unshared_size(value: Any, sizes: dict[int, int]) -> int:
-    """The bytes that `value` would take if no part of it were shared, as it is once it is copied."""
-    if isinstance(value, np.ndarray):
-        return budget.OBJECT_BYTES + value.size * max(value.itemsize, 4)
-    if isinstance(value, str | bytes | bytearray):
-        return budget.OBJECT_BYTES + len(value)
-    if not isinstance(value, dict | list):
-        return budget.OBJECT_BYTES
-    if id(value) not in sizes:
-        parts = [*value, *value.values()] if isinstance(value, dict) else value
-        sizes[id(value)] = budget.OBJECT_BYTES + sum(_unshared_size(part, sizes) for part in parts)
-        budget.require(sizes[id(value)])
-    return sizes[id(value)]
-
-
 def read_pickle(raw: bytes) -> Any:
     """A plain pickle, or either of the layouts that `torch.save` has used."""
     read = _read_torch_zip if raw.startswith(b"PK") else _read_stream
     content = _plain(read(io.BytesIO(raw)), {})
-    budget.require(_unshared_size(content, {}))
+    budget.require_unshared(content)
     return content
 
 

@@ -1,4 +1,4 @@
-"""Stable-Baselines3 and sb3-contrib zips. Whatever is not known to leave the action alone is refused."""
+"""Stable-Baselines3 and sb3-contrib zips. Any unknown part or setting is refused."""
 
 import base64
 import re
@@ -125,7 +125,7 @@ def _network(data: dict[str, Any], tensors: Tensors, hints: Hints) -> Policy:
 
 
 def _action_box(space: dict[str, Any], size: int) -> Box | None:
-    """The bounds are stored as NumPy prints them. ClipAction makes them infinite, which says nothing."""
+    """The bounds are stored as NumPy prints them. Infinite ones, from ClipAction, say nothing."""
     if "low" not in space or "high" not in space:
         return None
     low, high = (np.array(re.findall(r"[^\s\[\],]+", str(space[end])), np.float32) for end in ("low", "high"))
@@ -165,7 +165,7 @@ def _evidence(data: dict[str, Any]) -> Evidence:
         if data.get("_last_obs") and "n_delta" not in data:  # ARS may train on other copies of the task
             return evidence._replace(absent="the zip was trained without a VecNormalize")
         return evidence
-    # Off-policy algorithms always keep both observations, but VecNormalize casts its own to float32.
+    # Off-policy algorithms keep both in any case, but VecNormalize casts its own to float32.
     original = _stored_array(data.get("_last_original_obs"))
     if seen is None or original is None or original.dtype != np.float64:
         return evidence

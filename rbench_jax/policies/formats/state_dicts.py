@@ -60,13 +60,13 @@ def _sign_of_normalizer(saved: Any, input_size: int) -> str | None:
 
 
 def _refuse_other_layers(tensors: Tensors, read: str) -> None:
-    """A variant of a known actor may have more layers, such as a LayerNorm, than those that are read."""
+    """A variant of a known actor may have further layers, such as a LayerNorm."""
     for name in tensors:
         layer, _, part = name.rpartition(".")
         if part == "weight" and not re.fullmatch(read, layer) and not _NOT_THE_MEAN.search(name):
             raise InputError(
-                f"{layer!r} is not part of CleanRL's actor, and leaving it out could change the actions. "
-                "Export the actor to ONNX"
+                f"{layer!r} is not part of CleanRL's actor, and leaving it out could change the "
+                "actions. Export the actor to ONNX"
             )
 
 

@@ -45,7 +45,7 @@ def _rorl(tensors: Tensors, _: Hints) -> Policy:
 
 
 def _is_recurrent(tensors: Tensors, hints: Hints) -> bool:
-    """A feed-forward run has a `history_length` of -1. A recurrent one's file has the MLP too, unused."""
+    """A feed-forward run has a `history_length` of -1. A recurrent one's file has the MLP too."""
     history_length = hints.hparams.get("history_length", _stored(tensors, "history_length"))
     if history_length is not None:
         return float(history_length) > 0
@@ -95,8 +95,8 @@ def _rfqi(tensors: Tensors, hints: Hints) -> Policy:
             if value is not None:
                 return float(np.asarray(value).item())
         raise InputError(
-            f"RFQI needs {name!r}, and the file lacks it. Give algorithm.hparams.{name} in config.yaml, "
-            "and score it with --run"
+            f"RFQI needs {name!r}, and the file lacks it. Give algorithm.hparams.{name} in "
+            "config.yaml, and score it with --run"
         )
 
     weights = {"decoder": three_layers("vae.d"), "actor": three_layers("actor.l"), "critic": three_layers("critic.l")}
