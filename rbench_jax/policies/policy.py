@@ -169,22 +169,22 @@ class Policy:
         stretch = target.radius / self.trained_box.radius
         return stretch * self.scale, stretch * (self.offset - self.trained_box.centre) + target.centre
 
-    def _has_unusual_box(self) -> bool:
-        """Whether the trained box says more than the sizes do."""
-        if self.trained_box is None or isinstance(self.scale, str):
-            return False
+    def _digested_scaling(self) -> list[Any]:
+        """A box that changes nothing on Gymnasium's task of these sizes leaves the digest alone."""
         sizes = (self.input_size - self.time_feature, self.output_size)
         limit = _LIMIT_BY_SIZES.get(sizes, _LIMIT_BY_ACTIONS.get(self.output_size, 1.0))
+        if isinstance(self.scale, str):
+            # Stored results hold a graph's digest with a scale of 1, and any other's with 0.
+            return [1.0 if self.format == "ONNX" and limit == 1 else 0.0, self.offset]
         high = np.full(self.output_size, limit)
-        return not self.trained_box.matches(Box(-high, high))
+        if self.trained_box is None or self.trained_box.matches(Box(-high, high)):
+            return [self.scale, self.offset]
+        return [self.scale, self.offset, self.trained_box]
 
     @cached_property
     def digest(self) -> str:
         """Covers all that decides the actions, and nothing of where the file lies."""
-        scale = 0.0 if isinstance(self.scale, str) else self.scale
-        extras = [np.asarray(x, float) for x in (*(self.normalizer or ())[:3], scale, self.offset)]
-        if self._has_unusual_box():
-            extras.append(np.asarray(self.trained_box, float))
+        extras = [np.asarray(x, float) for x in (*(self.normalizer or ())[:3], *self._digested_scaling())]
         kind = getattr(self.network, "code_digest", None) or self.network.describe(self.parameters)
         return digest(
             [kind, self.clipped, self.time_feature], *map(np.asarray, jax.tree.leaves(self.parameters)), *extras
