@@ -17,6 +17,7 @@ from rbench_jax.policies.load import load_policy
 from rbench_jax.policies.networks import Lstm, Perceptron
 from rbench_jax.protocol.subject import lone_subject
 from rbench_jax.tasks.card import load_card
+from rbench_jax.tasks.registry import task_of
 
 EXPECTED = np.load(FIXTURES / "expected.npz")
 TORCH = "<class 'torch.nn.modules.activation.{}'>"
@@ -143,7 +144,10 @@ def test_the_card_takes_the_order_of_a_dict_observation():
     space = {":type:": "<class 'gymnasium.spaces.dict.Dict'>", "spaces": spaces}
     card = {"env_id": "PointMaze_UMaze-v3", "observation": {"keys": ["desired_goal", "observation"]}}
     subject = subject_of(write_zip("a.zip", observation_space=space), card)
-    assert subject.card.observation_keys == ("observation", "desired_goal")
+    task = task_of(subject.card)
+    assert task.policy_columns == task.columns(("observation",)) + task.columns(("desired_goal",))
+    with pytest.raises(InputError, match="takes a dict of observation, desired_goal, but Hopper-v5"):
+        subject_of("a.zip")
 
 
 def test_a_dict_observations_statistics_are_joined_in_its_order():
@@ -165,7 +169,9 @@ def test_a_dict_observations_statistics_are_joined_in_its_order():
 )
 def test_env_kwargs_reach_the_task_unless_the_card_disagrees(file, text):
     placed(file).write_text(text)
-    assert subject_of(write_zip("Hopper-v5.zip")).card.env_kwargs == {"frame_skip": 2}
+    subject = subject_of(write_zip("Hopper-v5.zip"))
+    assert subject.card.env_kwargs == {"frame_skip": 2}
+    assert subject.policies[0].notes == (f"the task has frame_skip=2, as in {file}",)
     with pytest.raises(InputError, match="frame_skip=2, but the task card says 4"):
         subject_of("Hopper-v5.zip", {"env_id": "Hopper-v5", "env_kwargs": {"frame_skip": 4}})
 

@@ -12,9 +12,23 @@ from rbench_jax.tasks.registry import checked_arguments, current_id, task_of
 def card_for(card: TaskCard, setup: Setup) -> TaskCard:
     """The card with the policy's arguments, time limit and observation entries."""
     if setup.observation_keys:
-        card = card.model_copy(update={"observation": Observation(keys=setup.observation_keys)})
+        card = _with_observation_keys(card, setup.observation_keys)
     with located(setup.source or "its settings"):
         return _with_time_limit(_with_env_kwargs(card, setup), setup.time_limit)
+
+
+def _with_observation_keys(card: TaskCard, keys: tuple[str, ...]) -> TaskCard:
+    entries = task_of(card).entries if card.observation_keys else None
+    card = card.model_copy(update={"observation": Observation(keys=keys)})
+    try:
+        task_of(card)
+    except InputError:
+        raise InputError(
+            f"the policy takes a dict of {', '.join(keys)}, but {card.env_id} gives "
+            f"{', '.join(entries) if entries else 'no such entries'}. Check --task, or export to "
+            "ONNX an actor that takes the task's observation"
+        ) from None
+    return card
 
 
 def _with_env_kwargs(card: TaskCard, setup: Setup) -> TaskCard:
