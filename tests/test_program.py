@@ -15,16 +15,17 @@ from rbench_jax.physics.fast.engine import FastEngine
 from rbench_jax.policies.load import load_policy
 from rbench_jax.protocol.grid import load_grid
 from rbench_jax.protocol.plan import Plan
+from rbench_jax.rollout.request import Request
 from rbench_jax.rollout.scenario import Ensemble
-from rbench_jax.rollout.tracker import Tracker
-from rbench_jax.rollout.work import Recorder, Work
+from rbench_jax.rollout.work import Work
 from rbench_jax.tasks.card import load_card
 
 
 def program(policy, grid):
     plan = Plan.bind(load_card("hopper"), load_grid(grid))
     ensemble = Ensemble.of(plan.scenarios, FastEngine, np.float32)
-    return Work(ensemble, [0], load_policy(policy), range(1), Tracker(), Recorder(), 32).program
+    request = Request(load_policy(policy), plan.scenarios, [0], range(1))
+    return Work(request, ensemble, [0], [0], 32).program
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
