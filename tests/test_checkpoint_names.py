@@ -51,6 +51,7 @@ def test_training_order(names):
         ("init.pt step_5.pt model_best.pt best_step_9.pt", "step_5.pt"),
         ("step_5.pt step_9.pt Thumbs.db README optimizer.pt events.out.tfevents.99 step_12.pt.tmp", "step_9.pt"),
         ("model.zip vecnorm.pkl", "model.zip"),
+        ("actor_5.pt actor_9.pt critic_9.pt actor_9_obs_rms.npz", "actor_9.pt"),
         ("best.pt", "best.pt"),
     ],
 )
@@ -67,7 +68,7 @@ def test_last(names, last):
         "step_100_final step_200",
         "step_100.pt step_100.onnx step_50.pt",
         "epoch_50 step_1000",
-        "actor_100.pt critic_200.pt",
+        "ppo_100.pt sac_200.pt",
         "seed0_step900 seed1_step100",
         "ret2900 ret3100",
         "model_0.35.pt model_0.5.pt",

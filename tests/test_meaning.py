@@ -44,6 +44,7 @@ UNMEANT = {
     "'t0' is after 't1'": noise(type="linear", t0=500, t1=100),
     "'set' never reads a schedule": [shift("dynamics/set", STEP, param="gravity", value=-5)],
     "'fixed' never reads a schedule": [shift("latency/fixed", STEP)],
+    "acts only at the reset": [shift("dynamics/translate", STEP, param="freejoint_pos", offset=1)],
     "'range' is never read": [shift("action/uniform", range=0.5, low=0, high=0.1)],
     "'sigma' is never read": [shift("transition/gauss", sigma=1, q_sigma=0.1, v_sigma=0.1)],
     "'high' is never read": [shift("observation/bias", sigma=0.1, high=0.3)],

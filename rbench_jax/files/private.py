@@ -28,7 +28,7 @@ def _others_can_replace_entries(folder: Path) -> bool:
 
 
 def private_folder(path: Path) -> Path | None:
-    """The folder, made if need be, unless another user could write to it or put another in its place."""
+    """The folder, made if need be, unless another user could write to it or replace it."""
     try:
         path = path.resolve()
         path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -106,7 +106,7 @@ def read_yaml(path: Path) -> Any:
         if len(content) > MAX_BYTES:
             raise InputError(f"larger than the limit of {MAX_BYTES >> 20} MB")
         if not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            # Text pasted from a web page has no-break spaces, which YAML would take as part of a key.
+            # Pasted text has no-break spaces, which YAML would take as part of a key.
             content = content.replace("\N{NO-BREAK SPACE}".encode(), b" ")
         try:
             _refuse_past_limits(content)

@@ -48,7 +48,7 @@ def function_policy(function: Any, params: Any, input_size: int, kind: str = _FU
         problem = f"JAX cannot trace {signature} on one observation of size {input_size} into one array"
         raise InputError(f"{problem}: {str(error).splitlines()[0] if str(error) else type(error).__name__}") from error
     if any(isinstance(constant, jax.Ref) for constant in traced.jaxpr.consts):
-        raise InputError("the policy closes over a mutable array, which episodes would share. Pass its value in params")
+        raise InputError("the policy closes over a mutable array. Pass its value in params")
     lowered = traced.lower()
     shape = lowered.out_info.shape
     if len(shape) != 1:
@@ -58,7 +58,7 @@ def function_policy(function: Any, params: Any, input_size: int, kind: str = _FU
     opaque = None in codes
     rollout_digest = digest(uuid.uuid4().hex if opaque else codes)
     network = TracedFunction(
-        # A policy file fixes its own derivatives, and a replay holds it to the digest in its result.
+        # A file has no custom rules, and a replay holds it to the digest in its result.
         code_digest=rollout_digest if kind == _FUNCTION else digest(lowered.as_text()),
         summary=getattr(function, "__name__", type(function).__name__),
         apply=_refusing_derivatives(apply) if opaque and not gradient else apply,
@@ -69,26 +69,26 @@ def function_policy(function: Any, params: Any, input_size: int, kind: str = _FU
 
 
 def _lower_batched(apply: Apply, params: Any, input_size: int) -> jax.stages.Lowered:
-    """As a rollout calls it. Unused weights stay, or the code would not show which ones are used."""
+    """As a rollout calls it. Unused weights stay, so that the code shows which are used."""
     observations = jax.ShapeDtypeStruct((2, input_size), jnp.float32)
     with jax.default_matmul_precision("highest"):
         return jax.jit(jax.vmap(apply, (None, 0)), keep_unused=True).lower(params, observations)
 
 
 def _lower_gradient(apply: Apply, params: Any, input_size: int) -> jax.stages.Lowered | None:
-    """What the adversarial shift follows, if it exists. Only this shows custom rules and `stop_gradient`."""
+    """What the adversarial shift follows. Only this shows custom rules and `stop_gradient`."""
 
     def gradient(weights: Any, observation: Array) -> Array:
         return jax.grad(lambda seen: jnp.sum(apply(weights, seen) ** 2))(observation)
 
     try:
         return _lower_batched(gradient, params, input_size)
-    except Exception:  # whatever a user's function raises, it can still be scored without derivatives
+    except Exception:  # whatever it raises, it can still be scored without derivatives
         return None
 
 
 def _whole_code(lowered: jax.stages.Lowered) -> str | None:
-    """The code as text, unless it calls back into Python or takes its constants as hidden arguments."""
+    """The code as text, unless it calls back into Python or takes constants as hidden arguments."""
     main = ir.SymbolTable(lowered.compiler_ir().operation)["main"]
     text = lowered.as_text()
     if len(main.arguments) > len(jax.tree.leaves(lowered.args_info)) or _UNSEEN.search(text):
@@ -99,8 +99,8 @@ def _whole_code(lowered: jax.stages.Lowered) -> str | None:
 def _refusing_derivatives(apply: Apply) -> Apply:
     def refuse(*_: object) -> None:
         raise InputError(
-            "the policy calls back into Python, so it has no gradient. Write it in JAX or give it a "
-            "custom_jvp, or leave out adversarial observation shifts and the probes that follow gradients"
+            "the policy calls back into Python, so it has no gradient. Write it in JAX, "
+            "or leave out adversarial observation shifts and the probes that follow gradients"
         )
 
     guarded = jax.custom_jvp(apply)

@@ -18,15 +18,16 @@ def _word(choices: str) -> str:
 # What training or a file manager leaves beside the checkpoints, and what is not yet written whole.
 _OTHER_FILE = re.compile(
     r"^\.|\.(pkl|jsonl?|ya?ml|toml|ini|db|txt|log|csv|md|py|png|gif|mp4|lock|tmp|partial|data)$|~$"
-    r"|checkpoint-tmp|vec_?norm|replay_buffer|tfevents|^(readme|license|checkpoint|logs?|videos?|tensorboard)$"
-    r"|^(optim(izer)?|critic|normali[sz]er|obs_(rms|stats|norm))(\.\w+)?$"
+    r"|checkpoint-tmp|vec_?norm|replay_buffer|tfevents|normali[sz]er|obs_(rms|stats)"
+    r"|^(optim(izer)?|critic)(?![a-z])|^(readme|license|checkpoint|logs?|videos?|tensorboard)$"
 )
 _EXTENSIONS = re.compile(r"(\.([a-z]+|h5|hdf5|d3))+$")
 _BEST = re.compile(_word("best"))
 _FINAL = re.compile(_word("final|last|latest"))
 _UNTRAINED = re.compile(_word("init|initial|untrained") + r"\D*$")
 # Numbers that say how good a checkpoint is, and not how late.
-_MEASURE = re.compile(_word("r|ret|return|rew|reward|score|loss|acc|success") + r"[_= -]*\d+(\.\d+)?")
+_MEASURES = _word("r|ret|return|rew|reward|score|loss|acc|success")
+_MEASURE = re.compile(_MEASURES + r"[_= -]*\d+(\.\d+)?")
 _ANOTHER_RUN = re.compile(_word("seed|run|trial|rank|worker|lr") + "$")
 _COUNTER = _word(r"(?:time)?steps?|updates?|it|iters?|iterations?|epochs?|ep|episodes?|frames?")
 
@@ -63,7 +64,7 @@ def best(saved: list[Path]) -> Path:
 
 
 def latest(saved: list[Path], count: int) -> list[Path]:
-    """The `count` latest checkpoints in training order, or an error where the names leave that in doubt."""
+    """The `count` latest checkpoints in training order, unless the names leave that in doubt."""
     found = _candidates(saved)
     if len(found) < count:
         raise InputError(
@@ -83,7 +84,7 @@ def latest(saved: list[Path], count: int) -> list[Path]:
             raise InputError(f"{twins[0]} and {twins[1]} have the same number. {_REMEDY}")
     finals = [path for path in found if _FINAL.search(_name(path))]
     if finals and ordered[-1] not in finals:
-        raise InputError(f"{finals[0].name} is named as the last, but {ordered[-1].name} counts higher. {_REMEDY}")
+        raise InputError(f"{finals[0].name} is numbered below {ordered[-1].name}. {_REMEDY}")
     return ordered[-count:]
 
 
@@ -101,10 +102,11 @@ def _candidates(saved: list[Path]) -> list[Path]:
     """Without the best, the untrained, and links such as `latest` to another of them."""
     files = {path.resolve() for path in saved if not path.is_symlink()}
     distinct = [path for path in saved if not (path.is_symlink() and path.resolve() in files)]
-    found = [path for path in distinct if not _name(path).startswith("best") and not is_untrained(path)]
+    trained = [path for path in distinct if not is_untrained(path)]
+    found = [path for path in trained if not _name(path).startswith("best")]
     unnumbered = _without_a_count(found)
     found = [path for path in found if not (path in unnumbered and _BEST.search(_name(path)))]
-    return found or distinct
+    return found or trained or distinct
 
 
 def _without_a_count(paths: list[Path]) -> list[Path]:
@@ -117,11 +119,11 @@ def _without_a_count(paths: list[Path]) -> list[Path]:
 def _final(unnumbered: list[Path], count: int) -> Path:
     path = unnumbered[0]
     if len(unnumbered) > 1:
-        raise InputError(f"{path.name} and {unnumbered[1].name} have the same number, or none. {_REMEDY}")
+        raise InputError(f"{path.name} and {unnumbered[1].name} have the same number. {_REMEDY}")
     if not _FINAL.search(_name(path)):
         raise InputError(f"{path.name} has no number, and may be the latest checkpoint. {_REMEDY}")
     if count > 1:
-        raise InputError(f"{path.name} has no number, and may repeat the checkpoint before it. {_REMEDY}")
+        raise InputError(f"{path.name} has no number, and may repeat the one before it. {_REMEDY}")
     return path
 
 
@@ -138,8 +140,9 @@ def _word_after(number: re.Match[str]) -> str:
 
 
 def _is_counter(number: re.Match[str]) -> bool:
-    """Whether a word beside the number says that it counts training, as in `step_5` and `5_steps`."""
-    return bool(re.search(_COUNTER + "$", _words_before(number)) or re.fullmatch(r"(time)?steps", _word_after(number)))
+    """Whether a word says that the number counts training, as in `step_5` and `5_steps`."""
+    labelled = re.search(_COUNTER + "$", _words_before(number))
+    return bool(labelled) or _word_after(number) in ("steps", "timesteps")
 
 
 def _positions(paths: list[Path]) -> list[tuple[Decimal, ...]]:
@@ -147,7 +150,8 @@ def _positions(paths: list[Path]) -> list[tuple[Decimal, ...]]:
     numbers = [list(_NUMBER.finditer(_counting_part(path))) for path in paths]
     alike = (len(set(map(_value, column))) == 1 for column in zip(*numbers, strict=False))
     shared = len(list(itertools.takewhile(bool, alike)))
-    doubt = InputError(f"the names do not show which of {', '.join(_examples(paths))} is the latest. {_REMEDY}")
+    examples = ", ".join(_examples(paths))
+    doubt = InputError(f"the names do not show which of {examples} is the latest. {_REMEDY}")
     if any(len(found) == shared for found in numbers):
         raise doubt
     firsts = [found[shared] for found in numbers]
@@ -182,8 +186,9 @@ def _are_comparable(numbers: list[re.Match[str]]) -> bool:
     if all(_YEAR_LAST.match(number.string, number.start()) for number in numbers):
         return False
     rests = [number.string[number.end() :] for number in numbers]
-    if any(number["unit"] for number in numbers) and any(re.match(r"[_,p]\d+[km]", rest) for rest in rests):
-        return False  # 1_5M
+    has_units = any(number["unit"] for number in numbers)
+    if has_units and any(re.match(r"[_,p]\d+[km]", rest) for rest in rests):
+        return False  # 1_5M may be 1.5M
     attached = {re.split(r"[^a-z]", rest)[0] for rest in rests}
     after = set(map(_word_after, numbers))
     return len(attached) == 1 and (len(after) == 1 or all(map(_is_counter, numbers)))

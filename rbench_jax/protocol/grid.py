@@ -100,12 +100,12 @@ def _parse_condition(entry: Any, folder: Path, in_sweep: dict[str, Any] | None, 
 
 
 def parse_grid(data: Any, source: str, folder: Path) -> Grid:
-    """The grid that a result records, as it was scored, even where a grid file would have to say more."""
+    """The grid that a result records, as it was scored, whatever defaults it leant on."""
     return _parse(data, source, folder, name=None, stored=True)
 
 
 def checked_grid(data: Any, source: str, folder: Path, name: str | None = None) -> Grid:
-    """A grid that a user wrote. Keys that are never read and defaults that nobody means are errors."""
+    """A grid that a user wrote. Unread keys and defaults that nobody means are errors."""
     return _parse(data, source, folder, name, stored=False)
 
 

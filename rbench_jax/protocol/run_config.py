@@ -1,4 +1,4 @@
-"""A run's config. Most of its keys are for training, so those that bear on scoring are sought out."""
+"""A run's config. Most keys are for training, so those that bear on scoring are sought out."""
 
 import difflib
 import re
@@ -12,11 +12,11 @@ from rbench_jax.files.schema import Text, is_blank, or_empty, validate
 from rbench_jax.tasks.card import Arguments, place_in_card
 
 _RULE = re.compile(r"best|last|latest|final|last\W*\d+", re.IGNORECASE)
-_RULE_KEYS = ("checkpoint", "checkpoint_rule", "eval_checkpoint", "ckpt", "ckpt_rule", "rule", "selection")
+_RULE_KEYS = ("checkpoint", "checkpoint_rule", "eval_checkpoint", "ckpt", "ckpt_rule", "rule")
 # What people call the keys that scoring reads, or write outside the section that should hold them.
 _OTHER_NAMES = {
     "algorithm.hparams": r"hparams?|hyper_?param(eter)?s",
-    "algorithm.hparams.{key}": r"normalize|activation|squash|history_length|phi|policy_action_samples",
+    "algorithm.hparams.{key}": r"normalize|activation|squash|history_length|phi",
     "eval": r"evaluation|(eval_)?grids?",
     "eval.episodes": r"episodes",
     "eval.seed": r"eval_seed",
@@ -82,7 +82,8 @@ def _refuse_misplaced_rule(path: tuple[str, ...], value: Any, rule: str) -> None
     in_scoring_section = path[:-1] in ((), ("algorithm",), ("eval",))
     if _RULE.fullmatch(value):
         # A key may carry its section, as in `algorithm.checkpoint`.
-        misplaced = in_scoring_section or any(_closest(part.rpartition(".")[2], _RULE_KEYS) for part in path)
+        parts = ".".join(path).split(".")
+        misplaced = in_scoring_section or any(_closest(part, _RULE_KEYS) for part in parts)
     else:
         misplaced = in_scoring_section and key in _RULE_KEYS and value != ""
     if misplaced:
@@ -121,7 +122,8 @@ def _refuse_misplaced(section: dict[str, Any], schema: type[BaseModel], prefix: 
         if key in schema.model_fields or is_blank(value):
             continue
         if key in _FLAGS:
-            raise InputError(f"'{prefix}{key}' is not read. Remove it, and pass --{key.replace('_', '-')}")
+            flag = key.replace("_", "-")
+            raise InputError(f"'{prefix}{key}' is not read. Remove it, and pass --{flag}")
         if place := _proper_place(key, value, absent, prefix):
             raise InputError(
                 f"'{prefix}{key}' is not read. Did you mean {_spelt_out(place)}? If it is only for "

@@ -23,7 +23,7 @@ from rbench_jax.files.private import private_folder, secret
 _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
 _CPUINFO = Path("/proc/cpuinfo")
 # The lines that differ between cores, boots or moments, and have no bearing on compiled code.
-_VOLATILE = re.compile(r"processor|.*mhz|clock|bogomips|microcode|bugs|.*\bid\s*:|.*apicid|siblings|cpu cores", re.I)
+_VOLATILE = re.compile(r"(?i)processor|.*mhz|clock|bogomips|microcode|bugs|.*(\b|apic)id\s*:")
 
 
 class ProgramCache(NamedTuple):
@@ -37,7 +37,7 @@ _programs: ProgramCache | None = None
 
 
 def _processor() -> str:
-    """XLA compiles for the processor's model and all its features, and cluster nodes share a home folder."""
+    """XLA compiles for the model and all its features, and cluster nodes share a home folder."""
     if not _CPUINFO.exists():
         return digest([platform.machine(), platform.node()])
     with _CPUINFO.open() as file:

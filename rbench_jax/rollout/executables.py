@@ -47,7 +47,7 @@ def _signature(key: bytes, path: Path, content: bytes) -> bytes:
 
 
 def _load(path: Path, key: bytes, device: jax.Device, arguments: tuple[Any, ...]) -> list[Any] | None:
-    """Unpickling an entry and loading its executable both run code, so the signature is checked first."""
+    """Unpickling and loading an executable both run code, so the signature is checked first."""
     if not path.is_file() or path.stat().st_size > _LARGEST_ENTRY:
         return None
     entry = path.read_bytes()

@@ -204,6 +204,6 @@ _programs = functools.lru_cache(32)(Program)
 def program_for(layout: Layout) -> Program:
     """The one program of all equal layouts."""
     program = _programs(layout)
-    # Another device traces the policy again, and what an earlier function closed over may have changed.
+    # Another device traces the policy again, and an earlier function's closure may have changed.
     program.layout = layout
     return program

@@ -33,6 +33,8 @@ class Edit(Mode):
     index: Index | None = None
 
     def refuse_unmeant(self, schedule: Schedule | None) -> None:
+        if schedule and schedule.type != "constant" and self.param == parameters.START:
+            raise InputError(f"{self.param} acts only at the reset. Remove the schedule")
         if schedule and "start" not in schedule.model_fields_set:
             raise InputError(
                 "a model edit needs 'start', its first intensity. To begin at the nominal model, "
@@ -126,11 +128,12 @@ class _Random(Edit):
         if self.operation == "scale":
             self._refuse_unread({"nominal"}, "with 'operation: scale', the default")
             return
-        missing = ({"mu", "sigma", "low", "high"} & set(type(self).model_fields)) - self.model_fields_set
+        needed = type(self).model_fields.keys() - _Random.model_fields.keys()
+        missing = needed - self.model_fields_set
         if missing:
             raise InputError(
-                f"'operation: set' needs {min(missing)!r}, whose default is a factor and not a value of "
-                f"{self.param}. Give it"
+                f"'operation: set' needs {min(missing)!r}, whose default is a factor and not "
+                f"a value of {self.param}. Give it"
             )
 
     def _drawn(self, context: Context, draw: Draw, **terms: float) -> Effect:

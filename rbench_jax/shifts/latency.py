@@ -103,7 +103,7 @@ class ObservationDelay(Mode):
         if not states_step_length(task):
             return step / (self.control_dt or 1.0)
         if self.control_dt and not math.isclose(self.control_dt, step):
-            raise InputError(f"'control_dt' is never read on {task.env_id}, whose steps last {step:g} s. Remove it")
+            raise InputError(f"'control_dt' is never read: a step lasts {step:g} s here. Remove it")
         return 1.0
 
     def bind(self, context: Context) -> Effect:

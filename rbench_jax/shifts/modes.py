@@ -132,7 +132,7 @@ def _parse_shift(data: Any, stored: bool) -> Shift:
 def _refuse_unmeant(shift: Shift) -> None:
     if shift.schedule and not shift.params.takes_schedule:
         raise InputError(
-            f"mode {shift.mode!r} never reads a schedule, and would act in full from the first step. "
+            f"mode {shift.mode!r} never reads a schedule, and would act in full throughout. "
             "Remove the schedule, or use a mode that takes one"
         )
     shift.params.refuse_unmeant(shift.schedule)
@@ -142,7 +142,7 @@ def _refuse_unmeant(shift: Shift) -> None:
 
 
 def parse_shifts(data: list[Any], stored: bool = False) -> tuple[Shift, ...]:
-    """One condition's shifts. Unless they were `stored` in a result, they must say what they mean."""
+    """One condition's shifts. Unless `stored` in a result, they must say what they mean."""
     if len(data) > MAX_SHIFTS:
         raise InputError(f"{len(data)} shifts is past the limit of {MAX_SHIFTS} for one condition")
     shifts = []
@@ -162,7 +162,8 @@ def _refuse_shared_streams(shifts: tuple[Shift, ...], effects: list[Effect]) -> 
         first = first_user.setdefault(shift.salt, number)
         if first != number:
             raise InputError(
-                f"would draw the same random numbers as shift {first}. Give each a different 'seed', beside its 'mode'",
+                f"would draw the same random numbers as shift {first}. "
+                "Give each of them a different 'seed', as a key beside its 'target' and 'mode'",
                 f"shift {number}",
             )
 

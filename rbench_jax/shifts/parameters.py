@@ -81,8 +81,8 @@ def require_default_index(model: mujoco.MjModel, name: str) -> None:
     names = names_of(model, parameter.rows)
     if parameter.default_index == 0 and len(names) > 1:
         raise InputError(
-            f"'index' is missing, and {name} has {len(names)} entries. Give 'index: all', or the name "
-            f"or number of one {parameter.rows}, such as {names[-1] or len(names) - 1!r}"
+            f"'index' is missing, and {name} has {len(names)} entries. Give 'index: all', or "
+            f"the name or number of one {parameter.rows}, such as {names[-1] or len(names) - 1!r}"
         )
 
 

@@ -33,7 +33,7 @@ class Schedule(Schema):
         given = self.model_fields_set
         self._refuse_unread_keys()
         if self.type == "constant" and "start" not in given:
-            raise InputError("'start' is missing, so the shift would be off. Give the intensity as 'start'")
+            raise InputError("'start' is missing, so the shift would be off. Give it")
         if "t1" in _KEYS_READ[self.type] and "t1" not in given:
             raise InputError("'t1' is missing. Give the step at which the intensity reaches 'end'")
         if self.type != "constant" and "end" not in given and self.start == self.end:

@@ -15,7 +15,7 @@ from rbench_jax.files.yaml_text import read_yaml
 MAX_HORIZON = 1_000_000
 # What people call a card's keys, or write outside the key that should hold it.
 _OTHER_NAMES = {
-    "max_episode_steps": r"horizon|time_?limit|max_(ep_|episode_|path_)?(steps|len|length)|episode_(steps|len|length)",
+    "max_episode_steps": r"horizon|time_?limit|(max_)?(max|ep|episode|path)_(steps|len|length)",
     "env_kwargs": r"kwargs|(env|gym|make|task)_(kwargs|args|params|config|options)",
     "env_kwargs.{key}": (
         r"xml_file|frame_?skip|reset_noise_scale|healthy_\w+|terminate_when_unhealthy|main_body"
@@ -28,9 +28,10 @@ _OTHER_NAMES = {
 }
 # A key with one of these words in it is for training or for the reader.
 _IGNORED_WORDS = re.compile(
-    r"data(set)?s?|d4rl|minari|offline|online|expert|demos?|binary|dims?|(pre)?train\w*|total|updates|epochs"
-    r"|batch|buffer|lr|learning|gamma|discount|hparams|envs|wandb|log(ging)?|anchors"
-    r"|notes?|comments?|desc(ription)?|title|tags?|family|suite|authors?|source|paper|citation|url|licen[cs]e|meta(data)?"
+    r"data(set)?s?|d4rl|minari|offline|online|expert|demos?|binary|dims?|(pre)?train\w*"
+    r"|total|updates|epochs|batch|buffer|lr|learning|gamma|discount|hparams|envs|wandb"
+    r"|log(ging)?|anchors|notes?|comments?|desc(ription)?|title|tags?|family|suite"
+    r"|authors?|source|paper|citation|url|licen[cs]e|meta(data)?"
 )
 Horizon = Annotated[Integer, Field(ge=1, le=MAX_HORIZON)]
 Arguments = Annotated[dict[str, Any], or_empty(dict)]
@@ -55,7 +56,7 @@ class Observation(Schema):
 
 
 def place_in_card(key: str) -> str | None:
-    """Where in a card a key belongs, such as `env_kwargs.frame_skip`, if it is a setting of the task."""
+    """Where in a card a key belongs, such as `env_kwargs.frame_skip`, if it sets the task."""
     key = re.sub(r"[- ]", "_", key.lower())
     for place, names in _OTHER_NAMES.items():
         if re.fullmatch(names, key):
@@ -83,7 +84,7 @@ class TaskCard(Schema):
     @model_validator(mode="before")
     @classmethod
     def _without_training_keys(cls, data: Any) -> Any:
-        """Cards also hold keys for training, which are dropped. Any other key may be meant to change the task."""
+        """Keys for training are dropped. Any other key may be meant to change the task."""
         if not isinstance(data, dict):
             return data
         for key, value in data.items():
@@ -103,8 +104,8 @@ def _refuse_unless_for_training(key: str) -> None:
     if place:
         raise InputError(f"unknown key {key!r}. Did you mean {place!r}?")
     raise InputError(
-        f"unknown key {key!r}. A card takes {', '.join(TaskCard.model_fields)}. Put an argument of the "
-        "environment under 'env_kwargs', and what is only for training under 'train'"
+        f"unknown key {key!r}. A card takes {', '.join(TaskCard.model_fields)}. Put an argument "
+        "of the environment under 'env_kwargs', and what is only for training under 'train'"
     )
 
 
