@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from rbench_jax.api import Batch, differentiable_rollout, evaluate, evaluate_runs, run_probe

@@ -18,7 +18,7 @@ def main(arguments: list[str] | None = None) -> int:
 
     path, hints = given.pop("path"), Hints(**given)
     if is_run(path):
-        subject = run_subject(Run.open(path), None, None, None, hints)
+        subject = run_subject(Run.open(path).checked(), None, None, None, hints)
         print(
             command.printable(f"run {subject.method} on {subject.card.env_id}, checkpoint rule {subject.rule}"),
             end="\n\n",

@@ -13,6 +13,7 @@ mujoco.set_mju_user_warning(lambda _: None)
 def private_compile_cache(tmp_path_factory):
     """Commands run by the tests share one cache, and leave the user's alone."""
     os.environ["RBENCH_JAX_CACHE"] = str(tmp_path_factory.getbasetemp().parent / "compile_cache")
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.getbasetemp().parent / "state")
 
 
 @pytest.fixture(autouse=True)

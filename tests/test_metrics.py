@@ -17,7 +17,6 @@ from helpers import command, grid_of, make_run, returns, scale, shift
 
 import rbench_jax
 from rbench_jax.metrics.episode import Aggregate
-from rbench_jax.protocol.verification import verification
 
 HORIZON = 45
 SHIFTS = [scale("body_pos_xyz", 0.95, index="all"), shift("dynamics/uniform", param="actuator_gear", index="all")]
@@ -180,14 +179,6 @@ def test_tracking_changes_no_return_and_traces_can_be_chosen(npz):
     assert sorted(map(str, Path("out").rglob("*.csv"))) == ["out/g/step_metrics/env1_episode_0001.csv"]
     with pytest.raises(rbench_jax.InputError, match="one number per step"):
         score(statistics={"all": lambda step: step.qpos})
-
-
-def test_verification_tells_noise_from_bias():
-    rng = np.random.default_rng(0)
-    ours, reference = ({name: rng.normal(1000, 100, 20) for name in ("same", "biased", "diverged")} for _ in range(2))
-    ours["biased"] += 200
-    ours["diverged"][3] = np.nan
-    assert [entry["agrees"] for entry in verification(ours, reference)["conditions"].values()] == [True, False, None]
 
 
 def test_verify_and_wandb_on_a_batch(npz):

@@ -89,7 +89,12 @@ def _verification(result: Result) -> str:
 def disagreements(result: Result) -> Iterator[str]:
     for name, entry in result.data.get("verification", {}).get("conditions", {}).items():
         if entry["agrees"] is False:
-            yield f"{result.path}: {name!r} differs from C MuJoCo by more than sampling error. Use --engine mujoco"
+            problem = (
+                "diverged on only one of the two engines"
+                if "diverged" in entry
+                else "differs from C MuJoCo by more than sampling error"
+            )
+            yield f"{result.path}: {name!r} {problem}. Use --engine mujoco"
 
 
 def fallbacks(result: Result) -> Iterator[str]:

@@ -1,33 +1,18 @@
 """Replay one episode of a result into a video and a plot."""
 
-import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock
-
 from rbench_jax.errors import InputError, located
-from rbench_jax.files.atomic import replacing
 from rbench_jax.files.names import file_name
 from rbench_jax.playback.plot import write_plot
 from rbench_jax.playback.rerun import choose_episode, job_of, trace_beside_nominal
-from rbench_jax.protocol.result import EPISODES_FILE, METRICS_FILE, Result
+from rbench_jax.protocol.result import Result
+from rbench_jax.protocol.store import link_video
 
 #: The replayed return is the recorded one if it is this close, relatively.
 SAME_RETURN = 1e-5
-
-
-def _link_video(result: Result, sim_env: int, episode: int, video: Path) -> None:
-    assert result.path
-    records = result.path.with_suffix("") / EPISODES_FILE
-    start = f'{{"sim_env_idx":{sim_env},"episode_idx_for_sim_env":{episode},'
-    if records.exists() and records.with_name(METRICS_FILE).exists():
-        with FileLock(result.path.with_name(".lock")), replacing(records) as new, records.open(encoding="utf-8") as old:
-            linked = f'"video_path":{json.dumps(str(video))}'
-            new.writelines(
-                line.replace('"video_path":null', linked) if line.startswith(start) else line for line in old
-            )
 
 
 def replay(path: Path, condition: str, episode: str, out: Path | None, video: bool) -> Iterator[tuple[bool, str]]:
@@ -74,7 +59,7 @@ def replay(path: Path, condition: str, episode: str, out: Path | None, video: bo
             yield False, f"wrote {folder / stem}.mp4"
             if same and not out:
                 checkpoints = len(result.provenance["checkpoint_digests"])
-                _link_video(
+                link_video(
                     result,
                     list(result.conditions).index(condition) * checkpoints + checkpoint,
                     position,

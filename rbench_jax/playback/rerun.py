@@ -19,6 +19,7 @@ from rbench_jax.protocol.result import Result
 from rbench_jax.protocol.run_directory import Run
 from rbench_jax.protocol.scoring import playable_conditions
 from rbench_jax.protocol.subject import Subject
+from rbench_jax.protocol.training_setup import policy_on
 from rbench_jax.rollout.request import EpisodeBatch, Request, StepBatch
 from rbench_jax.rollout.runner import Runner
 from rbench_jax.rollout.scenario import Scenario
@@ -84,7 +85,7 @@ def choose_episode(result: Result, condition: str, episode: str) -> int:
 def _find(result: Result, recorded: str) -> Path:
     """The run may have moved with its result, or the command may be run from another folder."""
     assert result.path
-    path, run = Path(recorded), Path(result.data["run"])
+    path, run = Path(recorded), Path(result.source)
     moved = (
         [result.path.resolve().parent.parent / path.relative_to(run)]
         if path.is_relative_to(run) and path != run
@@ -123,7 +124,9 @@ def job_of(result: Result, checkpoint: int) -> Job:
         "precision": provenance["precision"],
         "attack_recurrent": provenance["attack_recurrent"],
     }
-    subject = Subject(data["method"], card, data["checkpoint_rule"], [str(path)], [policy], hints, Path())
+    subject = Subject(
+        data["method"], card, data["checkpoint_rule"], [str(path)], [policy_on(card, policy)], hints, Path()
+    )
     return Job.prepare(subject, plan, Options(seed=data["seed"], episodes=data["episodes"], **settings), None)
 
 

@@ -69,7 +69,10 @@ def _evidence(gains: np.ndarray) -> np.ndarray:
 class Ladder:
     """One axis in one direction, and the scores seen on each rung."""
 
-    def __init__(self, name: str, direction: str, threshold: float, nominal: float) -> None:
+    def __init__(
+        self, name: str, direction: str, threshold: float, nominal: float, control_dt: float | None = None
+    ) -> None:
+        self._control_dt = control_dt  # for a task that states no step length, so that delays are in seconds
         self.name, self.direction, self.axis, self.threshold = name, direction, AXES[name], threshold
         self.values = np.linspace(self.axis.neutral, self.axis.ends[direction], RUNGS + 1)[1:].round(6).tolist()
         self.scores: list[list[float]] = [[] for _ in self.values]
@@ -79,6 +82,8 @@ class Ladder:
         shifts = self.axis.shifts(self.values[rung])
         if self.axis.mode == "interp":
             shifts[0]["params"]["low"] = self.values[rung]
+            if self._control_dt:
+                shifts[0]["params"]["control_dt"] = self._control_dt
         return shifts
 
     def sides(self) -> list[int]:
@@ -158,7 +163,8 @@ def margin(bench: Bench, settings: Settings) -> Finding:
     for name in set(settings.axes) - AXES.keys():
         raise InputError(unknown("axis", name, AXES))
     directions = [(name, direction) for name in dict.fromkeys(settings.axes) for direction in AXES[name].ends]
-    like = [Ladder(*direction, 0, 0).shifts(rung) for direction in directions for rung in (0, RUNGS - 1)]
+    control_dt = bench.task.model.opt.timestep * bench.task.frame_skip
+    like = [Ladder(*direction, 0, 0, control_dt).shifts(rung) for direction in directions for rung in (0, RUNGS - 1)]
     nominal = float(bench.scores([[]], bench.fresh_seeds(2 * _MOST_EPISODES), like).mean())
     threshold = nominal / 2 if settings.threshold is None else settings.threshold
     if not nominal > threshold:
@@ -166,7 +172,7 @@ def margin(bench: Bench, settings: Settings) -> Finding:
             f"the nominal {bench.measure} is {nominal:.1f}, which is not above the threshold of {threshold:.1f}. "
             "Pass a lower --threshold"
         )
-    ladders = [Ladder(*direction, threshold, nominal) for direction in directions]
+    ladders = [Ladder(*direction, threshold, nominal, control_dt) for direction in directions]
     while wanted := [(ladder, rung) for ladder in ladders for rung in ladder.wanted()]:
         scores = bench.scores(
             [ladder.shifts(rung) for ladder, rung in wanted], bench.fresh_seeds(_FIRST_EPISODES), like

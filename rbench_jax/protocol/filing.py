@@ -40,10 +40,6 @@ class Scored:
     def rollout_seconds(self) -> float:
         return self.stopwatch.rollout_seconds
 
-    @property
-    def capped_solves(self) -> np.ndarray:
-        return np.zeros_like(self.doubts)
-
     @classmethod
     def blank(cls, job: Job) -> "Scored":
         shape = (len(job.plan.scenarios), len(job.subject.policies), len(job.seeds))

@@ -123,7 +123,8 @@ class Job:
             for path in self.subject.run.unnumbered():
                 if str(path) not in self.subject.checkpoints:
                     yield f"{path} has no number, so the rule {self.subject.rule} passes over it"
-        yield from (f"{self.subject.label}: {note}" for note in policy.notes)
+        for label, checkpoint in zip(self.subject.checkpoints, self.subject.policies, strict=True):
+            yield from (f"{label}: {note}" for note in checkpoint.notes)
         for trained_on in {self.plan.card.env_id, policy.env_id or policy.path_env_id or scored_on} - {scored_on}:
             detail = (
                 "; Walker2d had another foot friction before v5"

@@ -128,8 +128,6 @@ def record(table: EpisodeTable) -> dict[str, Any]:
         if position in job.skipped:
             conditions[condition.name] = {"skipped": job.skipped[position]}
             continue
-        if capped := int(scored.capped_solves[position].sum()):
-            entry["capped_solves"] = capped
         if measured := scored.ref_std.get(position):
             entry["ref_std"] = measured if len(measured) > 1 else measured[0]
         conditions[condition.name] = entry | outcomes[position] | condition.labels

@@ -59,7 +59,7 @@ class Outcome(NamedTuple):
     #: The physics blew up, the model was impossible or the action was not finite. Nothing else here is then valid.
     #: A step that the engine doubts counts too.
     diverged: Array
-    capped_solves: Array  # the engine's `Doubt`
+    doubt: Array  # the engine's `Doubt`, as a number
     dt: Array
     ctrl: Array  # the action after its shifts
     params: Params  # the model and pushes that the step ran with

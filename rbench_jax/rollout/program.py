@@ -49,7 +49,7 @@ class Block(NamedTuple):
 
 class Progressed(NamedTuple):
     carried: Any  # packed
-    #: Per lane: status, then this segment's steps, reward and capped solves.
+    #: Per lane: status, then this segment's steps, reward and doubt.
     tallies: Any
     rows: Any  # step, lane, column
 
@@ -187,9 +187,7 @@ class Program:
         )
         ending = jnp.where(outcome.terminated, int(Status.TERMINATED), outcome.truncated * int(Status.TRUNCATED))
         status = jnp.where(outcome.diverged, int(Status.DIVERGED), ending)
-        added = jnp.stack([status, jnp.ones_like(status), outcome.reward, outcome.capped_solves], axis=1).astype(
-            tallies.dtype
-        )
+        added = jnp.stack([status, jnp.ones_like(status), outcome.reward, outcome.doubt], axis=1).astype(tallies.dtype)
         # A finished lane's state may run on to anything, NaN included. Only what is kept of it needs a mask.
         tallies = choose_lanes(running, tallies + added, tallies)
         summary = jax.tree.map(
