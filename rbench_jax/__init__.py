@@ -9,11 +9,11 @@ if TYPE_CHECKING:
     from rbench_jax.api import Batch, differentiable_rollout, evaluate, evaluate_runs, run_probe
     from rbench_jax.errors import InputError, ProtocolWarning
     from rbench_jax.metrics.step import Step
-    from rbench_jax.physics.fast.xla_cpu import jit
     from rbench_jax.policies.formats.orbax import save_checkpoint
     from rbench_jax.protocol.result import Result
     from rbench_jax.rollout.compile_cache import enable_compile_cache
     from rbench_jax.rollout.functional import EnvState, ShiftedEnv, make
+    from rbench_jax.symbolic.xla_cpu import jit
     from rbench_jax.tasks.custom import CustomTask
     from rbench_jax.tasks.registry import register_task
 
@@ -33,7 +33,7 @@ _HOMES = {
     "enable_compile_cache": "rollout.compile_cache",
     "evaluate": "api",
     "evaluate_runs": "api",
-    "jit": "physics.fast.xla_cpu",
+    "jit": "symbolic.xla_cpu",
     "make": "rollout.functional",
     "save_checkpoint": "policies.formats.orbax",
 }

@@ -18,8 +18,8 @@ from rbench_jax.physics.c_mujoco import MujocoEngine
 from rbench_jax.physics.choose import engine_class
 from rbench_jax.physics.doubt import Doubt
 from rbench_jax.physics.fast.engine import FastEngine
-from rbench_jax.physics.fast.xla_cpu import COMPILER_OPTIONS
 from rbench_jax.physics.warnings import quiet_mujoco
+from rbench_jax.symbolic.xla_cpu import COMPILER_OPTIONS
 
 FIELDS = ("opt.gravity", "body_pos", "actuator_gear", "body_mass", "dof_frictionloss")
 EXTREMES = [(field, factor) for field in FIELDS[:4] for factor in (0.6, 1.4)] + [("dof_frictionloss", 15.0)]
@@ -103,7 +103,7 @@ def test_one_step_matches_c(task, npz):
 @pytest.mark.parametrize(
     ("old", "new", "feature"),
     [
-        ('integrator="RK4"', 'integrator="implicit"', "implicit integrators"),
+        ('integrator="RK4"', 'integrator="implicit"', "the implicit integrator"),
         ('integrator="RK4"', 'integrator="RK4" cone="elliptic"', "cone"),
         ('integrator="RK4"', 'integrator="RK4" noslip_iterations="3"', "noslip"),
         ('size="0.06 0.195" type="capsule"', 'size="0.06 0.06 0.195" type="box"', "plane-box contacts"),

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from rbench_jax.physics.fast.engine import FastEngine
-from rbench_jax.physics.fast.kernel import Kernel
 from rbench_jax.physics.fast.readings import READINGS
-from rbench_jax.physics.fast.xla_cpu import COMPILER_OPTIONS
+from rbench_jax.symbolic.kernel import Kernel
+from rbench_jax.symbolic.xla_cpu import COMPILER_OPTIONS
 
 LANES, SUBSTEPS = 32, 2
 

@@ -14,7 +14,7 @@ from jax import Array
 
 from rbench_jax.errors import InputError
 from rbench_jax.metrics.step import Step
-from rbench_jax.physics.fast.collision import colliding_pairs
+from rbench_jax.physics.pairs import possible_pairs
 from rbench_jax.tasks.task import robot_root
 
 Values = dict[str, Array]
@@ -131,7 +131,7 @@ class Contacts(Family):
         vectors = {
             f"contact_force/{names[body]}": force for body, force in zip(np.flatnonzero(robot), net, strict=True)
         }
-        for geoms in [*colliding_pairs(model), *zip(model.pair_geom1, model.pair_geom2, strict=True)]:
+        for geoms in possible_pairs(model):
             other, body = sorted(model.geom_bodyid[list(geoms)], key=lambda body: (robot[body], body))
             if robot[body]:
                 vectors[f"contact_pair/{names[body]}/{names[other]}"] = forces[body, other]

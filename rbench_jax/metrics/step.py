@@ -9,7 +9,7 @@ import mujoco
 from jax import Array
 
 from rbench_jax.physics.engine import Engine, Params, Physics
-from rbench_jax.physics.fast.frames import body_frame
+from rbench_jax.physics.frames import body_frame
 from rbench_jax.shifts.selection import names_of, select
 
 

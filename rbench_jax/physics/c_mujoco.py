@@ -1,12 +1,12 @@
-"""The mujoco engine: C MuJoCo in float64, called from the compiled program through `mujoco.batch`."""
+"""The mujoco engine: C MuJoCo in float64, through `mujoco.batch`."""
 
 import contextlib
-import functools
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,8 @@ from rbench_jax.physics.c_simulations import Simulations
 from rbench_jax.physics.cores import cores
 from rbench_jax.physics.engine import Engine, Params, Pattern, Physics
 from rbench_jax.physics.warnings import quiet_mujoco
+
+Tree = TypeVar("Tree")
 
 #: Blocks under way at once. With two, the cores step one while the other's policy acts.
 CONCURRENT_BLOCKS = 2
@@ -39,13 +41,18 @@ def _refused_by_batch(model: mujoco.MjModel, reads: tuple[str, ...]) -> list[str
 
 
 class MujocoEngine(Engine):
+    """Hands each block of lanes to C once per control step."""
+
     name = "mujoco"
+    runs_on_host = True
 
     def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
         super().__init__(model, pattern, dtype, reads)
-        self.warm_start_size = model.nv + model.na + 1  # qacc_warmstart, act and time
+        self.warm_start_size = model.nv + model.na + 1
+        #: By number of lanes and of threads.
         self._idle: dict[tuple[int, int], list[Simulations]] = defaultdict(list)
-        self._lock, self._stepping = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._lanes_stepping = 0
 
     @staticmethod
     def lacks(model: mujoco.MjModel, reads: tuple[str, ...] = ()) -> list[str]:
@@ -63,51 +70,76 @@ class MujocoEngine(Engine):
     def set_const(self, params: Params) -> Params:
         return params  # C derives its own, whenever a simulation's fields change
 
-    def step(self, params: Params, state: Physics, ctrl: Array, substeps: Array) -> tuple[Physics, Array]:
-        own = state._replace(readings={name: state.readings[name] for name in self.reads})
-        end = self._on_host(Simulations.step, own, params, state._replace(readings={}), ctrl, substeps)
-        return end._replace(readings=state.readings | end.readings), jnp.zeros(len(ctrl), self.dtype)
+    def step(
+        self, params: Params, state: Physics, ctrl: Array, substeps: Array, most: int | None = None
+    ) -> tuple[Physics, Array]:
+        like = state._replace(readings={name: state.readings[name] for name in self.reads})
+        end = self._on_host(Simulations.step, like, params, state, ctrl, substeps)
+        no_doubt = jnp.zeros(len(ctrl), self.dtype)
+        return end._replace(readings=state.readings | end.readings), no_doubt
 
     def _read(self, params: Params, state: Physics, ctrl: Array) -> dict[str, Array]:
         like = {name: state.readings[name] for name in self.reads}
-        return self._on_host(Simulations.forward, like, params, state._replace(readings={}), ctrl)
+        return self._on_host(Simulations.forward, like, params, state, ctrl)
 
     def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
         like = jnp.zeros((len(ctrl), self.model.nbody, self.model.nbody, 3), self.dtype)
-        return self._on_host(Simulations.contact_forces, like, params, state._replace(readings={}), ctrl)
+        return self._on_host(Simulations.contact_forces, like, params, state, ctrl)
 
-    def _on_host(self, function: Callable[..., Any], like: Any, *args: Any) -> Any:
-        def call(*inputs: Any) -> Any:
+    def _on_host(
+        self,
+        method: Callable[..., object],
+        like: Tree,
+        params: Params,
+        state: Physics,
+        *rest: Array,
+    ) -> Tree:
+        """Call a method of `Simulations`, whose result has the leaves of `like`, in their order."""
+        shapes, structure = jax.tree.flatten(jax.eval_shape(lambda tree: tree, like))
+
+        def fill(outputs: Sequence[np.ndarray], *inputs: Array) -> None:
             leading = inputs[2].shape[:-1]  # under `vmap`, lanes have several axes
+            lanes = math.prod(leading)
             params, state, ctrl, *substeps = jax.tree.map(
-                lambda array: np.asarray(array).reshape(math.prod(leading), *array.shape[len(leading) :]), inputs
+                lambda array: np.asarray(array).reshape(lanes, *array.shape[len(leading) :]), inputs
             )
-            with quiet_mujoco(), self._simulations(len(ctrl), int(np.count_nonzero(substeps))) as simulations:
-                result = function(simulations, params, state, ctrl, *substeps)
-                return jax.tree.map(lambda array: array.astype(self.dtype).reshape(*leading, *array.shape[1:]), result)
+            stepping = int(np.count_nonzero(substeps))
+            with quiet_mujoco(), self._simulations(lanes, stepping) as simulations:
+                result = method(simulations, params, state, ctrl, *substeps)
+                for output, values in zip(outputs, jax.tree.leaves(result), strict=True):
+                    np.copyto(output, values.reshape(output.shape))
 
-        def in_place(_context: Any, outputs: Any, *inputs: Any) -> None:
-            jax.tree.map(lambda output, values: np.copyto(np.asarray(output), values), outputs, call(*inputs))
+        def in_place(_context: object, outputs: Sequence[object], *inputs: Array) -> None:
+            fill([np.asarray(output) for output in outputs], *inputs)
 
-        # On a CPU, XLA's own buffers can be used as they are, at a fraction of the cost of `pure_callback`.
-        shapes = jax.eval_shape(lambda tree: tree, like)
-        return lax.platform_dependent(
-            *args,
+        def copied(*inputs: Array) -> list[np.ndarray]:
+            leading = inputs[2].shape[:-1]
+            outputs = [np.empty((*leading, *shape.shape[1:]), shape.dtype) for shape in shapes]
+            fill(outputs, *inputs)
+            return outputs
+
+        # On a CPU, XLA's own buffers can be used, at a fraction of the cost of `pure_callback`.
+        leaves = lax.platform_dependent(
+            params,
+            state._replace(readings={}),
+            *rest,
             cpu=buffer_callback(in_place, shapes, vmap_method="broadcast_all"),
-            default=functools.partial(jax.pure_callback, call, shapes, vmap_method="broadcast_all"),
+            default=partial(jax.pure_callback, copied, shapes, vmap_method="broadcast_all"),
         )
+        return structure.unflatten(leaves)
 
     @contextlib.contextmanager
     def _simulations(self, lanes: int, stepping: int) -> Iterator[Simulations]:
-        """On all cores, or on a share of them while a block of over half this size is being stepped."""
+        """On all cores, or on a share of them while a block of over half this size is stepping."""
         with self._lock:
-            shared = stepping and self._stepping > stepping / 2
-            shape = lanes, max(1, cores() // CONCURRENT_BLOCKS) if shared else cores()
-            own = self._idle[shape].pop() if self._idle[shape] else Simulations(self.model, self.reads, *shape)
-            self._stepping += stepping
+            shared = stepping and self._lanes_stepping > stepping / 2
+            threads = max(1, cores() // CONCURRENT_BLOCKS) if shared else cores()
+            idle = self._idle[lanes, threads]
+            simulations = idle.pop() if idle else Simulations(self.model, self.reads, lanes, threads)
+            self._lanes_stepping += stepping
         try:
-            yield own
+            yield simulations
         finally:
             with self._lock:
-                self._stepping -= stepping
-                self._idle[shape].append(own)
+                self._lanes_stepping -= stepping
+                idle.append(simulations)

@@ -1,5 +1,7 @@
 """Engines by name, and what `auto` means."""
 
+from collections.abc import Sequence
+
 import mujoco
 
 from rbench_jax.errors import InputError, unknown
@@ -7,19 +9,31 @@ from rbench_jax.physics.c_mujoco import MujocoEngine
 from rbench_jax.physics.engine import Engine
 from rbench_jax.physics.fast.engine import FastEngine
 
+#: Faithful by definition.
+REFERENCE_ENGINE: type[Engine] = MujocoEngine
+DIFFERENTIABLE_ENGINE: type[Engine] = FastEngine
 
-def engine_class(name: str, models: list[mujoco.MjModel], reads: tuple[str, ...] = ()) -> type[Engine]:
-    """`auto` is `fast` where that covers every model, and otherwise C, which is faithful by definition."""
-    if name == "auto":
-        name = "mujoco" if any(FastEngine.lacks(model, reads) for model in models) else "fast"
-    engines: dict[str, type[Engine]] = {"fast": FastEngine, "mujoco": MujocoEngine}
+
+def _named(name: str) -> type[Engine]:
     if name == "mjx":
         from rbench_jax.physics.stock_mjx import MjxEngine  # importing MJX takes over a second
 
-        engines[name] = MjxEngine
-    if name not in engines:
-        raise InputError(unknown("engine", name, ("auto", "fast", "mjx", "mujoco")))
-    for missing in filter(None, (engines[name].lacks(model, reads) for model in models)):
-        remedy = "" if name == "mujoco" else ". Leave the engine on 'auto'"
-        raise InputError(f"the {name} engine does not implement {', '.join(missing)}, which this model has{remedy}")
-    return engines[name]
+        return MjxEngine
+    for engine in (FastEngine, MujocoEngine):
+        if engine.name == name:
+            return engine
+    raise InputError(unknown("engine", name, ("auto", "fast", "mjx", "mujoco")))
+
+
+def engine_class(name: str, models: Sequence[mujoco.MjModel], reads: tuple[str, ...] = ()) -> type[Engine]:
+    """`auto` is `fast` where that covers every model, and otherwise C."""
+    if name == "auto" and not any(FastEngine.lacks(model, reads) for model in models):
+        return FastEngine
+    engine = REFERENCE_ENGINE if name == "auto" else _named(name)
+    for model in models:
+        if missing := engine.lacks(model, reads):
+            remedy = "" if engine is REFERENCE_ENGINE else ". Leave the engine on 'auto'"
+            raise InputError(
+                f"the {engine.name} engine does not implement {', '.join(missing)}, which this model has{remedy}"
+            )
+    return engine

@@ -18,13 +18,14 @@ Pattern = Mapping[str, np.ndarray]
 
 #: Pushes travel with the shifted fields, although MuJoCo keeps them in its data.
 APPLIED_FORCE = "xfrc_applied"
-#: The fields that only `mj_rnePostConstraint` fills. Gymnasium calls it after a step, and not after a reset.
+#: The fields that only `mj_rnePostConstraint` fills. Gymnasium calls it after a step, and not after
+#: a reset.
 BODY_FORCES = frozenset({"cfrc_ext", "cfrc_int", "cacc"})
 #: MuJoCo's own bound (mjMAXVAL) on a sane position or velocity.
 DIVERGENCE_BOUND = 1e10
-#: Past this, float32 resolves a position to no better than half a millimetre.
+# Past this, float32 resolves a position to no better than half a millimetre.
 _FARTHEST_IN_FLOAT32 = 4096.0
-#: Radians or metres in one physics step. Only a blow-up gets so fast, and C may stop it sooner.
+# Radians or metres in one physics step. Only a blow-up gets so fast, and C may stop it sooner.
 _LONGEST_STRIDE = 4.0
 
 
@@ -34,8 +35,8 @@ class Physics(NamedTuple):
     qpos: Array
     qvel: Array
     warm_start: Array
-    #: The `MjData` fields that the task reads, as `mj_step` leaves them: one integrator stage behind qpos.
-    #: A task may keep entries of its own here too.
+    #: The `MjData` fields that the task reads, as `mj_step` leaves them: one integrator stage
+    #: behind qpos. A task may keep entries of its own here too.
     readings: dict[str, Array]
 
 
@@ -43,10 +44,17 @@ class Engine(ABC):
     """Steps many lanes of one model, each with its own values of the fields in `pattern`."""
 
     name: ClassVar[str]
+    #: Whether it steps on the host's cores, in float64, while the compiled program waits.
+    runs_on_host: ClassVar[bool] = False
+    #: Whether a program that holds it can be stored, and loaded by another process.
+    is_cacheable: ClassVar[bool] = False
     warm_start_size: int
 
     def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
-        self.model, self.pattern, self.dtype, self.reads = model, pattern, dtype, reads
+        self.model = model
+        self.pattern = pattern
+        self.dtype = dtype
+        self.reads = reads
         self._forward_reads = tuple(name for name in reads if name not in BODY_FORCES)
 
     @staticmethod
@@ -54,46 +62,54 @@ class Engine(ABC):
     def lacks(model: mujoco.MjModel, reads: tuple[str, ...] = ()) -> list[str]:
         """The features of `model` that this engine would not simulate faithfully."""
 
+    @staticmethod
+    def is_too_weak_for(model: mujoco.MjModel, dtype: np.dtype) -> bool:
+        """`is_ill_conditioned` for one model, on the host."""
+        return False
+
+    def is_ill_conditioned(self, params: Params, lanes: int) -> Array:
+        """Which lanes' models, as `set_const` left them, need more precision than there is."""
+        return jnp.zeros(lanes, bool)
+
     @abstractmethod
     def set_const(self, params: Params) -> Params:
         """Add what `mj_setConst` derives from the shifted fields."""
 
-    def is_ill_conditioned(self, params: Params, lanes: int) -> Array:
-        """Which lanes' models, as `set_const` left them, need more precision than the engine has."""
-        return jnp.zeros(lanes, bool)
-
     @abstractmethod
-    def step(self, params: Params, state: Physics, ctrl: Array, substeps: Array) -> tuple[Physics, Array]:
-        """Take each lane's number of physics steps, which may be zero.
-
-        Also gives each lane's `Doubt` about these steps, as a number.
-        A lane that blows up comes back out of bounds, as `diverged` tests.
-        """
-
-    def differentiable_step(
-        self, params: Params, state: Physics, ctrl: Array, substeps: Array, most: int | None
+    def step(
+        self, params: Params, state: Physics, ctrl: Array, substeps: Array, most: int | None = None
     ) -> tuple[Physics, Array]:
-        """`step`, in a form that JAX can differentiate if the engine allows. `most` bounds the substeps."""
-        return self.step(params, state, ctrl, substeps)
+        """`mj_step`, each lane's number of times, which may be zero.
+
+        Also gives each lane's `Doubt` about these steps, as a number. A lane that blows up comes
+        back out of bounds, as `diverged` tests. Differentiation needs `most` to bound the substeps.
+        """
 
     @abstractmethod
     def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
-        """In this state, the force on each body from each other: lanes x bodies x bodies x 3, in world axes."""
+        """The force on each body from each other, in world axes: lanes x bodies x bodies x 3."""
 
     def forward(self, params: Params, state: Physics, ctrl: Array) -> Physics:
-        """Bring the readings up to the state, as `mj_forward` does. That leaves `BODY_FORCES` as they were."""
-        fresh = self._read(params, state, ctrl) if self._forward_reads else {}
-        return state._replace(readings=state.readings | {name: fresh[name] for name in self._forward_reads})
+        """`mj_forward`: bring the readings up to the state, but for `BODY_FORCES`."""
+        if not self._forward_reads:
+            return state
+        fresh = self._read(params, state, ctrl)
+        readings = {name: fresh[name] for name in self._forward_reads}
+        return state._replace(readings=state.readings | readings)
 
     def _read(self, params: Params, state: Physics, ctrl: Array) -> dict[str, Array]:
         raise NotImplementedError
 
     def start(self, qpos: Array, qvel: Array, readings: dict[str, Array] | None = None) -> Physics:
-        return Physics(qpos, qvel, jnp.zeros((len(qpos), self.warm_start_size), self.dtype), readings or {})
+        """The state at the start of an episode."""
+        warm_start = jnp.zeros((len(qpos), self.warm_start_size), self.dtype)
+        return Physics(qpos, qvel, warm_start, readings or {})
 
 
 def diverged(state: Physics) -> Array:
-    return ~jnp.all(jnp.abs(jnp.concatenate([state.qpos, state.qvel], axis=-1)) < DIVERGENCE_BOUND, axis=-1)
+    """Which lanes have blown up, by MuJoCo's own test."""
+    joined = jnp.concatenate([state.qpos, state.qvel], axis=-1)
+    return ~jnp.all(jnp.abs(joined) < DIVERGENCE_BOUND, axis=-1)
 
 
 def doubt_of_range(model: mujoco.MjModel, state: Physics) -> Array:

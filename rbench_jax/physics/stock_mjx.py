@@ -10,31 +10,31 @@ import mujoco
 import numpy as np
 from jax import Array, lax
 
-from rbench_jax.physics.engine import APPLIED_FORCE, Engine, Params, Pattern, Physics, doubt_of_range
-from rbench_jax.physics.fast.conditioning import Conditioning
-from rbench_jax.physics.fast.constants import InverseWeights
-from rbench_jax.physics.fast.support import tree_gaps
+from rbench_jax.physics.engine import APPLIED_FORCE, Params, Pattern, Physics, doubt_of_range
+from rbench_jax.physics.in_jax import EngineInJax
 
-with contextlib.redirect_stdout(io.StringIO()):  # MJX reports on its optional Warp backend, which is not used here
+# MJX reports on its optional Warp backend, which is not used here.
+with contextlib.redirect_stdout(io.StringIO()):
     from mujoco import mjx
     from mujoco.mjx._src.support import contact_force
 
 _NEGLIGIBLE_FRICTION = 1e-9
 
 
-class MjxEngine(Engine):
+class MjxEngine(EngineInJax):
+    """For comparison: it is slow, and differs from C on some models."""
+
     name = "mjx"
 
     def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
         super().__init__(model, pattern, dtype, reads)
         self.warm_start_size = model.nv
-        self._inverse_weights = InverseWeights(model, pattern, dtype)
-        self._conditioning = Conditioning(model, {**pattern, **self._inverse_weights.pattern}, dtype)
         template = copy.copy(model)
-        if "dof_frictionloss" in pattern:  # MJX allots friction rows by the values that it is given here
+        if "dof_frictionloss" in pattern:  # MJX allots friction rows by these values
             template.dof_frictionloss[pattern["dof_frictionloss"]] = 1
-        with jax.ensure_compile_time_eval():  # an engine may be built while a program is being traced
-            self._model, self._data = mjx.put_model(template, impl="jax"), mjx.make_data(template, impl="jax")
+        with jax.ensure_compile_time_eval():  # a program may be being traced
+            self._model = mjx.put_model(template, impl="jax")
+            self._data = mjx.make_data(template, impl="jax")
 
     @staticmethod
     def lacks(model: mujoco.MjModel, reads: tuple[str, ...] = ()) -> list[str]:
@@ -43,20 +43,18 @@ class MjxEngine(Engine):
         except NotImplementedError as error:
             return [f"what MJX refuses ({error})"]
         present = {
-            # MJX has no `set_const`, so it is limited to the models whose constants the fast engine can derive.
+            # MJX has no `set_const`, so only models whose constants we derive will do.
+            "ball joints": (model.jnt_type == mujoco.mjtJoint.mjJNT_BALL).any(),
+            "mocap bodies": model.nmocap,
             "tendons": model.ntendon,
             "actuators with internal state": model.na,
             f"{', '.join(reads)} as C leaves them after a step": reads,
         }
-        return tree_gaps(model) + [feature for feature, found in present.items() if found]
+        return [feature for feature, found in present.items() if found]
 
-    def set_const(self, params: Params) -> Params:
-        return self._inverse_weights(params)
-
-    def is_ill_conditioned(self, params: Params, lanes: int) -> Array:
-        return self._conditioning.is_ill(params, lanes)
-
-    def step(self, params: Params, state: Physics, ctrl: Array, substeps: Array) -> tuple[Physics, Array]:
+    def step(
+        self, params: Params, state: Physics, ctrl: Array, substeps: Array, most: int | None = None
+    ) -> tuple[Physics, Array]:
         with jax.default_matmul_precision("highest"):
             after = jax.vmap(self._step_lane)(params, state, ctrl, substeps)
         return after, doubt_of_range(self.model, after)

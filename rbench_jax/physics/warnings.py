@@ -1,14 +1,14 @@
 """Keep C MuJoCo from printing, and from leaving a log file in the user's folder."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import mujoco
 
-# The handler is one for the whole process, and threads leave in any order. The last to leave restores the first.
-_replaced: list[Any] = []
+# The handler is one for the whole process, and threads leave in any order.
+# The last to leave restores the first.
+_replaced: list[Callable[[str], None] | None] = []
 _lock = threading.Lock()
 
 

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbench_jax.physics.fast import xla_cpu
 from rbench_jax.probes.bench import Bench, Shifts
+from rbench_jax.symbolic import xla_cpu
 
 RESTARTS, SEEDS = 16, 4
 _SNAPSHOTS = 4

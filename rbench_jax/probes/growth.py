@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbench_jax.errors import InputError
-from rbench_jax.physics.fast import xla_cpu
 from rbench_jax.probes.bench import Bench
 from rbench_jax.rollout.differentiable import Trajectory
+from rbench_jax.symbolic import xla_cpu
 
 EPISODES = 32
 WINDOWS = (4, 8, 16, 32, 64)

@@ -8,12 +8,12 @@ import numpy as np
 from pydantic import Field
 
 from rbench_jax.files.schema import Integer, Positive, Schema
-from rbench_jax.physics.fast import xla_cpu
 from rbench_jax.probes.bench import Bench, mean_and_error, shown
 from rbench_jax.probes.box import Box
 from rbench_jax.probes.finding import Finding
 from rbench_jax.probes.growth import Growth, Walk, walk
 from rbench_jax.reporting import drawing
+from rbench_jax.symbolic import xla_cpu
 
 WINDOWS = 1024
 #: A window's gradient is scaled down to at most this many times the typical size.

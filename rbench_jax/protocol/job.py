@@ -9,7 +9,7 @@ from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files.names import family, file_name
 from rbench_jax.metrics.statistics import EndEffector
 from rbench_jax.metrics.tracker import MetricsTracker
-from rbench_jax.physics.choose import engine_class
+from rbench_jax.physics.choose import REFERENCE_ENGINE, engine_class
 from rbench_jax.protocol.grid import MAX_EPISODES
 from rbench_jax.protocol.options import Options
 from rbench_jax.protocol.plan import Plan
@@ -72,7 +72,7 @@ class Job:
         engine = engine_class(
             options.engine, [task.model for task in tasks], tuple({name: 0 for task in tasks for name in task.reads})
         )
-        if options.verify and engine.name == "mujoco":
+        if options.verify and engine is REFERENCE_ENGINE:
             raise InputError(
                 "--verify compares an engine with C MuJoCo, and this job runs on C MuJoCo already. Leave it out"
             )

@@ -13,7 +13,7 @@ import numpy as np
 from rbench_jax.errors import InputError, located
 from rbench_jax.files.atomic import claimed
 from rbench_jax.files.names import file_name
-from rbench_jax.physics.c_mujoco import MujocoEngine
+from rbench_jax.physics.choose import REFERENCE_ENGINE
 from rbench_jax.protocol import store
 from rbench_jax.protocol.episodes import EpisodeTable
 from rbench_jax.protocol.filing import Scored
@@ -162,7 +162,7 @@ def _verified(scored: Scored, progress: Progress) -> dict[str, Any]:
         (longer,) = score([replace(job, options=untraced, seeds=seeds)], progress)
         ours = np.concatenate([ours, longer.returns[..., len(job.seeds) :]], axis=-1)
     untracked = Options(track_metrics=False, attack_recurrent=job.options.attack_recurrent)
-    on_c = Hardware.choose(MujocoEngine, None, None)
+    on_c = Hardware.choose(REFERENCE_ENGINE, None, None)
     (reference,) = score([replace(job, options=untracked, seeds=seeds, hardware=on_c)], progress)
     return verification(
         {name: ours[position] for position, name in names.items()},

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from rbench_jax.errors import InputError
+from rbench_jax.physics.choose import DIFFERENTIABLE_ENGINE
 from rbench_jax.physics.doubt import TOO_ILL_CONDITIONED
-from rbench_jax.physics.fast.engine import FastEngine
 from rbench_jax.policies.policy import Policy
 from rbench_jax.rollout.agent import Agent
 from rbench_jax.rollout.environment import Episode, State
@@ -58,12 +58,12 @@ class DifferentiableRollout:
                 raise InputError(
                     f"{shift.target}/{shift.mode} cannot be differentiated as it is. {remedy}", f"shift {number}"
                 )
-        if missing := FastEngine.lacks(task.model, task.reads):
+        if missing := DIFFERENTIABLE_ENGINE.lacks(task.model, task.reads):
             raise InputError(
                 f"gradients need the fast engine, which lacks {task.env_id}'s {', '.join(missing)}. "
                 "The probes `margin` and `worst-case` over parameters need none"
             )
-        if scenario.needs_more_than(dtype):
+        if scenario.needs_more_than(DIFFERENTIABLE_ENGINE, dtype):
             remedy = "Run it under jax.enable_x64(), or take" if dtype == np.float32 else "Take"
             raise InputError(f"{TOO_ILL_CONDITIONED.format(dtype)}. {remedy} milder shifts")
         # A value that is set to zero must not fold away, or its derivative would be lost with it.
@@ -73,7 +73,7 @@ class DifferentiableRollout:
             else effect
             for shift, effect in zip(scenario.shifts, scenario.effects, strict=True)
         ]
-        ensemble = Ensemble.of([replace(scenario, effects=effects)], FastEngine, dtype)
+        ensemble = Ensemble.of([replace(scenario, effects=effects)], DIFFERENTIABLE_ENGINE, dtype)
         self.steps, self.window, self._ensemble = steps, window or steps, ensemble
         self._architecture = replace(policy.architecture, dtype=dtype)
         self._weights = policy.weights(task.action_low, task.action_high, dtype)

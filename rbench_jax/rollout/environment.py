@@ -145,7 +145,7 @@ class Environment:
         travelled = jnp.where(np.isin(np.arange(self.task.model.nq), self.task.travelling)[None], state.physics.qpos, 0)
         before = jax.vmap(self.task.before_step)(state.physics._replace(qpos=state.physics.qpos - travelled))
         taken = jnp.where(running & valid, substeps, 0).astype(jnp.int32)
-        after, doubt = self.engine.differentiable_step(model.params | pushes, before, ctrl, taken, self.most_substeps)
+        after, doubt = self.engine.step(model.params | pushes, before, ctrl, taken, self.most_substeps)
         doubt = jnp.where(model.ill_conditioned, int(Doubt.ILL_CONDITIONED), doubt) * valid
         broken = ~valid | diverged(after) | (doubt > 0)
         t = state.t + 1

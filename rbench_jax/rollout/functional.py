@@ -10,8 +10,7 @@ import numpy as np
 from jax import Array
 
 from rbench_jax.errors import InputError
-from rbench_jax.physics.c_mujoco import MujocoEngine
-from rbench_jax.physics.choose import engine_class
+from rbench_jax.physics.choose import REFERENCE_ENGINE, engine_class
 from rbench_jax.physics.doubt import TOO_ILL_CONDITIONED
 from rbench_jax.rollout.environment import Episode, State
 from rbench_jax.rollout.scenario import Ensemble, Scenario
@@ -68,10 +67,10 @@ class ShiftedEnv:
         if any(lacks_ref_std(shift.params) for scenario in scenarios for shift in scenario.shifts):
             raise InputError("mode 'relative' needs 'ref_std' here, as there is no frozen policy to measure it with")
         chosen, dtype = engine_class(engine, [self.task.model], self.task.reads), jax.dtypes.canonicalize_dtype(float)
-        if chosen is not MujocoEngine and any(scenario.needs_more_than(dtype) for scenario in scenarios):
+        if any(scenario.needs_more_than(chosen, dtype) for scenario in scenarios):
             if engine != "auto":
                 raise InputError(f"{TOO_ILL_CONDITIONED.format(dtype)}. Leave the engine on 'auto'")
-            chosen = engine_class("mujoco", [self.task.model], self.task.reads)
+            chosen = REFERENCE_ENGINE
         ensemble = Ensemble.of(scenarios, chosen, dtype)
         self._environment = ensemble.environment
         self._settings = jax.tree.map(lambda *values: np.array(values, dtype), *ensemble.settings)

@@ -9,8 +9,8 @@ from rbench_jax.errors import InputError, unknown
 from rbench_jax.physics.c_mujoco import CONCURRENT_BLOCKS
 from rbench_jax.physics.cores import cores
 from rbench_jax.physics.engine import Engine
-from rbench_jax.physics.fast import xla_cpu
 from rbench_jax.rollout.scenario import Ensemble
+from rbench_jax.symbolic import xla_cpu
 
 # C steps a block on its own threads, and is handed it once per control step.
 _C_LANES = 256
@@ -43,7 +43,7 @@ class Hardware:
         if precision not in (None, "float32", "float64"):
             raise InputError(unknown("precision", precision, ("float32", "float64")))
         devices = find_devices(device)
-        if engine.name == "mujoco":
+        if engine.runs_on_host:
             return cls(
                 engine, np.dtype(precision or "float64"), (find_devices("cpu")[0],) * min(CONCURRENT_BLOCKS, cores())
             )
@@ -56,7 +56,7 @@ class Hardware:
 
     def lanes(self, ensemble: Ensemble, episodes: int) -> int:
         """On a CPU the size of the job plays no part, so that it changes neither the program nor any episode."""
-        if self.engine.name == "mujoco":
+        if self.engine.runs_on_host:
             return _C_LANES
         if self.platform == "cpu":
             # The few lanes with a costly stage have blocks of their own, and pay for the idle lanes there too.

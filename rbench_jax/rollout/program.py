@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rbench_jax.physics.fast import xla_cpu
 from rbench_jax.policies.function import TracedFunction
 from rbench_jax.policies.policy import Architecture, Weights
 from rbench_jax.rollout.agent import Agent
@@ -21,6 +20,7 @@ from rbench_jax.rollout.environment import Environment, Episode, State, choose_l
 from rbench_jax.rollout.executables import remembered
 from rbench_jax.rollout.packing import Packing
 from rbench_jax.rollout.tracker import Tracker, Transition
+from rbench_jax.symbolic import xla_cpu
 
 #: Control steps between the host's visits. A lane that ends idles until the next one.
 SEGMENT = 64
@@ -72,7 +72,7 @@ class Layout:
         if isinstance(network, TracedFunction) and network.opaque:
             return None
         ours = type(self.environment.task).__module__.startswith("rbench_jax.") and self.tracker.is_built_in
-        return repr(self) if ours and self.environment.engine_class.name == "fast" else None
+        return repr(self) if ours and self.environment.engine_class.is_cacheable else None
 
 
 def shapes_of(tree: Any) -> tuple[tuple[jax.ShapeDtypeStruct, ...], Any]:

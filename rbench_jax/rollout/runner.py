@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
-from rbench_jax.physics.c_mujoco import MujocoEngine
+from rbench_jax.physics.choose import REFERENCE_ENGINE
 from rbench_jax.rollout import scheduler
 from rbench_jax.rollout.hardware import Hardware
 from rbench_jax.rollout.request import EpisodeBatch, Progress, Request
@@ -50,7 +50,7 @@ class Runner:
             if len(finished.number):
                 yield work.as_batch(finished)
         if doubted:
-            reference = Runner(Hardware.choose(MujocoEngine, None, None), self.progress)
+            reference = Runner(Hardware.choose(REFERENCE_ENGINE, None, None), self.progress)
             yield from reference._play_again(doubted)
 
     def _play_again(self, doubted: dict[Work, list[Finished]]) -> Iterator[EpisodeBatch]:

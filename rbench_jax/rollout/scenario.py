@@ -11,7 +11,6 @@ import mujoco
 import numpy as np
 
 from rbench_jax.physics.engine import APPLIED_FORCE, Engine
-from rbench_jax.physics.fast.conditioning import is_ill_conditioned
 from rbench_jax.rollout.environment import Environment, Setting
 from rbench_jax.shifts import audit, consistent, parameters
 from rbench_jax.shifts.modes import Shift, bind_shifts
@@ -44,8 +43,8 @@ class Scenario:
         time_limit = time_limit or task.time_limit
         return cls(task, shifts, effects, horizon or time_limit, time_limit, collision or "end")
 
-    def needs_more_than(self, dtype: np.dtype) -> bool:
-        """Whether the model is too ill-conditioned for this precision, at any extreme of its shifts."""
+    def needs_more_than(self, engine: type[Engine], dtype: np.dtype) -> bool:
+        """Whether the model is too ill-conditioned for the engine in this precision, at any extreme of its shifts."""
         nominal = self.task.model
         corners = {
             b"".join(values.tobytes() for values in fields.values()): fields
@@ -58,7 +57,7 @@ class Scenario:
                 for name, values in fields.items():
                     operator.attrgetter(name)(model)[:] = values
                 mujoco.mj_setConst(model, mujoco.MjData(model))
-                if is_ill_conditioned(model, np.dtype(dtype)):
+                if engine.is_too_weak_for(model, np.dtype(dtype)):
                     return True
         return False
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from rbench_jax.errors import InputError
 from rbench_jax.physics.engine import APPLIED_FORCE
-from rbench_jax.physics.fast.collision import colliding_pairs
+from rbench_jax.physics.pairs import colliding_pairs
 from rbench_jax.physics.warnings import quiet_mujoco
 from rbench_jax.shifts import consistent, parameters
 from rbench_jax.shifts.latency import ObservationDelay, states_step_length

@@ -3,13 +3,11 @@
 from typing import Any
 
 import jax.numpy as jnp
-import mujoco
 import numpy as np
 from jax import Array
 
 from rbench_jax.physics.engine import Physics
-from rbench_jax.physics.fast.collision import colliding_pairs
-from rbench_jax.physics.fast.support import step_gaps
+from rbench_jax.physics.symmetry import is_same_all_along_x
 from rbench_jax.tasks.task import Arguments, Task, Verdict, all_hold, margin
 
 _POSITIONS = "exclude_current_positions_from_observation"
@@ -17,25 +15,7 @@ _RUNNING = ("forward_reward_weight", "ctrl_cost_weight")
 _STANDING = (*_RUNNING, "healthy_reward", "terminate_when_unhealthy", "healthy_z_range")
 
 
-def _same_all_along_x(model: mujoco.MjModel) -> bool:
-    """Whether the dynamics provably do not depend on qpos[0].
-
-    It is a free horizontal slide of the robot's root, and the robot can touch nothing but the floor.
-    The fast engine's coverage rules out every other tie to the world, and any tilt of the floor.
-    """
-    if step_gaps(model) or model.jnt_type[0] != mujoco.mjtJoint.mjJNT_SLIDE or model.jnt_bodyid[0] != 1:
-        return False
-    horizontal = model.jnt_axis[0, 2] == 0 and model.body_quat[1, 0] == 1
-    tied = model.jnt_limited[0] or model.jnt_stiffness[0]
-    on_robot = model.body_rootid[model.geom_bodyid] == 1
-    is_plane = model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE
-    meets_scenery = any(
-        on_robot[first] != on_robot[second] and not is_plane[first] for first, second in colliding_pairs(model)
-    )
-    return bool(horizontal and not tied and not meets_scenery)
-
-
-class Runner(Task):
+class Locomotion(Task):
     argument_names: tuple[str, ...] = _RUNNING
     option_names: tuple[str, ...] = (_POSITIONS,)
     hidden_positions = 1
@@ -43,7 +23,7 @@ class Runner(Task):
 
     def __init__(self, env_id: str, env: Any, keys: tuple[str, ...] | None = None) -> None:
         super().__init__(env_id, env, keys)
-        self.travelling = (0,) if not self.reads and _same_all_along_x(self.model) else ()
+        self.travelling = (0,) if not self.reads and is_same_all_along_x(self.model) else ()
 
     def observe(self, arguments: Arguments, state: Physics) -> Array:
         qpos, qvel = (
@@ -76,15 +56,15 @@ class Runner(Task):
         return {}
 
 
-class HalfCheetah(Runner):
+class HalfCheetah(Locomotion):
     end_effector = "ffoot"
 
 
-class Swimmer(Runner):
+class Swimmer(Locomotion):
     end_effector, hidden_positions, seen_from_above = "back", 2, True
 
 
-class Walker2d(Runner):
+class Walker2d(Locomotion):
     end_effector, velocity_limit = "foot", 10.0
     argument_names: tuple[str, ...] = (*_STANDING, "healthy_angle_range")
 
@@ -103,14 +83,14 @@ class Hopper(Walker2d):
         return super().health(arguments, state) | {"state_range": margin(rest, arguments["healthy_state_range"])}
 
 
-class _FreeRunner(Runner):
+class _FreeLocomotion(Locomotion):
     hidden_positions = 2
 
     def health(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
         return {"height": margin(state.qpos[2], arguments["healthy_z_range"])}
 
 
-class Ant(_FreeRunner):
+class Ant(_FreeLocomotion):
     end_effector, reads = "aux_1", ("xpos", "cfrc_ext")
     argument_names = (*_STANDING, "contact_cost_weight", "contact_force_range")
     option_names = (_POSITIONS, "include_cfrc_ext_in_observation", "main_body")
@@ -137,7 +117,7 @@ def _impact(state: Physics, weight: Array, bounds: Array) -> Array:
     return -jnp.clip(weight * jnp.sum(state.readings["cfrc_ext"] ** 2), *bounds)
 
 
-class Humanoid(_FreeRunner):
+class Humanoid(_FreeLocomotion):
     end_effector, reads = "right_foot", (*_HUMANOID_FIELDS, "subtree_com")
     argument_names: tuple[str, ...] = (*_STANDING, "contact_cost_weight", "contact_cost_range")
     option_names = (_POSITIONS, *(f"include_{name}_in_observation" for name in _HUMANOID_FIELDS))

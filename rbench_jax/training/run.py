@@ -11,12 +11,12 @@ import yaml
 from rbench_jax.errors import InputError, located
 from rbench_jax.files.atomic import replacing
 from rbench_jax.files.yaml_text import read_yaml
-from rbench_jax.physics.fast import xla_cpu
 from rbench_jax.policies.formats.orbax import save_checkpoint
 from rbench_jax.protocol.grid import Grid, checked_grid, load_grid
 from rbench_jax.protocol.plan import Plan
 from rbench_jax.protocol.run_directory import CONFIG
 from rbench_jax.rollout.functional import ShiftedEnv
+from rbench_jax.symbolic import xla_cpu
 from rbench_jax.tasks.card import TaskCard
 from rbench_jax.training.ppo import ACTIVATION, OBSERVATION_CLIP, Hyperparameters, Ppo
 

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from rbench_jax.physics.fast.graph import (
+from rbench_jax.symbolic import (
     Scalar,
     Term,
     Vector,
@@ -26,12 +26,14 @@ _PI_LOW = math.pi - _PI_HIGH
 
 
 def constant(values: object) -> np.ndarray:
+    """Floats as scalars, with the zeros and ones that the model meant made exact."""
     array = np.asarray(values, float)
     nearest = np.clip(np.round(array), -1, 1)
     return np.where(np.abs(array - nearest) < _SNAP, nearest + 0.0, array).astype(object)
 
 
 def zeros(*shape: int) -> np.ndarray:
+    """An array of structural zeros."""
     return np.full(shape, 0.0, object)
 
 
@@ -39,10 +41,12 @@ IDENTITY = constant(np.eye(3))
 
 
 def cross(a: Vector, b: Vector) -> Vector:
+    """The cross product of two 3-vectors."""
     return vector(a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1)))
 
 
 def cross_matrix(a: Vector) -> np.ndarray:
+    """The matrix that takes b to a x b."""
     return np.stack([cross(a, axis) for axis in IDENTITY], axis=1)
 
 
@@ -59,7 +63,9 @@ def sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:
     half_turns = floor(angle * (1 / math.pi) + 0.5)
     rest = angle - half_turns * _PI_HIGH - half_turns * _PI_LOW
     sign = 1 + 4 * floor(half_turns * 0.5) - 2 * half_turns
-    return sign * rest * _series(rest * rest, range(1, terms, 2)), sign * _series(rest * rest, range(0, terms, 2))
+    sin = sign * rest * _series(rest * rest, range(1, terms, 2))
+    cos = sign * _series(rest * rest, range(0, terms, 2))
+    return sin, cos
 
 
 def _series(square: Scalar, powers: range) -> Scalar:
@@ -71,34 +77,40 @@ def _series(square: Scalar, powers: range) -> Scalar:
 
 
 def axis_rotation(axis: Vector, angle: Scalar) -> np.ndarray:
+    """Rodrigues' formula, for a unit axis."""
     sin, cos = sin_cos(angle)
     along = np.outer(axis, axis)
     return along + (IDENTITY - along) * cos + cross_matrix(axis) * sin
 
 
 def axis_quaternion(axis: Vector, angle: Scalar) -> Vector:
+    """`mju_axisAngle2Quat`."""
     sin, cos = sin_cos(angle * 0.5)
     return vector([cos, *(axis * sin)])
 
 
 def quaternion_product(a: Vector, b: Vector) -> Vector:
+    """`mju_mulQuat`."""
     return vector([a[0] * b[0] - a[1:] @ b[1:], *(b[1:] * a[0] + a[1:] * b[0] + cross(a[1:], b[1:]))])
 
 
 def quaternion_rotation(quaternion: Vector) -> np.ndarray:
+    """`mju_quat2Mat`, for a unit quaternion."""
     turn = cross_matrix(quaternion[1:])
     rotation = IDENTITY + 2 * (turn * quaternion[0] + turn @ turn)
     return rotation if any(isinstance(part, Term) for part in quaternion) else constant(rotation)
 
 
 def normalised(values: Vector) -> Vector:
+    """Scaled to unit length."""
     return values * (1 / sqrt(values @ values))
 
 
 def turned(quaternion: Vector, rotation: Vector) -> Vector:
-    """Turn by a rotation vector in the body frame. With no rotation, nothing changes to the last bit."""
+    """`mju_quatIntegrate`, by a rotation vector in the body frame. Zero changes no bit."""
     square = rotation @ rotation
-    # Series in the square have a derivative at zero. They are exact to rounding for up to two radians in a substep.
+    # Series in the square have a derivative at zero. They are exact to rounding for up to two
+    # radians in a substep.
     cos, sinc = (_series(square * 0.25, range(first, 18, 2)) for first in (0, 1))
     result = quaternion_product(quaternion, vector([cos, *(rotation * (sinc * 0.5))]))
     return result * where(less(0.0, square), 1 / sqrt(result @ result), 1.0)
@@ -110,10 +122,12 @@ def at_point(motion: Vector, point: Vector) -> Vector:
 
 
 def wrench(force: Vector, point: Vector) -> Vector:
+    """The spatial force of a force through `point`."""
     return np.concatenate([cross(point, force), force])
 
 
 def motion_cross(a: Vector, b: Vector) -> Vector:
+    """`mju_crossMotion`: how the motion b changes when it is carried by the motion a."""
     return np.concatenate([cross(a[:3], b[:3]), cross(a[:3], b[3:]) + cross(a[3:], b[:3])])
 
 
@@ -131,7 +145,8 @@ class Factored:
     """
 
     def __init__(self, matrix: np.ndarray) -> None:
-        self._lower, self._inverse_pivots = matrix.copy(), zeros(len(matrix))
+        self._lower = matrix.copy()
+        self._inverse_pivots = zeros(len(matrix))
         for k in reversed(range(len(matrix))):
             self._inverse_pivots[k] = 1 / self._lower[k, k]
             multipliers = self._lower[k, :k] * self._inverse_pivots[k]
@@ -146,6 +161,7 @@ class Factored:
         return x
 
     def solve(self, rhs: Vector) -> Vector:
+        """The x for which matrix @ x is `rhs`."""
         x = self._eliminated(rhs) * self._inverse_pivots
         for k in range(1, len(x)):
             x[k] -= self._lower[k, :k] @ x[:k]

@@ -17,13 +17,14 @@ from jax import Array, lax
 
 from rbench_jax.physics.engine import Params, Pattern
 from rbench_jax.physics.fast.algebra import zeros
-from rbench_jax.physics.fast.collision import colliding_pairs
-from rbench_jax.physics.fast.constraint import stiffest_contact, stiffest_joint_row
-from rbench_jax.physics.fast.graph import Scalar, Vector, absolute, less, maximum, sqrt, where
-from rbench_jax.physics.fast.kernel import as_function
+from rbench_jax.physics.fast.constraint import stiffest_contact
+from rbench_jax.physics.fast.joints import joints_of
 from rbench_jax.physics.fast.kinematics import Pose, kinematics
 from rbench_jax.physics.fast.model import SymbolicModel
 from rbench_jax.physics.fast.smooth import centre_of_mass
+from rbench_jax.physics.fast.softness import stiffest
+from rbench_jax.physics.pairs import possible_pairs
+from rbench_jax.symbolic import Scalar, Vector, absolute, as_function, less, maximum, sqrt, where
 
 #: Below these, a sweep against C finds a control step's velocities right to about three digits.
 MAX_AMPLIFICATION = {np.dtype(np.float32): 1e5, np.dtype(np.float64): 1e8}
@@ -44,7 +45,7 @@ def _point_masses(pose: Pose) -> Iterable[tuple[int, Scalar, Scalar]]:
     for body in range(1, model.mj.nbody):
         yield body, model["body_mass"][body], _length(centre_of_mass(pose, body))
     weights = zeros(model.mj.ngeom)
-    for pair in [*colliding_pairs(model.mj), *zip(model.mj.pair_geom1, model.mj.pair_geom2, strict=True)]:
+    for pair in possible_pairs(model.mj):
         weight = stiffest_contact(model, pair)
         for geom in pair:
             weights[geom] = maximum(weights[geom], weight)
@@ -78,10 +79,9 @@ def drifting_dofs(model: SymbolicModel) -> list[int]:
     mj = model.mj
     is_rotation = np.ones(mj.nv, bool)
     travels = np.zeros(mj.nv, bool)
-    for joint in model.all_joints:
-        size = {"free": 3, "slide": 1}.get(joint.kind, 0)
-        is_rotation[joint.dof : joint.dof + size] = False
-        travels[joint.dof : joint.dof + size] = not mj.jnt_limited[joint.number]
+    for joint in joints_of(mj):
+        is_rotation[joint.translation_dofs] = False
+        travels[joint.translation_dofs] = not mj.jnt_limited[joint.number]
     # The origin follows body 1's translations, up to its first rotation.
     carried = (mj.dof_bodyid == 1) & (np.cumsum(is_rotation) == 0)
     drifting = []
@@ -95,12 +95,13 @@ def drifting_dofs(model: SymbolicModel) -> list[int]:
 
 def _in_reference_pose(model: SymbolicModel) -> Scalar:
     of_bodies = amplification(kinematics(model, model["qpos0"]), range(model.mj.nv))
-    return functools.reduce(maximum, stiffest_joint_row(model), of_bodies)
+    of_limits = map(stiffest, model["jnt_solimp"][model.mj.jnt_limited.astype(bool)])
+    return functools.reduce(maximum, of_limits, of_bodies)
 
 
 def is_ill_conditioned(mj: mujoco.MjModel, dtype: np.dtype) -> bool:
     """For one model, on the host."""
-    return not _in_reference_pose(SymbolicModel(mj, {}, dtype)) < MAX_AMPLIFICATION[dtype]
+    return not less(_in_reference_pose(SymbolicModel(mj, {}, dtype)), MAX_AMPLIFICATION[dtype])
 
 
 class Conditioning:

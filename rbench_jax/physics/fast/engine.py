@@ -1,9 +1,7 @@
 """The fast engine: builds the symbolic step once and evaluates it on lanes."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,133 +10,141 @@ import numpy as np
 from jax import Array, lax
 
 from rbench_jax.errors import InputError
-from rbench_jax.physics.engine import Engine, Params, Pattern, Physics, doubt_of_range
+from rbench_jax.physics.engine import Params, Pattern, Physics, doubt_of_range
+from rbench_jax.physics.fast import support
 from rbench_jax.physics.fast.algebra import zeros
-from rbench_jax.physics.fast.conditioning import Conditioning
-from rbench_jax.physics.fast.constants import InverseWeights
-from rbench_jax.physics.fast.graph import Vector, less
-from rbench_jax.physics.fast.integrate import Carry, Solver, blank_stages, make_problem, one_pass, passes_per_substep
-from rbench_jax.physics.fast.kernel import Kernel, as_function, free_variables, gathered
+from rbench_jax.physics.fast.forward import Carry, ControlStep, Solver, make_problem
+from rbench_jax.physics.fast.integrate import INTEGRATORS
 from rbench_jax.physics.fast.model import SymbolicModel
 from rbench_jax.physics.fast.readings import READINGS, forces_between_bodies, read
 from rbench_jax.physics.fast.solver import Solution, solve_constraints, solve_smoothly
-from rbench_jax.physics.fast.support import step_gaps
+from rbench_jax.physics.in_jax import EngineInJax
+from rbench_jax.symbolic import (
+    Kernel,
+    LaneFunction,
+    Scalar,
+    as_function,
+    free_variables,
+    gather,
+    less,
+    loop,
+)
 
 Arrays = dict[str, Array]
 
 
-class FastEngine(Engine):
+class FastEngine(EngineInJax):
+    """MuJoCo's step, specialised to one model and to the fields that its lanes differ in."""
+
     name = "fast"
+    is_cacheable = True
 
     def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
         super().__init__(model, pattern, dtype, reads)
-        self._inverse_weights = InverseWeights(model, pattern, dtype)
-        with_weights = {**pattern, **self._inverse_weights.pattern}
-        self._conditioning = Conditioning(model, with_weights, dtype)
-        self._symbolic = symbolic = SymbolicModel(model, with_weights, dtype)
-        state, self._ctrl = symbolic.inputs("state", model.nq + model.nv), symbolic.inputs("ctrl", model.nu)
-        self._problem = make_problem(symbolic, state, self._ctrl)
+        symbolic = SymbolicModel(model, self.pattern_with_constants, dtype)
+        state = symbolic.inputs("state", model.nq + model.nv)
+        ctrl = symbolic.inputs("ctrl", model.nu)
+        self._problem = make_problem(symbolic, state, ctrl)
         self.warm_start_size = len(self._problem.constraints.rows)
-        self._passes = symbolic.inputs("substeps", 1)[0] * passes_per_substep(model)
+        self._integrator = INTEGRATORS[model.opt.integrator]
+        passes = symbolic.inputs("substeps", 1)[0] * self._integrator.passes
+        self._control_step = ControlStep(symbolic, reads, ctrl, passes)
         data = mujoco.MjData(model)
         self._shapes = {name: getattr(data, name).shape for name in reads}
-        kept = [
-            state,
-            symbolic.inputs("warm_start", self.warm_start_size),
-            zeros(1),
-            zeros(sum(map(math.prod, self._shapes.values()))),
-        ]
-        self._start, self._kept = Carry(*kept, *blank_stages(symbolic, state)), sum(map(len, kept))
+        self._start = Carry(
+            state=state,
+            warm_start=symbolic.inputs("warm_start", self.warm_start_size),
+            doubt=zeros(1),
+            readings=zeros(sum(map(math.prod, self._shapes.values()))),
+            scratch=self._integrator.begin(symbolic, state),
+        )
+        #: How much of the flattened carry outlives a control step.
+        self._kept = sum(map(len, self._start)) - len(self._start.scratch)
 
     @staticmethod
     def lacks(model: mujoco.MjModel, reads: tuple[str, ...] = ()) -> list[str]:
-        return step_gaps(model) + [f"the field {name}" for name in reads if name not in READINGS]
+        unread = [f"the field {name}" for name in reads if name not in READINGS]
+        return support.lacks(model) + unread
 
-    def set_const(self, params: Params) -> Params:
-        return self._inverse_weights(params)
-
-    def is_ill_conditioned(self, params: Params, lanes: int) -> Array:
-        return self._conditioning.is_ill(params, lanes)
-
-    def step(self, params: Params, state: Physics, ctrl: Array, substeps: Array) -> tuple[Physics, Array]:
-        return self.differentiable_step(params, state, ctrl, substeps, None)
-
-    def differentiable_step(
-        self, params: Params, state: Physics, ctrl: Array, substeps: Array, most: int | None
+    def step(
+        self, params: Params, state: Physics, ctrl: Array, substeps: Array, most: int | None = None
     ) -> tuple[Physics, Array]:
-        # One kernel is fastest, but reverse mode needs the carry of every pass, which only a scan can keep.
+        # One kernel is fastest, but reverse mode needs each pass's carry, which only a scan keeps.
         advance = jax.custom_jvp(lambda arrays: self._whole_step(arrays))
         advance.defjvp(partial(jax.jvp, partial(self._pass_by_pass, most)))
-        end = advance(self._arrays(params, state, ctrl) | {"substeps": substeps[:, None].astype(self.dtype)})
-        qpos, qvel, warm_start, doubt, readings = jnp.split(
-            end, np.cumsum([self.model.nq, self.model.nv, self.warm_start_size, 1]), axis=1
-        )
+        arrays = _arrays(params, state, ctrl) | {"substeps": substeps[:, None].astype(self.dtype)}
+        cuts = np.cumsum([self.model.nq, self.model.nv, self.warm_start_size, 1])
+        qpos, qvel, warm_start, doubt, readings = jnp.split(advance(arrays), cuts, axis=1)
         after = Physics(qpos, qvel, warm_start, state.readings | self._named(self.reads, readings))
         return after, jnp.maximum(lax.stop_gradient(doubt[:, 0]), doubt_of_range(self.model, after))
 
-    def _read(self, params: Params, state: Physics, ctrl: Array) -> Arrays:
-        return self._named(self._forward_reads, self._readings(self._arrays(params, state, ctrl)))
-
-    def _named(self, names: tuple[str, ...], readings: Array) -> Arrays:
-        parts = jnp.split(readings, np.cumsum([math.prod(self._shapes[name]) for name in names], dtype=int), axis=1)
-        return {name: part.reshape(len(part), *self._shapes[name]) for name, part in zip(names, parts, strict=False)}
-
     def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
-        forces = self._contact_forces(self._arrays(params, state, ctrl))
+        forces = self._contact_forces(_arrays(params, state, ctrl))
         return forces.reshape(len(forces), self.model.nbody, self.model.nbody, 3)
 
-    @staticmethod
-    def _arrays(params: Params, state: Physics, ctrl: Array) -> Arrays:
-        return {**params, "state": jnp.hstack([state.qpos, state.qvel]), "warm_start": state.warm_start, "ctrl": ctrl}
+    def _read(self, params: Params, state: Physics, ctrl: Array) -> Arrays:
+        return self._named(self._forward_reads, self._readings(_arrays(params, state, ctrl)))
 
-    def _pass(self, solver: Solver, count: Any, *carry: Vector) -> Carry:
-        return one_pass(self._symbolic, self.reads, self._ctrl, self._passes, solver, count, Carry(*carry))
+    def _named(self, names: tuple[str, ...], readings: Array) -> Arrays:
+        cuts = np.cumsum([math.prod(self._shapes[name]) for name in names], dtype=int)
+        parts = zip(names, jnp.split(readings, cuts, axis=1), strict=False)
+        return {name: part.reshape(len(part), *self._shapes[name]) for name, part in parts}
 
     @cached_property
-    def _whole_step(self) -> Callable[[Arrays], Array]:
-        end = self._symbolic.graph.loop(
-            lambda count, *_: less(count, self._passes), partial(self._pass, solve_constraints), *self._start
+    def _whole_step(self) -> LaneFunction:
+        step = self._control_step
+        end = loop(
+            step.model.graph,
+            lambda count, *_: less(count, step.passes),
+            partial(step.one_pass, solve_constraints),
+            *self._start,
         )
         return as_function(list(np.concatenate(end)[: self._kept]))
 
     @cached_property
     def _one_pass(self) -> Kernel:
-        """Its inputs are the pass's number, the carry, and then whatever stays fixed through a control step."""
-        sizes = np.cumsum(list(map(len, self._start)))
-        moving = self._symbolic.inputs("carry", 1 + sizes[-1])
+        """Its inputs are the pass's number, the carry, and what stays fixed through the step."""
+        ends = np.cumsum(list(map(len, self._start)))
+        moving = self._control_step.model.inputs("carry", 1 + ends[-1])
+        parts = np.split(moving[1:], ends[:-1])
 
-        def outputs(solver: Solver) -> list[Any]:
-            return list(np.concatenate(self._pass(solver, moving[0], *np.split(moving[1:], sizes[:-1]))))
+        def outputs(solver: Solver) -> list[Scalar]:
+            return list(np.concatenate(self._control_step.one_pass(solver, moving[0], *parts)))
 
         exact = outputs(solve_constraints)
-        fixed = [term for term in free_variables(exact) if term.detail[0] != "carry"]
+        fixed = [variable for variable in free_variables(exact) if variable.source.name != "carry"]
         return Kernel([*moving, *fixed], exact, partial(outputs, solve_smoothly))
 
     def _pass_by_pass(self, most: int | None, arrays: Arrays) -> Array:
         if most is None:
             raise InputError("a step of varying length (latency/substep) cannot be differentiated. Remove that shift")
-        blank, state = jnp.zeros_like(arrays["substeps"]), arrays["state"]
-        given = {"state": state, "warm_start": arrays["warm_start"], "base": state[:, : len(self._start.base)]}
-        start = jnp.hstack(
-            [given.get(name, blank.repeat(len(part), axis=1)) for name, part in self._start._asdict().items()]
-        )
-        counts = jnp.arange(most * passes_per_substep(self.model), dtype=self.dtype)
-        # Gathered once, outside the scan: undoing a gather costs the backward pass an operation per entry.
-        fixed = gathered(self._one_pass.inputs[1 + start.shape[1] :], arrays)
+        # The first carry is made of inputs and zeros alone, so it needs no kernel.
+        start = gather(list(np.concatenate(self._start)), arrays)
+        # Gathered outside the scan: undoing a gather costs the backward pass an operation per entry.
+        fixed = gather(self._one_pass.inputs[1 + len(start) :], arrays)
 
         def advance(carry: Array, count: Array) -> tuple[Array, None]:
-            return self._one_pass(jnp.concatenate([blank.T + count, carry, fixed])), None
+            number = jnp.full_like(carry[:1], count)
+            return self._one_pass(jnp.concatenate([number, carry, fixed])), None
 
-        return lax.scan(advance, start.T, counts)[0][: self._kept].T
+        counts = jnp.arange(most * self._integrator.passes, dtype=self.dtype)
+        end, _ = lax.scan(advance, start, counts)
+        return end[: self._kept].T
 
     @cached_property
     def _solution(self) -> Solution:
         return solve_constraints(self._problem, self._start.warm_start, 1.0)
 
     @cached_property
-    def _readings(self) -> Callable[[Arrays], Array]:
+    def _readings(self) -> LaneFunction:
         return as_function(list(read(self._forward_reads, self._problem, self._solution)))
 
     @cached_property
-    def _contact_forces(self) -> Callable[[Arrays], Array]:
+    def _contact_forces(self) -> LaneFunction:
         return as_function(list(forces_between_bodies(self._problem, self._solution).flat))
+
+
+def _arrays(params: Params, state: Physics, ctrl: Array) -> Arrays:
+    """The kernels' inputs by name."""
+    joined = jnp.hstack([state.qpos, state.qvel])
+    return {**params, "state": joined, "warm_start": state.warm_start, "ctrl": ctrl}

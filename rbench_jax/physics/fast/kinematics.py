@@ -7,15 +7,13 @@ import numpy as np
 from rbench_jax.physics.fast.algebra import (
     IDENTITY,
     at_point,
-    axis_rotation,
-    cross,
-    normalised,
     quaternion_rotation,
     symmetric,
     zeros,
 )
-from rbench_jax.physics.fast.graph import Vector
+from rbench_jax.physics.fast.joints import Frame, joints_of
 from rbench_jax.physics.fast.model import SymbolicModel
+from rbench_jax.symbolic import Vector
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ class Pose:
     cdof: np.ndarray  # the spatial motion of a unit of each degree of freedom
 
     def place(self, body: int, local: Vector) -> Vector:
+        """A point of the body, given in its own frame."""
         return self.xpos[body] + self.xmat[body] @ local
 
     def motions(self, rates: Vector) -> list[Vector]:
@@ -44,10 +43,11 @@ class Pose:
         return columns
 
     def joint_forces(self, wrenches: np.ndarray) -> Vector:
+        """The backward pass of `mj_rne`: Jᵀ times each body's wrench."""
         return np.sum(self.cdof * self._subtree_sums(wrenches), axis=1)
 
     def joint_inertia(self, inertias: np.ndarray) -> np.ndarray:
-        """The composite rigid body algorithm: the lower triangle of M, armature included."""
+        """`mj_crb`, the composite rigid body algorithm: the lower triangle of M."""
         matrix = np.diag(self.model["dof_armature"])
         for dof, composite in enumerate(self._subtree_sums(inertias)):
             momentum = symmetric(composite) @ self.cdof[dof]
@@ -57,43 +57,30 @@ class Pose:
 
     def _subtree_sums(self, per_body: np.ndarray) -> np.ndarray:
         """For each degree of freedom, the sum over the bodies that it moves."""
-        mj, sums = self.model.mj, per_body.copy()
+        mj = self.model.mj
+        sums = per_body.copy()
         for body in range(mj.nbody - 1, 1, -1):
             sums[mj.body_parentid[body]] += sums[body]
         return sums[mj.dof_bodyid]
 
 
 def kinematics(model: SymbolicModel, qpos: Vector) -> Pose:
+    """`mj_kinematics`, and the `cdof` of `mj_comPos`: each body's frame from its parent's."""
     mj = model.mj
-    xpos, xmat, cdof = zeros(mj.nbody, 3), np.stack([IDENTITY] * mj.nbody), zeros(mj.nv, 6)
-    origin, displacement = model["body_pos"][1], qpos - model["qpos0"]
+    xpos = zeros(mj.nbody, 3)
+    xmat = np.stack([IDENTITY] * mj.nbody)
+    cdof = zeros(mj.nv, 6)
+    origin = model["body_pos"][1]
+    displacement = qpos - model["qpos0"]
     for body in range(1, mj.nbody):
-        parent, carries_origin = mj.body_parentid[body], body == 1
-        position = zeros(3) if carries_origin else xpos[parent] + xmat[parent] @ model["body_pos"][body]
+        parent = mj.body_parentid[body]
+        position = zeros(3) if body == 1 else xpos[parent] + xmat[parent] @ model["body_pos"][body]
         rotation = xmat[parent] @ quaternion_rotation(model["body_quat"][body])
-        for joint, kind, address, dof in model.joints(body):
-            local_axis, local_anchor = model["jnt_axis"][joint], model["jnt_pos"][joint]
-            axis = rotation @ local_axis
-            if kind == "free":
-                place, rotation = (
-                    qpos[address : address + 3],
-                    quaternion_rotation(normalised(qpos[address + 3 : address + 7])),
-                )
-                origin = place if carries_origin else origin
-                position, cdof[dof : dof + 3, 3:] = place - origin, IDENTITY
-                cdof[dof + 3 : dof + 6] = [np.concatenate([own, cross(position, own)]) for own in rotation.T]
-            elif kind == "ball":
-                anchor = position + rotation @ local_anchor
-                rotation = rotation @ quaternion_rotation(normalised(qpos[address : address + 4]))
-                cdof[dof : dof + 3] = [np.concatenate([about, cross(anchor, about)]) for about in rotation.T]
-                position, carries_origin = anchor - rotation @ local_anchor, False
-            elif kind == "hinge":
-                anchor = position + rotation @ local_anchor
-                cdof[dof] = np.concatenate([axis, cross(anchor, axis)])
-                rotation = rotation @ axis_rotation(local_axis, displacement[address])
-                position, carries_origin = anchor - rotation @ local_anchor, False
-            else:
-                cdof[dof, 3:], moved = axis, axis * displacement[address]
-                origin, position = (origin + moved, position) if carries_origin else (origin, position + moved)
-        xpos[0], xpos[body], xmat[body] = -origin, position, rotation
+        frame = Frame(position, rotation, origin, carries_origin=body == 1)
+        for joint in joints_of(mj, body):
+            frame, cdof[joint.dofs] = joint.move(model, frame, qpos, displacement)
+        origin = frame.origin
+        xpos[0] = -origin
+        xpos[body] = frame.position
+        xmat[body] = frame.rotation
     return Pose(model, origin, xpos, xmat, cdof)

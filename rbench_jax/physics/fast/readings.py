@@ -1,14 +1,17 @@
-"""The `MjData` fields that tasks read, and contact forces, from one solved pass over the dynamics."""
+"""The `MjData` fields that tasks read, and contact forces, from one solved pass."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from rbench_jax.physics.engine import APPLIED_FORCE
-from rbench_jax.physics.fast.algebra import wrench, zeros
+from rbench_jax.physics.fast.algebra import cross, wrench, zeros
+from rbench_jax.physics.fast.collision_primitive import Contact
 from rbench_jax.physics.fast.kinematics import Pose
 from rbench_jax.physics.fast.smooth import centre_of_mass
 from rbench_jax.physics.fast.solver import Problem, Solution, row_forces
+from rbench_jax.symbolic import Vector
 
 
 def _site_xpos(problem: Problem, _: Solution) -> np.ndarray:
@@ -20,49 +23,55 @@ def _site_xpos(problem: Problem, _: Solution) -> np.ndarray:
 def _tree_centre(pose: Pose, body: int) -> np.ndarray:
     tree = np.flatnonzero(pose.model.mj.body_rootid == pose.model.mj.body_rootid[body]).tolist()
     masses = pose.model["body_mass"][tree]
-    return masses @ np.array([centre_of_mass(pose, member) for member in tree]) * (1 / masses.sum())
+    centres = np.array([centre_of_mass(pose, member) for member in tree])
+    return masses @ centres * (1 / masses.sum())
+
+
+def _contact_forces(problem: Problem, solution: Solution) -> Iterator[tuple[Contact, Vector]]:
+    """`mj_contactForce` in the world's axes: each contact's force on its second geom."""
+    forces = [(row, force) for row, force in row_forces(problem, solution) if row.contact]
+    for _, group in itertools.groupby(forces, lambda pair: id(pair[0].contact)):
+        rows, sizes = zip(*group, strict=True)
+        pushes = (row.push * size for row, size in zip(rows, sizes, strict=True))
+        yield rows[0].contact, sum(pushes, zeros(3))
 
 
 def _cfrc_ext(problem: Problem, solution: Solution) -> np.ndarray:
     """Contacts and pushes on each body, about the centre of mass of its tree."""
-    pose, mj = problem.pose, problem.pose.model.mj
-    wrenches = np.array(
-        [wrench(pose.model[APPLIED_FORCE][body, :3], centre_of_mass(pose, body)) for body in range(mj.nbody)]
-    )
-    pushes: dict[int, tuple] = {}
-    for row, force in row_forces(problem, solution):
-        if row.contact:
-            pushes[id(row.contact)] = (row.contact, pushes.get(id(row.contact), (None, 0.0))[1] + row.push * force)
-    for contact, push in pushes.values():
+    pose = problem.pose
+    mj = pose.model.mj
+    pushes = pose.model[APPLIED_FORCE][:, :3]
+    wrenches = np.array([wrench(pushes[body], centre_of_mass(pose, body)) for body in range(mj.nbody)])
+    for contact, force in list(_contact_forces(problem, solution)):
         first, second = mj.geom_bodyid[list(contact.geoms)]
-        wrenches[first] -= wrench(push, contact.position)
-        wrenches[second] += wrench(push, contact.position)
-    moved = [
-        np.concatenate(
-            [wrenches[body, :3] - wrench(wrenches[body, 3:], _tree_centre(pose, body))[:3], wrenches[body, 3:]]
-        )
-        for body in range(1, mj.nbody)
-    ]
-    return np.array([zeros(6), *moved])
+        wrenches[first] -= wrench(force, contact.position)
+        wrenches[second] += wrench(force, contact.position)
+    wrenches[0] = 0.0
+    for body in range(1, mj.nbody):
+        wrenches[body, :3] -= cross(_tree_centre(pose, body), wrenches[body, 3:])
+    return wrenches
 
 
 def _qfrc_constraint(problem: Problem, solution: Solution) -> np.ndarray:
-    forces, pose = zeros(len(solution.qacc)), problem.pose
+    """Jᵀ times the rows' forces."""
+    pose = problem.pose
+    forces = zeros(len(solution.qacc))
     for row, force in row_forces(problem, solution):
         push = row.direction * force
         if row.contact and row.point:
-            push = push @ pose.jacobian(pose.model.mj.geom_bodyid[row.contact.geoms[1]], row.contact.position)
+            body = pose.model.mj.geom_bodyid[row.contact.geoms[1]]
+            push = push @ pose.jacobian(body, row.contact.position)
         forces += push
     return forces
 
 
 def forces_between_bodies(problem: Problem, solution: Solution) -> np.ndarray:
+    """The contact force on each body from each other, as bodies x bodies x 3."""
     mj = problem.pose.model.mj
     forces = zeros(mj.nbody, mj.nbody, 3)
-    for row, force in row_forces(problem, solution):
-        if row.contact:
-            first, second = mj.geom_bodyid[list(row.contact.geoms)]
-            forces[second, first] += row.push * force
+    for contact, force in _contact_forces(problem, solution):
+        first, second = mj.geom_bodyid[list(contact.geoms)]
+        forces[second, first] += force
     return forces - forces.swapaxes(0, 1)
 
 

@@ -1,4 +1,4 @@
-"""Dynamics without constraints: inertia, gravity, velocity terms, fluids, springs, dampers and motors."""
+"""Dynamics without constraints: inertia, gravity, velocity terms, fluids and springs."""
 
 import numpy as np
 
@@ -14,14 +14,16 @@ from rbench_jax.physics.fast.algebra import (
     wrench,
     zeros,
 )
-from rbench_jax.physics.fast.graph import Vector, absolute, clip, maximum, sqrt, vector
+from rbench_jax.physics.fast.joints import joints_of
 from rbench_jax.physics.fast.kinematics import Pose
 from rbench_jax.physics.fast.model import SymbolicModel
+from rbench_jax.symbolic import Vector, absolute, maximum, sqrt, vector
 
 _LEAST_MOMENT = 1e-15  # MuJoCo's mjMINVAL
 
 
 def centre_of_mass(pose: Pose, body: int) -> Vector:
+    """`xipos`, relative to the origin."""
     return pose.place(body, pose.model["body_ipos"][body])
 
 
@@ -35,6 +37,7 @@ def _rotational_inertia(pose: Pose, body: int) -> np.ndarray:
 
 
 def body_inertias(pose: Pose) -> np.ndarray:
+    """`cinert`: each body's spatial inertia about the origin."""
     inertias = zeros(pose.model.mj.nbody, 6, 6)
     for body in range(1, len(inertias)):
         inertias[body] = point_inertia(IDENTITY * pose.model["body_mass"][body], centre_of_mass(pose, body))
@@ -43,22 +46,30 @@ def body_inertias(pose: Pose) -> np.ndarray:
 
 
 def body_wrenches(pose: Pose, qvel: Vector) -> np.ndarray:
-    """Gravity and pushes, less what each body needs to follow the joints at constant velocity."""
-    model, mj = pose.model, pose.model.mj
-    velocity, acceleration, wrenches = zeros(mj.nbody, 6), zeros(mj.nbody, 6), zeros(mj.nbody, 6)
+    """The forward pass of `mj_rne`, negated, with pushes and fluid forces.
+
+    Each body gets f = push - m a - (I alpha + ω x I ω), where a and alpha are its accelerations at zero
+    qacc, and the world accelerates upwards in place of gravity.
+    """
+    model = pose.model
+    mj = model.mj
+    velocity = zeros(mj.nbody, 6)
+    acceleration = zeros(mj.nbody, 6)
+    wrenches = zeros(mj.nbody, 6)
     acceleration[0, 3:] = -model["opt.gravity"]
     for body in range(1, mj.nbody):
-        parent = mj.body_parentid[body]
-        velocity[body], acceleration[body] = velocity[parent], acceleration[parent]
-        for _, kind, _, dof in model.joints(body):
-            # A free joint's three axes of rotation turn together, so none carries the others.
-            for dofs in (slice(dof, dof + 3), slice(dof + 3, dof + 6)) if kind == "free" else (slice(dof, dof + 1),):
-                added = qvel[dofs] @ pose.cdof[dofs]
-                acceleration[body] += motion_cross(velocity[body], added)
-                velocity[body] += added
-        centre, inertia, spin = centre_of_mass(pose, body), _rotational_inertia(pose, body), velocity[body, :3]
-        centre_acceleration = at_point(acceleration[body], centre) + cross(spin, at_point(velocity[body], centre))
-        wrenches[body] = wrench(model[APPLIED_FORCE][body, :3] - centre_acceleration * model["body_mass"][body], centre)
+        velocity[body] = velocity[mj.body_parentid[body]]
+        acceleration[body] = acceleration[mj.body_parentid[body]]
+        for dofs in (dofs for joint in joints_of(mj, body) for dofs in joint.dof_groups):
+            added = qvel[dofs] @ pose.cdof[dofs]
+            acceleration[body] += motion_cross(velocity[body], added)
+            velocity[body] += added
+        centre = centre_of_mass(pose, body)
+        inertia = _rotational_inertia(pose, body)
+        spin = velocity[body, :3]
+        linear = at_point(acceleration[body], centre) + cross(spin, at_point(velocity[body], centre))
+        force = model[APPLIED_FORCE][body, :3] - linear * model["body_mass"][body]
+        wrenches[body] = wrench(force, centre)
         wrenches[body, :3] -= inertia @ acceleration[body, :3] + cross(spin, inertia @ spin)
         if (mj.opt.density or mj.opt.viscosity) and mj.body_mass[body]:
             wrenches[body] += _fluid_wrench(pose, body, velocity[body])
@@ -66,14 +77,21 @@ def body_wrenches(pose: Pose, qvel: Vector) -> np.ndarray:
 
 
 def _fluid_wrench(pose: Pose, body: int, velocity: Vector) -> Vector:
-    """Drag and viscous resistance on the box that has the body's inertia."""
-    model, centre, axes = pose.model, centre_of_mass(pose, body), _principal_axes(pose, body)
-    moments, density, viscosity = model["body_inertia"][body], model.mj.opt.density, model.mj.opt.viscosity
+    """`mj_inertiaBoxFluidModel`: quadratic drag and Stokes resistance on a box of that inertia."""
+    model = pose.model
+    density = model.mj.opt.density
+    viscosity = model.mj.opt.viscosity
+    centre = centre_of_mass(pose, body)
+    axes = _principal_axes(pose, body)
+    moments = model["body_inertia"][body]
     half = vector(
-        sqrt(1.5 * maximum(moments.sum() - 2 * own, _LEAST_MOMENT) / model["body_mass"][body]) for own in moments
+        sqrt(1.5 * maximum(moments.sum() - 2 * moment, _LEAST_MOMENT) / model["body_mass"][body]) for moment in moments
     )
-    second, third, radius = np.roll(half, -1), np.roll(half, -2), half.sum() / 3
-    speed, spin = (at_point(velocity, centre) - model["opt.wind"]) @ axes, velocity[:3] @ axes
+    second = np.roll(half, -1)
+    third = np.roll(half, -2)
+    radius = half.sum() / 3
+    speed = (at_point(velocity, centre) - model["opt.wind"]) @ axes
+    spin = velocity[:3] @ axes
     force = -speed * (2 * density * second * third * vector(map(absolute, speed)) + 6 * np.pi * viscosity * radius)
     swept = half * (second * second * second * second + third * third * third * third)
     torque = -spin * (
@@ -83,16 +101,9 @@ def _fluid_wrench(pose: Pose, body: int, velocity: Vector) -> Vector:
 
 
 def passive_forces(model: SymbolicModel, qpos: Vector, qvel: Vector) -> Vector:
+    """The joints' part of `mj_passive`: stiffness x (qpos_spring - qpos) - damping x qvel."""
     forces = -qvel * model["dof_damping"]
-    for joint, _, address, dof in model.all_joints:
-        forces[dof] += (model["qpos_spring"][address] - qpos[address]) * model["jnt_stiffness"][joint]
-    return forces
-
-
-def motor_forces(model: SymbolicModel, ctrl: Vector) -> Vector:
-    mj, forces = model.mj, zeros(model.mj.nv)
-    for motor, command in enumerate(ctrl):
-        clamped = clip(command, *model["actuator_ctrlrange"][motor]) if mj.actuator_ctrllimited[motor] else command
-        gain = model["actuator_gear"][motor, 0] * model["actuator_gainprm"][motor, 0]
-        forces[mj.jnt_dofadr[mj.actuator_trnid[motor, 0]]] += gain * clamped
+    for joint in joints_of(model.mj):
+        stretch = model["qpos_spring"][joint.address] - qpos[joint.address]
+        forces[joint.dof] += stretch * model["jnt_stiffness"][joint.number]
     return forces

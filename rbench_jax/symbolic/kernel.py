@@ -16,9 +16,13 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from rbench_jax.physics.fast import derivative, xla_cpu
-from rbench_jax.physics.fast.emit import evaluate
-from rbench_jax.physics.fast.graph import Scalar, Term, needed_for
+from rbench_jax.symbolic import derivative, xla_cpu
+from rbench_jax.symbolic.ir import Scalar, Source, Variable, needed_for
+from rbench_jax.symbolic.jax_backend import evaluate
+
+LaneFunction = Callable[[Mapping[str, Array]], Array]
+
+_ZERO = Source("zero", (0,))
 
 
 class Kernel:
@@ -27,21 +31,25 @@ class Kernel:
     `smooth` builds the same outputs in a form that can be differentiated, where `outputs` cannot be.
     """
 
-    is_derivative = False
-
     def __init__(
-        self, inputs: Sequence[Term], outputs: Sequence[Scalar], smooth: Callable[[], Sequence[Scalar]] | None = None
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Scalar],
+        smooth: Callable[[], Sequence[Scalar]] | None = None,
+        is_derivative: bool = False,
     ) -> None:
-        self.inputs, self.outputs, self._smooth = list(inputs), list(outputs), smooth or (lambda: outputs)
+        self.inputs = list(inputs)
+        self.outputs = list(outputs)
+        self.is_derivative = is_derivative
+        self._smooth = smooth or (lambda: outputs)
 
     def __call__(self, rows: Array) -> Array:
         return _apply.bind(rows, kernel=self)
 
     def _derived(self, differentiate: Callable[..., list[Scalar]], seeds: int) -> "Kernel":
-        extra = [self.inputs[0].graph.variable() for _ in range(seeds)]
-        derived = Kernel([*self.inputs, *extra], differentiate(self._smooth(), self.inputs, extra))
-        derived.is_derivative = True
-        return derived
+        extra = [Variable(self.inputs[0].graph) for _ in range(seeds)]
+        outputs = differentiate(self._smooth(), self.inputs, extra)
+        return Kernel([*self.inputs, *extra], outputs, is_derivative=True)
 
     @cached_property
     def tangent(self) -> "Kernel":
@@ -65,30 +73,34 @@ class Kernel:
         return f"Kernel({len(self.inputs)} to {len(self.outputs)})"
 
 
-def free_variables(outputs: Sequence[Scalar]) -> list[Term]:
-    return [term for term in needed_for(outputs, lambda _: False) if term.op == "variable"]
+def free_variables(outputs: Sequence[Scalar]) -> list[Variable]:
+    """The inputs that `outputs` depend on."""
+    return [term for term in needed_for(outputs, lambda _: False) if isinstance(term, Variable)]
 
 
-def gathered(variables: Sequence[Term], arrays: Mapping[str, Array]) -> Array:
-    """One row per variable. Its source is a pair: the name of an array (lanes first) and an index into one lane."""
-    # One gather, since a slice for each row would be a kernel each, to compile and to dispatch.
-    names = list(dict.fromkeys(term.detail[0] for term in variables))
-    tables = [arrays[name].reshape(len(arrays[name]), -1).T for name in names]
+def gather(entries: Sequence[Scalar], arrays: Mapping[str, Array]) -> Array:
+    """One row per entry, which is a variable with a source among the arrays, or else zero."""
+    like = next(iter(arrays.values()))
+    arrays = {**arrays, _ZERO.name: jnp.zeros((len(like), 1), like.dtype)}
+    sources = [entry.source if isinstance(entry, Variable) else _ZERO for entry in entries]
+    names = list(dict.fromkeys(source.name for source in sources))
+    tables = [arrays[name].reshape(len(like), -1).T for name in names]
     starts = dict(zip(names, itertools.accumulate(map(len, tables), initial=0), strict=False))
-    sources = (term.detail for term in variables)
-    rows = [starts[name] + np.ravel_multi_index(index, arrays[name].shape[1:]) for name, index in sources]
-    return jnp.concatenate(tables).at[np.array(rows)].get(mode="promise_in_bounds", unique_indices=True)
+    rows = [starts[name] + np.ravel_multi_index(entry, arrays[name].shape[1:]) for name, entry in sources]
+    # One gather, since a slice for each row would be a kernel each, to compile and to dispatch.
+    selection = jnp.concatenate(tables).at[np.array(rows)]
+    return selection.get(mode="promise_in_bounds", unique_indices=len(set(rows)) == len(rows))
 
 
-def as_function(outputs: Sequence[Scalar]) -> Callable[[Mapping[str, Array]], Array]:
-    """A function from named arrays to `outputs`, as an array of lanes by outputs."""
+def as_function(outputs: Sequence[Scalar]) -> LaneFunction:
+    """A function from named arrays, lanes first, to `outputs` as an array of lanes by outputs."""
     kernel = Kernel(free_variables(outputs), outputs)
 
     def apply(arrays: Mapping[str, Array]) -> Array:
         if not kernel.inputs:  # everything folded to constants
             like = next(iter(arrays.values()))
             return jnp.tile(jnp.array([outputs], like.dtype), (len(like), 1))
-        return kernel(gathered(kernel.inputs, arrays)).T
+        return kernel(gather(kernel.inputs, arrays)).T
 
     return apply
 

@@ -1,0 +1,284 @@
+"""The graph of terms. Zeros, ones and signs fold as it is built, and equal terms are one object."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+#: An object array of scalars.
+Vector: TypeAlias = np.ndarray
+
+
+class Op(enum.Enum):
+    """What a term computes from its arguments."""
+
+    ADD = enum.auto()
+    SUB = enum.auto()
+    MUL = enum.auto()
+    DIV = enum.auto()
+    NEG = enum.auto()
+    ABS = enum.auto()
+    SQRT = enum.auto()
+    FLOOR = enum.auto()
+    LESS = enum.auto()  # gives a flag, which only a condition can take
+    WHERE = enum.auto()
+    TABLE = enum.auto()  # its arguments, as the rows of a table
+    # Each of the rest has a class of its own.
+    VARIABLE = enum.auto()
+    PART = enum.auto()
+    BRANCH = enum.auto()
+    LOOP = enum.auto()
+    MAP = enum.auto()
+
+
+class Term:
+    """One operation.
+
+    `depth` counts the loops and maps whose variables it depends on, and `order` its place among all
+    terms. A table is a term with `rows`, each a value per lane, and operations act on every row.
+    """
+
+    __slots__ = ("args", "depth", "graph", "op", "order", "rows")
+
+    def __init__(self, graph: Graph, op: Op, args: tuple[Scalar, ...], depth: int) -> None:
+        self.graph = graph
+        self.op = op
+        self.args = args
+        self.depth = depth
+        self.rows: int = len(args) if op is Op.TABLE else max(map(rows_of, args), default=0)
+        self.order = graph.size
+        graph.size += 1
+
+    # With an array on the other side, NumPy takes over and calls these for each entry.
+    def __add__(self, other: Scalar) -> Scalar:
+        return NotImplemented if isinstance(other, np.ndarray) else _sum(self, other)
+
+    def __mul__(self, other: Scalar) -> Scalar:
+        return NotImplemented if isinstance(other, np.ndarray) else _product(self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Scalar:
+        return self.args[0] if self.op is Op.NEG else self.graph.term(Op.NEG, self)
+
+    def __sub__(self, other: Scalar) -> Scalar:
+        return self + -other
+
+    def __rsub__(self, other: Scalar) -> Scalar:
+        return -self + other
+
+    def __truediv__(self, other: Scalar) -> Scalar:
+        if isinstance(other, Term):
+            return self.graph.term(Op.DIV, self, other)
+        return self * (1 / other)
+
+    def __rtruediv__(self, other: float) -> Scalar:
+        return 0.0 if other == 0 else self.graph.term(Op.DIV, float(other), self)
+
+
+Scalar: TypeAlias = Term | float
+
+
+class Source(NamedTuple):
+    """An entry of a named input array, whose first axis is the lanes."""
+
+    name: str = ""
+    entry: tuple[int, ...] = ()
+
+
+class Variable(Term):
+    """An input of the computation, or the value that a loop or a map is working on."""
+
+    __slots__ = ("source",)
+
+    def __init__(self, graph: Graph, source: Source | None = None, rows: int = 0) -> None:
+        super().__init__(graph, Op.VARIABLE, (), graph.depth)
+        self.source = source or Source()
+        self.rows = rows
+
+
+class Part(Term):
+    """A row of a table, or one result of a loop or a map."""
+
+    __slots__ = ("index", "whole")
+
+    def __init__(self, whole: Term, index: int, rows: int = 0) -> None:
+        super().__init__(whole.graph, Op.PART, (whole,), whole.depth)
+        self.whole = whole
+        self.index = index
+        self.rows = rows
+
+
+class Branch(Term):
+    """`value` where `condition` holds, and zero elsewhere.
+
+    The `siblings` share the condition. A back end computes them together, and may skip the work
+    that serves only them if the condition holds in no lane.
+    """
+
+    __slots__ = ("condition", "siblings", "value")
+
+    def __init__(self, condition: Term, value: Term, siblings: list[Branch]) -> None:
+        depth = max(condition.depth, value.depth)
+        super().__init__(value.graph, Op.BRANCH, (condition, value), depth)
+        self.condition = condition
+        self.value = value
+        self.siblings = siblings
+
+
+@dataclass(frozen=True)
+class LoopBody:
+    """While `unfinished` holds in any lane, the `variables` take the values of the `updates`."""
+
+    counter: Variable
+    variables: list[Variable]
+    initial: list[Scalar]
+    unfinished: Scalar
+    updates: list[Scalar]
+
+
+class Loop(Term):
+    """Its parts are the variables' last values. Its arguments are all that it reads from outside."""
+
+    __slots__ = ("body",)
+
+    def __init__(self, graph: Graph, body: LoopBody) -> None:
+        outer = graph.read_from_outside([body.unfinished, *body.updates])
+        super().__init__(graph, Op.LOOP, (*body.initial, *outer), graph.depth)
+        self.body = body
+
+
+@dataclass(frozen=True)
+class MapBody:
+    """For each row, the `outputs`. Where the table `wanted` is 0, they equal `otherwise`."""
+
+    #: For each table that is read, the variable that stands for the row at hand.
+    row_of: dict[Term, Variable]
+    wanted: Term
+    otherwise: list[Scalar]
+    outputs: list[Scalar]
+
+
+class Map(Term):
+    """Its parts are tables of the outputs. Its arguments are all that it reads from outside."""
+
+    __slots__ = ("body",)
+
+    def __init__(self, graph: Graph, body: MapBody) -> None:
+        outer = graph.read_from_outside(body.outputs)
+        super().__init__(graph, Op.MAP, (*body.row_of, *outer), graph.depth)
+        self.body = body
+
+
+class Graph:
+    """Owns the terms of one computation, for one floating-point type."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype
+        self.size = 0
+        self.depth = 0
+        self._known: dict[tuple[Op | Scalar, ...], Term] = {}
+
+    def term(self, op: Op, *args: Scalar) -> Term:
+        """The one term for this operation on these arguments."""
+        key = (op, *args)
+        if key not in self._known:
+            depth = max((arg.depth for arg in args if isinstance(arg, Term)), default=0)
+            self._known[key] = Term(self, op, args, depth)
+        return self._known[key]
+
+    def inputs(self, name: str, pattern: np.ndarray) -> np.ndarray:
+        """Variables for the entries of the input array `name`, with zeros outside `pattern`."""
+        entries = np.full(pattern.shape, 0.0, object)
+        for entry in np.argwhere(pattern).tolist():
+            entries[tuple(entry)] = Variable(self, Source(name, tuple(entry)))
+        return entries
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        """Variables made within belong to a loop or a map."""
+        self.depth += 1
+        try:
+            yield
+        finally:
+            self.depth -= 1
+
+    def read_from_outside(self, roots: list[Scalar]) -> list[Term]:
+        """What the body that has just been built reads, and does not itself change."""
+        inside = needed_for(roots, lambda term: term.depth <= self.depth)
+        read = dict.fromkeys([*roots, *(arg for term in inside for arg in term.args)])
+        return [term for term in read if isinstance(term, Term) and term.depth <= self.depth]
+
+
+def rows_of(scalar: Scalar) -> int:
+    """Zero, unless it is a table."""
+    return scalar.rows if isinstance(scalar, Term) else 0
+
+
+def is_zero(scalar: Scalar) -> bool:
+    """True for a structural zero: one that holds in every lane and state."""
+    return not isinstance(scalar, Term) and scalar == 0
+
+
+def unconditional_args(term: Term) -> tuple[Scalar, ...]:
+    """What a back end that skips branches must compute before `term`."""
+    return (term.condition,) if isinstance(term, Branch) else term.args
+
+
+def needed_for(
+    roots: Iterable[Scalar],
+    is_given: Callable[[Term], bool],
+    args_of: Callable[[Term], Iterable[Scalar]] = operator.attrgetter("args"),
+) -> list[Term]:
+    """The terms that `roots` depend on, short of the given ones, in an order of evaluation."""
+    found: set[Term] = set()
+    pending = list(roots)
+    while pending:
+        term = pending.pop()
+        if isinstance(term, Term) and term not in found and not is_given(term):
+            found.add(term)
+            pending.extend(args_of(term))
+    return sorted(found, key=operator.attrgetter("order"))
+
+
+def _split_sign(scalar: Scalar) -> tuple[Scalar, bool]:
+    """The scalar without a leading minus, and whether it had one."""
+    if not isinstance(scalar, Term):
+        return abs(float(scalar)), scalar < 0
+    return (scalar.args[0], True) if scalar.op is Op.NEG else (scalar, False)
+
+
+def _ordered(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    """One order for both a + b and b + a, so that they are the same term."""
+    if isinstance(a, Term) and isinstance(b, Term) and b.order < a.order:
+        return b, a
+    return a, b
+
+
+def _product(term: Term, other: Scalar) -> Scalar:
+    if is_zero(other):
+        return 0.0
+    a, a_negative = _split_sign(term)
+    b, b_negative = _split_sign(other)
+    product = a if b == 1 else term.graph.term(Op.MUL, *_ordered(a, b))
+    return -product if a_negative != b_negative else product
+
+
+def _sum(term: Term, other: Scalar) -> Scalar:
+    if is_zero(other):
+        return term
+    a, a_negative = _split_sign(term)
+    b, b_negative = _split_sign(other)
+    if a_negative != b_negative and a is b:
+        return 0.0
+    first, second = _ordered(a, b)
+    total = term.graph.term(Op.ADD if a_negative == b_negative else Op.SUB, first, second)
+    first_negative = a_negative if first is a else b_negative
+    return -total if first_negative else total
