@@ -18,9 +18,9 @@ given = flags.parse_args()
 
 def short_returns(engine):
     result = rbench_jax.evaluate(task=given.task, grid="part1", horizon=20, engine=engine)
-    return np.array([entry["returns"] for entry in result.conditions.values()]), result.data["timing"][
-        "compile_seconds"
-    ]
+    return np.array([entry["returns"] for entry in result.conditions.values()]), result.data[
+        "timing"
+    ]["compile_seconds"]
 
 
 print(
@@ -33,8 +33,15 @@ for engine in given.engines:
     matching = np.isclose(returns, reference, rtol=5e-4, atol=5e-3).mean()
     for lanes in given.lanes:
         result = rbench_jax.evaluate(
-            task=given.task, grid="part1", horizon=given.horizon, episodes=lanes // 25, engine=engine
+            task=given.task,
+            grid="part1",
+            horizon=given.horizon,
+            episodes=lanes // 25,
+            engine=engine,
         )
         timing = result.data["timing"]
         compile_seconds = max(compile_seconds, timing["compile_seconds"])
-        print(f"| {engine} | {matching:.1%} | {lanes:,} | {compile_seconds:.1f} | {rate(timing):,.0f} |", flush=True)
+        print(
+            f"| {engine} | {matching:.1%} | {lanes:,} | {compile_seconds:.1f} | {rate(timing):,.0f} |",
+            flush=True,
+        )

@@ -15,15 +15,20 @@ ROOT = Path(__file__).resolve().parent.parent
 
 def bundled_as_npz(task, path, width=None, run=None):
     """A bundled policy as .npz. `width` pads it with idle units: the same actions, at that size's cost."""
+    from rbench_jax.config.run_directory import Run
     from rbench_jax.policies.load import load_policy
-    from rbench_jax.protocol.run_directory import Run
 
-    policy = load_policy(Run.open(ROOT / "checkpoints" / (run or f"{task}_ppo/seed0")).checkpoints("last")[0])
+    policy = load_policy(
+        Run.open(ROOT / "checkpoints" / (run or f"{task}_ppo/seed0")).checkpoints("last")[0]
+    )
     arrays = dict(zip(("obs_mean", "obs_std", "obs_clip"), policy.normalizer[:3], strict=True))
     for number, (kernel, bias) in enumerate(policy.parameters):
         rows = width - kernel.shape[0] if width and number else 0
         columns = width - kernel.shape[1] if width and number < len(policy.parameters) - 1 else 0
-        arrays |= {f"w{number}": np.pad(kernel, ((0, rows), (0, columns))), f"b{number}": np.pad(bias, (0, columns))}
+        arrays |= {
+            f"w{number}": np.pad(kernel, ((0, rows), (0, columns))),
+            f"b{number}": np.pad(bias, (0, columns)),
+        }
     np.savez(path, activation="tanh", squash="none", **arrays)
     return Path(path)
 
@@ -31,9 +36,15 @@ def bundled_as_npz(task, path, width=None, run=None):
 def random_npz(path, *widths):
     rng, arrays = np.random.default_rng(0), {}
     for number, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
-        arrays |= {f"w{number}": rng.normal(0, inputs**-0.5, (inputs, outputs)), f"b{number}": np.zeros(outputs)}
+        arrays |= {
+            f"w{number}": rng.normal(0, inputs**-0.5, (inputs, outputs)),
+            f"b{number}": np.zeros(outputs),
+        }
     np.savez(
-        path, activation="relu", squash="tanh", **{name: array.astype(np.float32) for name, array in arrays.items()}
+        path,
+        activation="relu",
+        squash="tanh",
+        **{name: array.astype(np.float32) for name, array in arrays.items()},
     )
     return Path(path)
 
@@ -42,7 +53,9 @@ def timed_process(arguments, **environment):
     """Run Python. Returns what it printed, its wall time and its peak memory in MB."""
     started = time.perf_counter()
     command = [sys.executable, *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=os.environ | environment)
+    process = subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=os.environ | environment
+    )
     printed = process.stdout.read().decode()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -58,7 +71,10 @@ def timed_eval(folder, *arguments):
     _, wall, memory = timed_process(
         ["-m", "rbench_jax.eval", "--out", out, *arguments], RBENCH_JAX_CACHE=f"{folder}/cache"
     )
-    return json.loads(next(out.glob("*.json")).read_text())["timing"] | {"wall": wall, "memory": memory}
+    return json.loads(next(out.glob("*.json")).read_text())["timing"] | {
+        "wall": wall,
+        "memory": memory,
+    }
 
 
 def rate(timing):

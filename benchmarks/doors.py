@@ -24,14 +24,26 @@ MAP = [
 
 
 def library(folder, policy):
-    cases = {f"256-256, {grid}": (policy, {"grid": grid}) for grid in ("nominal", "part1", "part2", "part3")}
+    cases = {
+        f"256-256, {grid}": (policy, {"grid": grid})
+        for grid in ("nominal", "part1", "part2", "part3")
+    }
     cases["256-256, part1, tracking off"] = (policy, {"track_metrics": False})
     cases["256-256, part1, contacts tracked"] = (policy, {"track_contact_metrics": True})
-    cases["256-256, 441 conditions"] = (policy, {"grid": {"grid": [{"name": "map", "sweep": SWEEP, "shifts": MAP}]}})
+    cases["256-256, 441 conditions"] = (
+        policy,
+        {"grid": {"grid": [{"name": "map", "sweep": SWEEP, "shifts": MAP}]}},
+    )
     cases["64-64, part1"] = (bundled_as_npz("hopper", f"{folder}/small.npz"), {})
-    cases["400-300 that falls at once, part1"] = (random_npz(f"{folder}/wide.npz", 11, 400, 300, 3), {})
+    cases["400-300 that falls at once, part1"] = (
+        random_npz(f"{folder}/wide.npz", 11, 400, 300, 3),
+        {},
+    )
     never_ends = {"env_id": "Hopper-v5", "env_kwargs": {"terminate_when_unhealthy": False}}
-    cases["linear, never ending, part1"] = (random_npz(f"{folder}/linear.npz", 11, 3), {"task": never_ends})
+    cases["linear, never ending, part1"] = (
+        random_npz(f"{folder}/linear.npz", 11, 3),
+        {"task": never_ends},
+    )
     cases["small LSTM, part1"] = (ROOT / "tests/fixtures/checkpoints/atla_sa.pt", {})
     print(
         "| evaluate(), 20 episodes | compile s | live steps/s | rollout ms | a later call adds, "
@@ -43,7 +55,12 @@ def library(folder, policy):
             started = time.perf_counter()
             timing = rbench_jax.evaluate(path, **{"task": "hopper"} | settings).data["timing"]
             timings.append(
-                (timing["compile_seconds"], rate(timing), timing["rollout_seconds"], time.perf_counter() - started)
+                (
+                    timing["compile_seconds"],
+                    rate(timing),
+                    timing["rollout_seconds"],
+                    time.perf_counter() - started,
+                )
             )
         _, steps, rollout, wall = np.median(timings[1:], axis=0)
         print(
@@ -54,7 +71,9 @@ def library(folder, policy):
 
 def commands(folder, policy):
     job = ["--task", "hopper", "--policy", policy, "--grid", "nominal"]
-    walls = {"eval --grid nominal, warm cache": min(timed_eval(folder, *job)["wall"] for _ in range(3))}
+    walls = {
+        "eval --grid nominal, warm cache": min(timed_eval(folder, *job)["wall"] for _ in range(3))
+    }
     peer = [
         Path(__file__).with_name("peers.py"),
         "Gymnasium loop",
@@ -68,18 +87,28 @@ def commands(folder, policy):
     for run in range(100):
         data["provenance"] |= {"checkpoint_digests": [str(run)], "named": True}
         Path(folder, "results", f"{run}.json").parent.mkdir(exist_ok=True)
-        Path(folder, "results", f"{run}.json").write_text(json.dumps(data | {"method": f"method{run // 5}"}))
+        Path(folder, "results", f"{run}.json").write_text(
+            json.dumps(data | {"method": f"method{run // 5}"})
+        )
     for line in ("eval --help", "grid check part1", "eval --grid absent.yaml", "report results"):
         started = time.perf_counter()
-        subprocess.run([sys.executable, "-m", *f"rbench_jax.{line}".split()], cwd=folder, capture_output=True)
+        subprocess.run(
+            [sys.executable, "-m", *f"rbench_jax.{line}".split()], cwd=folder, capture_output=True
+        )
         walls[line + " (100 runs)" * line.startswith("report")] = time.perf_counter() - started
-    print("\n| command | seconds |\n|---|--:|", *(f"| {line} | {wall:.2f} |" for line, wall in walls.items()), sep="\n")
+    print(
+        "\n| command | seconds |\n|---|--:|",
+        *(f"| {line} | {wall:.2f} |" for line, wall in walls.items()),
+        sep="\n",
+    )
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         policy = (
-            Path(sys.argv[1]).resolve() if sys.argv[1:] else bundled_as_npz("hopper", f"{folder}/policy.npz", width=256)
+            Path(sys.argv[1]).resolve()
+            if sys.argv[1:]
+            else bundled_as_npz("hopper", f"{folder}/policy.npz", width=256)
         )
         library(folder, policy)
         commands(folder, policy)

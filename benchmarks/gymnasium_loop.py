@@ -29,13 +29,17 @@ class NumpyPolicy:
 
     def __init__(self, path):
         self.file = dict(np.load(path))
-        self.layers = [(self.file[f"w{i}"], self.file[f"b{i}"]) for i in range(9) if f"w{i}" in self.file]
+        self.layers = [
+            (self.file[f"w{i}"], self.file[f"b{i}"]) for i in range(9) if f"w{i}" in self.file
+        ]
         self.relu, self.squash = self.file["activation"] == "relu", self.file["squash"] == "tanh"
         self.mean, self.std = self.file.get("obs_mean", 0.0), self.file.get("obs_std", 1.0)
         self.clip, self.scale = self.file.get("obs_clip", np.inf), self.file.get("act_scale", 1.0)
 
     def forward(self, observation):
-        values = [np.clip((observation - self.mean) / self.std, -self.clip, self.clip).astype(np.float32)]
+        values = [
+            np.clip((observation - self.mean) / self.std, -self.clip, self.clip).astype(np.float32)
+        ]
         for kernel, bias in self.layers[:-1]:
             hidden = values[-1] @ kernel + bias
             values.append(np.maximum(hidden, 0) if self.relu else np.tanh(hidden))
@@ -56,25 +60,44 @@ class NumpyPolicy:
 
 def stream_name(written):
     params = written.get("params", {})
-    return f"{written['target']}|{written['mode']}|{params.get('param', '')}|{params.get('index', '')}"
+    return (
+        f"{written['target']}|{written['mode']}|{params.get('param', '')}|{params.get('index', '')}"
+    )
 
 
 class Shift:
     def __init__(self, written, condition, seed, env, nominal, policy):
-        self.target, self.mode, self.schedule = written["target"], written["mode"], written.get("schedule")
-        self.params, self.env, self.nominal, self.policy = written.get("params", {}), env, nominal, policy
+        self.target, self.mode, self.schedule = (
+            written["target"],
+            written["mode"],
+            written.get("schedule"),
+        )
+        self.params, self.env, self.nominal, self.policy = (
+            written.get("params", {}),
+            env,
+            nominal,
+            policy,
+        )
         get = self.get = self.params.get
         label = stream_name(written)
         if "seed" in written and list(map(stream_name, condition)).count(label) > 1:
             label += f"|{written['seed']}"
         salt = int(hashlib.blake2b(label.encode(), digest_size=8).hexdigest(), 16) % 2**31
-        self.rng, self.history, self.delay = np.random.default_rng(np.random.SeedSequence([seed, salt])), [], None
+        self.rng, self.history, self.delay = (
+            np.random.default_rng(np.random.SeedSequence([seed, salt])),
+            [],
+            None,
+        )
         if self.mode == "push":
             self.onset, self.heading = self.rng.integers(0, get("interval", 200)), None
         elif self.mode == "bias":
             size = env.observation_space.shape
             spread = get("low", -0.05), get("high", 0.05)
-            self.bias = self.rng.normal(0, get("sigma"), size) if get("sigma") else self.rng.uniform(*spread, size)
+            self.bias = (
+                self.rng.normal(0, get("sigma"), size)
+                if get("sigma")
+                else self.rng.uniform(*spread, size)
+            )
         elif self.mode == "substep":
             self.rate = self.rng.uniform(get("lambda_low", 125), get("lambda_high", 1000))
         elif self.mode == "buffer":
@@ -83,7 +106,14 @@ class Shift:
     def k(self, t):
         if not self.schedule:
             return 1.0
-        s = {"type": "constant", "start": 0, "end": 1, "t0": 0, "t1": 1, "period": 1000} | self.schedule
+        s = {
+            "type": "constant",
+            "start": 0,
+            "end": 1,
+            "t0": 0,
+            "t1": 1,
+            "period": 1000,
+        } | self.schedule
         progress = {
             "constant": 0,
             "linear": min(max((t - s["t0"]) / max(s["t1"] - s["t0"], 1e-8), 0), 1),
@@ -97,22 +127,35 @@ class Shift:
         if self.mode == "gauss":
             return self.rng.normal(get("mu", 0), k * get("sigma", 0.05), size)
         if self.mode == "uniform":
-            return self.rng.uniform(k * get("low", -get("range", 0.1)), k * get("high", get("range", 0.1)), size)
+            return self.rng.uniform(
+                k * get("low", -get("range", 0.1)), k * get("high", get("range", 0.1)), size
+            )
         return k * get("shift", get("value"))
 
     def values_in(self, model):
-        param, index = self.get("param"), self.get("index", 2 if self.get("param") == "gravity" else 0)
+        param, index = (
+            self.get("param"),
+            self.get("index", 2 if self.get("param") == "gravity" else 0),
+        )
         if param in ("gravity", "wind"):
             return getattr(model.opt, param), index
         field, kind, column = FIELDS[param]
-        row = slice(None) if index == "all" else getattr(model, kind)(index).id if isinstance(index, str) else index
+        row = (
+            slice(None)
+            if index == "all"
+            else getattr(model, kind)(index).id
+            if isinstance(index, str)
+            else index
+        )
         return getattr(model, field), (row, column)
 
     def edit(self, t):
         get, k, (values, where) = self.get, self.k(t), self.values_in(self.env.model)
         low, high = get("low", 0.8), get("high", 1.2)
         if self.mode in ("set", "translate"):
-            values[where] = get("value") if self.mode == "set" else values[where] + k * np.array(get("offset"))
+            values[where] = (
+                get("value") if self.mode == "set" else values[where] + k * np.array(get("offset"))
+            )
             return
         amount = {
             "scale": lambda: get("factor", 1),
@@ -136,7 +179,9 @@ class Shift:
                 direction = [self.rng.choice([-1.0, 1.0]), 0, 0]
             self.heading = np.divide(direction, np.linalg.norm(direction))
         if t >= self.onset and phase < get("duration", 10):
-            self.env.data.body(get("body", "torso")).xfrc_applied[:3] += self.k(t) * get("force", 50) * self.heading
+            self.env.data.body(get("body", "torso")).xfrc_applied[:3] += (
+                self.k(t) * get("force", 50) * self.heading
+            )
 
     def on_action(self, action, t):
         box = self.env.action_space
@@ -153,7 +198,9 @@ class Shift:
             drawn = self.rng.integers(self.get("low", 0), self.get("high", 1) + 1)
             self.delay = min(drawn, self.delay + 1) if t else drawn
         self.history.append(action)
-        return self.history[max(0, t - (self.get("steps", 1) if self.mode == "fixed" else self.delay))]
+        return self.history[
+            max(0, t - (self.get("steps", 1) if self.mode == "fixed" else self.delay))
+        ]
 
     def on_observation(self, seen, t):
         get, k = self.get, self.k(t)
@@ -162,18 +209,27 @@ class Shift:
                 self.delay = self.rng.uniform(get("low", 0), get("high"))
             self.history.append(seen)
             place = max(0.0, t - k * self.delay / self.env.dt)
-            return self.history[int(place)] * (1 - place % 1) + self.history[min(int(place) + 1, t)] * (place % 1)
+            return self.history[int(place)] * (1 - place % 1) + self.history[
+                min(int(place) + 1, t)
+            ] * (place % 1)
         if self.target != "observation":
             return seen
         if self.mode == "relative":
-            return seen + self.rng.normal(size=len(seen)) * get("frac", 0.05) * np.array(get("ref_std")) * k
+            return (
+                seen
+                + self.rng.normal(size=len(seen)) * get("frac", 0.05) * np.array(get("ref_std")) * k
+            )
         if self.mode == "adversarial":
             eps, steps = k * get("eps", 0.05), get("steps", 10)
             if eps <= 0:
                 return seen
             error, clean = self.rng.uniform(-eps, eps, len(seen)), self.policy(seen)
             for _ in range(steps):
-                error = np.clip(error + 2.5 * eps / steps * np.sign(self.policy.ascent(seen + error, clean)), -eps, eps)
+                error = np.clip(
+                    error + 2.5 * eps / steps * np.sign(self.policy.ascent(seen + error, clean)),
+                    -eps,
+                    eps,
+                )
             return seen + error
         return seen + (k * self.bias if self.mode == "bias" else self.noise(t, len(seen)))
 
@@ -201,9 +257,15 @@ class Loop:
         """Yields each step's reward, applied action and info, with `env` in the state that the step reached."""
         env, box = self.env, self.env.action_space
         seen, _ = env.reset(seed=seed)
-        shifts = [Shift(written, written_shifts, seed, env, self.nominal, self.policy) for written in written_shifts]
+        shifts = [
+            Shift(written, written_shifts, seed, env, self.nominal, self.policy)
+            for written in written_shifts
+        ]
         edits = [shift for shift in shifts if shift.target == "dynamics" and shift.mode != "push"]
-        scheduled, pushes = [shift for shift in edits if shift.schedule], [s for s in shifts if s.mode == "push"]
+        scheduled, pushes = (
+            [shift for shift in edits if shift.schedule],
+            [s for s in shifts if s.mode == "push"],
+        )
         self.edit(edits, 0)
         try:
             for t in range(horizon):
@@ -218,10 +280,14 @@ class Loop:
                     action = shift.on_action(action, t)
                     if shift.mode == "substep":
                         timestep = env.model.opt.timestep
-                        period = self.frame_skip * timestep + shift.k(t) * shift.rng.exponential(1 / shift.rate)
+                        period = self.frame_skip * timestep + shift.k(t) * shift.rng.exponential(
+                            1 / shift.rate
+                        )
                         env.frame_skip = max(1, round(period / timestep))
                 seen, reward, terminated, _, info = env.step(action)
-                noisy = (shift for shift in shifts if shift.target == "reward" and shift.mode != "delay")
+                noisy = (
+                    shift for shift in shifts if shift.target == "reward" and shift.mode != "delay"
+                )
                 yield reward + sum(shift.noise(t + 1, None) for shift in noisy), action, info
                 if terminated:
                     return

@@ -17,7 +17,11 @@ MJX_STEPS = 10
 
 def gymnasium_loop(loop, conditions, episodes):
     seeds = range(FIRST_SEED, FIRST_SEED + episodes)
-    return {"env_steps": sum(len(loop.rewards(shifts, seed, HORIZON)) for shifts in conditions for seed in seeds)}
+    return {
+        "env_steps": sum(
+            len(loop.rewards(shifts, seed, HORIZON)) for shifts in conditions for seed in seeds
+        )
+    }
 
 
 def lanes(loop, conditions, episodes):
@@ -41,8 +45,14 @@ def mujoco_batch(loop, conditions, episodes):
     batch = Batch(loop.nominal, len(models))
     batch.set_models(models)
     batch.qpos, batch.qvel = start
-    height, pitch = (getattr(env, f"_healthy_{name}_range", (-np.inf, np.inf)) for name in ("z", "angle"))
-    limit, alive, steps = 10 if hasattr(env, "_healthy_z_range") else np.inf, np.arange(len(models)), 0
+    height, pitch = (
+        getattr(env, f"_healthy_{name}_range", (-np.inf, np.inf)) for name in ("z", "angle")
+    )
+    limit, alive, steps = (
+        10 if hasattr(env, "_healthy_z_range") else np.inf,
+        np.arange(len(models)),
+        0,
+    )
     for _ in range(HORIZON):
         seen = np.hstack([batch.qpos[alive, 1:], batch.qvel[alive].clip(-limit, limit)])
         batch.ctrl[alive] = loop.policy(seen)
@@ -60,18 +70,27 @@ def stock_mjx(loop, conditions, episodes):
     import jax
     from mujoco import mjx
 
-    model, (_, (qpos, qvel)) = mjx.put_model(loop.nominal, impl="jax"), lanes(loop, conditions, episodes)
+    model, (_, (qpos, qvel)) = (
+        mjx.put_model(loop.nominal, impl="jax"),
+        lanes(loop, conditions, episodes),
+    )
 
     def run(qpos, qvel):
         data = mjx.make_data(loop.nominal, impl="jax").replace(qpos=qpos, qvel=qvel)
-        return jax.lax.fori_loop(0, MJX_STEPS * loop.frame_skip, lambda _, data: mjx.step(model, data), data).qpos
+        return jax.lax.fori_loop(
+            0, MJX_STEPS * loop.frame_skip, lambda _, data: mjx.step(model, data), data
+        ).qpos
 
     started = time.perf_counter()
     compiled = jax.jit(jax.vmap(run)).lower(qpos, qvel).compile()
     compile_seconds = time.perf_counter() - started
     compiled(qpos, qvel).block_until_ready()
     rollout_seconds = time.perf_counter() - started - compile_seconds
-    return {"env_steps": MJX_STEPS * len(qpos), "compile_seconds": compile_seconds, "rollout_seconds": rollout_seconds}
+    return {
+        "env_steps": MJX_STEPS * len(qpos),
+        "compile_seconds": compile_seconds,
+        "rollout_seconds": rollout_seconds,
+    }
 
 
 PEERS = {"Gymnasium loop": gymnasium_loop, "mujoco.batch": mujoco_batch, "stock MJX": stock_mjx}
@@ -79,7 +98,13 @@ PEERS = {"Gymnasium loop": gymnasium_loop, "mujoco.batch": mujoco_batch, "stock 
 if __name__ == "__main__":
     peer, env_id, policy, grid, episodes = sys.argv[1:]
     mujoco.set_mju_user_warning(lambda _: None)
-    conditions = [condition.get("shifts", []) for condition in yaml.safe_load(Path(grid).read_text())["grid"]]
+    conditions = [
+        condition.get("shifts", []) for condition in yaml.safe_load(Path(grid).read_text())["grid"]
+    ]
     loop, started = Loop(env_id, NumpyPolicy(policy)), time.perf_counter()
     measured = PEERS[peer](loop, conditions, int(episodes))
-    print(json.dumps({"compile_seconds": 0, "rollout_seconds": time.perf_counter() - started} | measured))
+    print(
+        json.dumps(
+            {"compile_seconds": 0, "rollout_seconds": time.perf_counter() - started} | measured
+        )
+    )

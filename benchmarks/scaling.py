@@ -19,7 +19,10 @@ def episodes(folder, policy):
     timed_eval(folder, *job, 1)
     for count in (1, 20, 200, 2000):
         timing = timed_eval(folder, *job, count)
-        print(f"| {25 * count:,} | {rate(timing):,.0f} | {timing['wall']:.1f} | {timing['memory']:.0f} |", flush=True)
+        print(
+            f"| {25 * count:,} | {rate(timing):,.0f} | {timing['wall']:.1f} | {timing['memory']:.0f} |",
+            flush=True,
+        )
 
 
 def one_run(policy, out):
@@ -46,7 +49,9 @@ def runs(folder, policy, count):
         time.perf_counter() - started - sum(t["compile_seconds"] for t in timings)
     )
     compiled = sum(compiles)
-    rollout, whole = np.median([one_run(policy, f"{folder}/single{number}") for number in range(15)], axis=0)
+    rollout, whole = np.median(
+        [one_run(policy, f"{folder}/single{number}") for number in range(15)], axis=0
+    )
     print(
         f"\n{count} runs, loading and saving included: {batch_rate:,.0f} steps/s, with {compiled} compiled. That is "
         f"{batch_rate / whole:.0%} of one run's rate, and {batch_rate / rollout:.0%} of its rollout's alone"

@@ -12,7 +12,7 @@ from pathlib import Path
 from common import bundled_as_npz, rate, timed_eval, timed_process
 from peers import PEERS
 
-from rbench_jax.protocol.grid import load_grid
+from rbench_jax.config.grid import load_grid
 from rbench_jax.tasks.card import load_card
 
 
@@ -20,9 +20,20 @@ def measure(task, given, folder):
     policy = given.policy or bundled_as_npz(task, f"{folder}/policy.npz", width=256)
     job = ["--task", task, "--policy", policy, "--grid", given.grid, "--episodes", given.episodes]
     yield "rbench-jax, first run", timed_eval(folder, *job)
-    yield "rbench-jax, warm cache", sorted((timed_eval(folder, *job) for _ in range(3)), key=rate)[1]
-    for peer in given.peers or (PEERS if given.grid in ("part1", "nominal") else ["Gymnasium loop"]):
-        arguments = [peer, load_card(task).env_id, policy, load_grid(given.grid).source, given.episodes]
+    yield (
+        "rbench-jax, warm cache",
+        sorted((timed_eval(folder, *job) for _ in range(3)), key=rate)[1],
+    )
+    for peer in given.peers or (
+        PEERS if given.grid in ("part1", "nominal") else ["Gymnasium loop"]
+    ):
+        arguments = [
+            peer,
+            load_card(task).env_id,
+            policy,
+            load_grid(given.grid).source,
+            given.episodes,
+        ]
         printed, wall, memory = timed_process(
             [Path(__file__).with_name("peers.py"), *arguments], OPENBLAS_NUM_THREADS="1"
         )
@@ -30,20 +41,32 @@ def measure(task, given, folder):
 
 
 def main():
-    flags = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    flags = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     flags.add_argument("tasks", nargs="+")
-    flags.add_argument("--policy", help="a plain .npz (default: the bundled policy, padded to 256-256)")
+    flags.add_argument(
+        "--policy", help="a plain .npz (default: the bundled policy, padded to 256-256)"
+    )
     flags.add_argument("--grid", default="part1")
     flags.add_argument("--episodes", default="20")
     flags.add_argument("--peers", nargs="+", choices=PEERS)
     given = flags.parse_args()
-    print("| task | tool | live steps/s | ours is | compile s | process s | peak MB |\n|---|---|--:|--:|--:|--:|--:|")
+    print(
+        "| task | tool | live steps/s | ours is | compile s | process s | peak MB |\n|---|---|--:|--:|--:|--:|--:|"
+    )
     for task in given.tasks:
         with tempfile.TemporaryDirectory() as folder:
             rows = dict(measure(task, given, folder))
         for tool, timing in rows.items():
-            ratio = "" if tool.startswith("rbench") else f"{rate(rows['rbench-jax, warm cache']) / rate(timing):.1f}x"
-            spent = f"{timing['compile_seconds']:.1f} | {timing['wall']:.1f} | {timing['memory']:.0f}"
+            ratio = (
+                ""
+                if tool.startswith("rbench")
+                else f"{rate(rows['rbench-jax, warm cache']) / rate(timing):.1f}x"
+            )
+            spent = (
+                f"{timing['compile_seconds']:.1f} | {timing['wall']:.1f} | {timing['memory']:.0f}"
+            )
             print(f"| {task} | {tool} | {rate(timing):,.0f} | {ratio} | {spent} |", flush=True)
 
 

@@ -44,23 +44,41 @@ def peer_rate(task, policy, lengths):
         task.env.reset(seed=lane)
         batch.qpos[lane], batch.qvel[lane] = task.simulation.data.qpos, task.simulation.data.qvel
     fields = observed(task, batch)
-    fields.append(np.zeros((EPISODES, max(0, task.observation_size - sum(field.shape[1] for field in fields)))))
+    fields.append(
+        np.zeros(
+            (EPISODES, max(0, task.observation_size - sum(field.shape[1] for field in fields)))
+        )
+    )
     batch.forward(stage=int(mujoco.mjtStage.mjSTAGE_VEL))
     for step in range(int(lengths.max())):
         alive = np.flatnonzero(lengths > step)
-        batch.ctrl[alive] = policy(np.hstack([field[alive] for field in fields])[:, : task.observation_size])
+        batch.ctrl[alive] = policy(
+            np.hstack([field[alive] for field in fields])[:, : task.observation_size]
+        )
         batch.step(alive, task.frame_skip)
     return lengths.sum() / (time.perf_counter() - started)
 
 
-print("| task | engine | compile s | live steps/s | mujoco.batch | ratio |\n|---|---|--:|--:|--:|--:|")
-for name, _, policy in (given.partition("=") for given in sys.argv[1:] or bundled.names(bundled.TASKS)):
+print(
+    "| task | engine | compile s | live steps/s | mujoco.batch | ratio |\n|---|---|--:|--:|--:|--:|"
+)
+for name, _, policy in (
+    given.partition("=") for given in sys.argv[1:] or bundled.names(bundled.TASKS)
+):
     task = task_of(load_card(name))
     with tempfile.TemporaryDirectory() as folder:
-        policy = policy or random_npz(f"{folder}/policy.npz", task.observation_size, 64, 64, task.action_size)
+        policy = policy or random_npz(
+            f"{folder}/policy.npz", task.observation_size, 64, 64, task.action_size
+        )
         horizon = min(HORIZON // (4 if name.startswith("humanoid") else 1), task.time_limit)
-        result = rbench_jax.evaluate(policy, task=name, grid="nominal", episodes=EPISODES, seed=0, horizon=horizon)
-        theirs = peer_rate(task, NumpyPolicy(policy), np.array([record["episode_len"] for record in result.episodes()]))
+        result = rbench_jax.evaluate(
+            policy, task=name, grid="nominal", episodes=EPISODES, seed=0, horizon=horizon
+        )
+        theirs = peer_rate(
+            task,
+            NumpyPolicy(policy),
+            np.array([record["episode_len"] for record in result.episodes()]),
+        )
     ours, compile_seconds = rate(result.data["timing"]), result.data["timing"]["compile_seconds"]
     print(
         f"| {name} | {result.data['engine']} | {compile_seconds:.0f} | {ours:,.0f} | {theirs:,.0f} | "

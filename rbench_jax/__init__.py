@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from rbench_jax.errors import InputError, ProtocolWarning
     from rbench_jax.metrics.step import Step
     from rbench_jax.policies.formats.orbax import save_checkpoint
-    from rbench_jax.protocol.result import Result
+    from rbench_jax.results.result import Result
     from rbench_jax.rollout.compile_cache import enable_compile_cache
     from rbench_jax.rollout.functional import EnvState, ShiftedEnv, make
-    from rbench_jax.symbolic.xla_cpu import jit
+    from rbench_jax.symbolic import jit
     from rbench_jax.tasks.custom import CustomTask
     from rbench_jax.tasks.registry import register_task
 
@@ -25,7 +25,7 @@ _HOMES = {
     "EnvState": "rollout.functional",
     "InputError": "errors",
     "ProtocolWarning": "errors",
-    "Result": "protocol.result",
+    "Result": "results.result",
     "ShiftedEnv": "rollout.functional",
     "Step": "metrics.step",
     "differentiable_rollout": "api",
@@ -33,7 +33,7 @@ _HOMES = {
     "enable_compile_cache": "rollout.compile_cache",
     "evaluate": "api",
     "evaluate_runs": "api",
-    "jit": "symbolic.xla_cpu",
+    "jit": "symbolic",
     "make": "rollout.functional",
     "save_checkpoint": "policies.formats.orbax",
 }

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack
 
+from rbench_jax.config.options import Options
 from rbench_jax.errors import InputError, ProtocolWarning
+from rbench_jax.evaluation.scoring import Progress
+from rbench_jax.evaluation.sources import find_runs
+from rbench_jax.evaluation.study import Study
 from rbench_jax.files.schema import validate
 from rbench_jax.metrics.statistics import Statistic
-from rbench_jax.protocol.options import Options
-from rbench_jax.protocol.result import Result
-from rbench_jax.protocol.scoring import Progress
-from rbench_jax.protocol.sources import find_runs
-from rbench_jax.protocol.study import Study
+from rbench_jax.results.result import Result
 from rbench_jax.rollout.differentiable import DifferentiableRollout
 
 if TYPE_CHECKING:
@@ -69,7 +69,11 @@ def _warn(messages: list[str]) -> None:
 def _run(study: Study) -> list[Result]:
     _warn(study.warnings)
     results = list(study.run(Progress()))
-    later = (warning for result in [*study.up_to_date, *results] for warning in study.later_warnings(result))
+    later = (
+        warning
+        for result in [*study.up_to_date, *results]
+        for warning in study.later_warnings(result)
+    )
     _warn(list(dict.fromkeys(later)))
     return results
 
@@ -94,11 +98,20 @@ def evaluate(
     return results[0]
 
 
-def run_probe(name: str, policy: PolicySource = None, params: Any = None, **settings: Any) -> "Finding":
+def run_probe(
+    name: str, policy: PolicySource = None, params: Any = None, **settings: Any
+) -> "Finding":
     """Run `sensitivity`, `margin` or `worst-case`. The keywords are the flags; files are written only with `out`."""
     from rbench_jax.probes.catalogue import run_probe as run  # brings in Matplotlib
 
-    return run(name, policy, params, settings, saves=False, on_start=lambda header: _warn(header["warnings"]))[0]
+    return run(
+        name,
+        policy,
+        params,
+        settings,
+        saves=False,
+        on_start=lambda header: _warn(header["warnings"]),
+    )[0]
 
 
 def differentiable_rollout(
@@ -113,16 +126,25 @@ def differentiable_rollout(
     """The first `steps` of the episodes that `evaluate` would run under `shifts`, for `jax.grad` and `jax.jvp`."""
     if steps < 1 or (window is not None and window < 1):
         raise InputError("`steps` and `window` should be at least 1")
-    study = Study(validate(Options, settings), [{"grid": [{"name": "shifted", "shifts": list(shifts)}]}], saves=False)
+    study = Study(
+        validate(Options, settings),
+        [{"grid": [{"name": "shifted", "shifts": list(shifts)}]}],
+        saves=False,
+    )
     study.add(policy, params)
     if study.failures:
         raise study.failures[0]
     (job,) = study.jobs
-    return DifferentiableRollout(job.plan.scenarios[0], job.subject.policies[-1], job.seeds, steps, window)
+    return DifferentiableRollout(
+        job.plan.scenarios[0], job.subject.policies[-1], job.seeds, steps, window
+    )
 
 
 def evaluate_runs(
-    runs: str | Path | Sequence[str | Path], *, grids: Sequence[GridSource] = (), **settings: Unpack[Settings]
+    runs: str | Path | Sequence[str | Path],
+    *,
+    grids: Sequence[GridSource] = (),
+    **settings: Unpack[Settings],
 ) -> Batch:
     """Score run directories, globs or folders of runs, saving each result as it finishes.
 

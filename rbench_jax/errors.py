@@ -26,7 +26,9 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
     if closest:
         return f"unknown {kind} {name!r}. Did you mean {closest[0]!r}?"
     listed = ", ".join(known[:LISTED_CHOICES]) + (", ..." if len(known) > LISTED_CHOICES else "")
-    return f"unknown {kind} {name!r}. " + (f"Choose from: {listed}" if known else "None is allowed here")
+    return f"unknown {kind} {name!r}. " + (
+        f"Choose from: {listed}" if known else "None is allowed here"
+    )
 
 
 @contextmanager
@@ -39,5 +41,6 @@ def located(place: object) -> Iterator[None]:
     except OSError as error:
         hint = ". Check the path" if isinstance(error, FileNotFoundError) else ""
         raise InputError(
-            f"{error.strerror or error}{hint}", *dict.fromkeys([str(place), str(error.filename or place)])
+            f"{error.strerror or error}{hint}",
+            *dict.fromkeys([str(place), str(error.filename or place)]),
         ) from None

@@ -8,37 +8,53 @@ from rbench_jax.cli import command
 from rbench_jax.cli.command import say
 
 if TYPE_CHECKING:
-    from rbench_jax.protocol.result import Result
-    from rbench_jax.protocol.study import Study
+    from rbench_jax.evaluation.study import Study
+    from rbench_jax.results.result import Result
 
 
 def _add_metric_flags(flags: argparse.ArgumentParser) -> None:
     group = flags.add_argument_group("metrics")
 
     def switch(name: str, default: bool | None, about: str) -> None:
-        group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, default=default, help=about)
+        group.add_argument(
+            f"--{name}", action=argparse.BooleanOptionalAction, default=default, help=about
+        )
 
     switch("track_metrics", True, "joint and end-effector statistics (default: on)")
     switch("track_joint_metrics", None, "joint statistics (default: as --track_metrics)")
     switch("track_ee_metrics", None, "end-effector statistics (default: as --track_metrics)")
     switch("track_contact_metrics", False, "contact forces and counts (default: off)")
     group.add_argument("--save_step_metrics", action="store_true", help="write one CSV per episode")
-    group.add_argument("--step_conditions", nargs="+", metavar="NAME", help="only for these conditions")
-    group.add_argument("--step_episodes", nargs="+", type=int, metavar="I", help="only for these episodes, from 0")
     group.add_argument(
-        "--collision", choices=("end", "penalize", "off"), help="when a bystander is disturbed (default: end)"
+        "--step_conditions", nargs="+", metavar="NAME", help="only for these conditions"
     )
-    group.add_argument("--wandb", action="store_true", help="log everything as one Weights & Biases run")
+    group.add_argument(
+        "--step_episodes", nargs="+", type=int, metavar="I", help="only for these episodes, from 0"
+    )
+    group.add_argument(
+        "--collision",
+        choices=("end", "penalize", "off"),
+        help="when a bystander is disturbed (default: end)",
+    )
+    group.add_argument(
+        "--wandb", action="store_true", help="log everything as one Weights & Biases run"
+    )
 
 
 def parser() -> argparse.ArgumentParser:
     flags = command.Parser("eval", __doc__)
     subject = flags.add_mutually_exclusive_group()
     subject.add_argument(
-        "--run", nargs="+", action="extend", metavar="DIR", help="run directories, globs or folders of runs"
+        "--run",
+        nargs="+",
+        action="extend",
+        metavar="DIR",
+        help="run directories, globs or folders of runs",
     )
     subject.add_argument("--policy", metavar="FILE", help="a checkpoint file; needs --task")
-    flags.add_argument("--task", metavar="NAME|CARD", help="a task's name, its Gymnasium id or a card file")
+    flags.add_argument(
+        "--task", metavar="NAME|CARD", help="a task's name, its Gymnasium id or a card file"
+    )
     flags.add_argument(
         "--grid",
         "--eval",
@@ -48,31 +64,66 @@ def parser() -> argparse.ArgumentParser:
         metavar="NAME|FILE",
         help="nominal, part1, part2, part3 or grid files (default: the run's own, else part1)",
     )
-    flags.add_argument("--name", help="the method's name; a report pools policies of one name as its seeds")
-    flags.add_argument("-c", "--config", metavar="FILE", help="a run config to use in place of <run>/config.yaml")
+    flags.add_argument(
+        "--name", help="the method's name; a report pools policies of one name as its seeds"
+    )
+    flags.add_argument(
+        "-c", "--config", metavar="FILE", help="a run config to use in place of <run>/config.yaml"
+    )
     choice = flags.add_mutually_exclusive_group()
     choice.add_argument(
-        "--checkpoint", metavar="last|last:K|best", help="the checkpoint rule (default: the run's, else last)"
+        "--checkpoint",
+        metavar="last|last:K|best",
+        help="the checkpoint rule (default: the run's, else last)",
     )
     choice.add_argument("--ckpt", metavar="PATH", help="one checkpoint; the result is a diagnostic")
-    flags.add_argument("--episodes", type=int, metavar="N", help="per condition and checkpoint (default: the grid's)")
-    flags.add_argument("--seed", type=int, metavar="N", help="of the first episode (default: the grid's)")
-    flags.add_argument("--horizon", type=int, metavar="N", help="control steps per episode; the result is a diagnostic")
     flags.add_argument(
-        "--attack-recurrent", action="store_true", help="run the observation attack on recurrent policies too"
+        "--episodes",
+        type=int,
+        metavar="N",
+        help="per condition and checkpoint (default: the grid's)",
     )
-    flags.add_argument("--out", metavar="DIR", help="where <grid>.json goes (default: <run>/eval, or ./<name>_eval)")
-    flags.add_argument("--overwrite", action="store_true", help="score again, and replace whatever result is there")
-    flags.add_argument("--verify", action="store_true", help="score again on C MuJoCo in float64, and compare")
+    flags.add_argument(
+        "--seed", type=int, metavar="N", help="of the first episode (default: the grid's)"
+    )
+    flags.add_argument(
+        "--horizon",
+        type=int,
+        metavar="N",
+        help="control steps per episode; the result is a diagnostic",
+    )
+    flags.add_argument(
+        "--attack-recurrent",
+        action="store_true",
+        help="run the observation attack on recurrent policies too",
+    )
+    flags.add_argument(
+        "--out",
+        metavar="DIR",
+        help="where <grid>.json goes (default: <run>/eval, or ./<name>_eval)",
+    )
+    flags.add_argument(
+        "--overwrite", action="store_true", help="score again, and replace whatever result is there"
+    )
+    flags.add_argument(
+        "--verify", action="store_true", help="score again on C MuJoCo in float64, and compare"
+    )
     _add_metric_flags(flags)
     flags.add_plugin_flag()
     command.add_policy_flags(flags)
     command.add_engine_flags(flags)
     cluster = flags.add_argument_group("several machines")
     cluster.add_argument(
-        "--distributed", action="store_true", help="share the runs among the processes of a Slurm job or TPU pod"
+        "--distributed",
+        action="store_true",
+        help="share the runs among the processes of a Slurm job or TPU pod",
     )
-    cluster.add_argument("--cluster", nargs=3, metavar=("HOST:PORT", "COUNT", "RANK"), help="the same, set up by hand")
+    cluster.add_argument(
+        "--cluster",
+        nargs=3,
+        metavar=("HOST:PORT", "COUNT", "RANK"),
+        help="the same, set up by hand",
+    )
     return flags
 
 
@@ -107,7 +158,10 @@ def _score_many(study: "Study") -> "list[Result]":
             flush=True,
         )
         scored.append(result)
-    print(f"{len(scored)} scored, {len(study.up_to_date)} up to date, {len(study.failures)} failed", flush=True)
+    print(
+        f"{len(scored)} scored, {len(study.up_to_date)} up to date, {len(study.failures)} failed",
+        flush=True,
+    )
     return [*study.up_to_date, *scored]
 
 
@@ -116,10 +170,10 @@ def main(arguments: list[str] | None = None) -> int:
     from rbench_jax.cli import weights_and_biases
     from rbench_jax.cli.cluster import join_cluster
     from rbench_jax.cli.tables import disagreements
+    from rbench_jax.config.options import Options
+    from rbench_jax.evaluation.sources import find_runs
+    from rbench_jax.evaluation.study import Study
     from rbench_jax.files.schema import validate
-    from rbench_jax.protocol.options import Options
-    from rbench_jax.protocol.sources import find_runs
-    from rbench_jax.protocol.study import Study
     from rbench_jax.rollout.compile_cache import enable_compile_cache
 
     runs, policy, grids = find_runs(given.pop("run") or []), given.pop("policy"), given.pop("grid")
@@ -128,13 +182,20 @@ def main(arguments: list[str] | None = None) -> int:
     options = validate(Options, given)
     share = join_cluster(cluster) if distributed or cluster else slice(0, None)
     enable_compile_cache()
-    study = Study(options, grids, saves=True, resumes=len(runs) > 1 or len(grids) > 1 or share.step is not None)
+    study = Study(
+        options,
+        grids,
+        saves=True,
+        resumes=len(runs) > 1 or len(grids) > 1 or share.step is not None,
+    )
     if runs:
         study.add_runs(runs, share)
     elif share.start == 0:
         study.add(policy)
     if study.jobs and not (runs or policy or options.config or options.ckpt):
-        say(f"no --run or --policy given, so this scores the bundled run {study.jobs[0].subject.method}")
+        say(
+            f"no --run or --policy given, so this scores the bundled run {study.jobs[0].subject.method}"
+        )
     for warning in study.warnings:
         say(f"warning: {warning}")
     results = _score_many(study) if study.resumes else _score_one(study)

@@ -7,17 +7,20 @@ def main(arguments: list[str] | None = None) -> int:
     flags = command.Parser("grid", __doc__)
     actions = flags.add_subparsers(dest="action", required=True)
     check = actions.add_parser(
-        "check", help="build each condition, say what it changes, and flag what cannot change anything"
+        "check",
+        help="build each condition, say what it changes, and flag what cannot change anything",
     )
     check.add_argument("grid", metavar="NAME|FILE")
-    listing = actions.add_parser("list", help="show the grids, tasks, modes, parameters and the model's names")
+    listing = actions.add_parser(
+        "list", help="show the grids, tasks, modes, parameters and the model's names"
+    )
     for action in (check, listing):
         action.add_argument("--task", default="hopper", metavar="NAME|CARD", help="default: hopper")
         action.add_plugin_flag()
     given = flags.parse_args(arguments)
     from rbench_jax.cli import descriptions
-    from rbench_jax.protocol.grid import TASK_GRIDS, load_grid
-    from rbench_jax.protocol.plan import Plan
+    from rbench_jax.config.grid import TASK_GRIDS, load_grid
+    from rbench_jax.evaluation.plan import Plan
     from rbench_jax.tasks.card import load_card
 
     card = load_card(given.task)

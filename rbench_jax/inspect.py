@@ -11,16 +11,18 @@ def main(arguments: list[str] | None = None) -> int:
     command.add_policy_flags(flags)
     given = vars(flags.parse_args(arguments))
     from rbench_jax.cli.descriptions import describe_policy
+    from rbench_jax.config.run_directory import Run, is_run
+    from rbench_jax.evaluation.policy_set import run_policies
     from rbench_jax.policies.hints import Hints
     from rbench_jax.policies.load import load_policy
-    from rbench_jax.protocol.run_directory import Run, is_run
-    from rbench_jax.protocol.subject import run_subject
 
     path, hints = given.pop("path"), Hints(**given)
     if is_run(path):
-        subject = run_subject(Run.open(path).checked(), None, None, None, hints)
+        subject = run_policies(Run.open(path).checked(), None, None, None, hints)
         print(
-            command.printable(f"run {subject.method} on {subject.card.env_id}, checkpoint rule {subject.rule}"),
+            command.printable(
+                f"run {subject.method} on {subject.card.env_id}, checkpoint rule {subject.rule}"
+            ),
             end="\n\n",
         )
         print(*map(describe_policy, subject.checkpoints, subject.policies), sep="\n\n")

@@ -9,13 +9,25 @@ from rbench_jax.playback.headless import choose_renderer, require_rendering
 
 def main(arguments: list[str] | None = None) -> int:
     flags = command.Parser("replay", __doc__)
-    flags.add_argument("result", type=Path, metavar="RESULT", help="a result file, such as run/eval/part1_mujoco.json")
+    flags.add_argument(
+        "result",
+        type=Path,
+        metavar="RESULT",
+        help="a result file, such as run/eval/part1_mujoco.json",
+    )
     flags.add_argument("--condition", required=True, metavar="NAME")
     flags.add_argument(
-        "--episode", default="worst", metavar="I|worst", help="a position in the returns (default: worst)"
+        "--episode",
+        default="worst",
+        metavar="I|worst",
+        help="a position in the returns (default: worst)",
     )
-    flags.add_argument("--out", type=Path, metavar="DIR", help="default: <grid>/replays beside the result")
-    flags.add_argument("--video", action=argparse.BooleanOptionalAction, default=True, help="render (default: on)")
+    flags.add_argument(
+        "--out", type=Path, metavar="DIR", help="default: <grid>/replays beside the result"
+    )
+    flags.add_argument(
+        "--video", action=argparse.BooleanOptionalAction, default=True, help="render (default: on)"
+    )
     flags.add_plugin_flag()
     # Before the flags are read, since a plugin imports MuJoCo.
     choose_renderer()
@@ -27,7 +39,9 @@ def main(arguments: list[str] | None = None) -> int:
 
     enable_compile_cache()
     status = 0
-    for differs, line in replay(given.result, given.condition, given.episode, given.out, given.video):
+    for differs, line in replay(
+        given.result, given.condition, given.episode, given.out, given.video
+    ):
         if differs:
             command.say(f"warning: {line}")
             status = 1

@@ -7,8 +7,16 @@ from rbench_jax.cli import command
 
 def main(arguments: list[str] | None = None) -> int:
     flags = command.Parser("report", __doc__)
-    flags.add_argument("sources", nargs="+", metavar="PATH", help="folders to search, globs or result files")
-    flags.add_argument("--out", type=Path, default=Path("rbench_report"), metavar="DIR", help="default: rbench_report")
+    flags.add_argument(
+        "sources", nargs="+", metavar="PATH", help="folders to search, globs or result files"
+    )
+    flags.add_argument(
+        "--out",
+        type=Path,
+        default=Path("rbench_report"),
+        metavar="DIR",
+        help="default: rbench_report",
+    )
     given = flags.parse_args(arguments)
     from rbench_jax.reporting.formats import terminal
     from rbench_jax.reporting.report import Report

@@ -11,17 +11,31 @@ def main(arguments: list[str] | None = None) -> int:
     flags = command.Parser("train", __doc__)
     flags.add_argument("--task", default="hopper", metavar="NAME|CARD", help="default: hopper")
     flags.add_argument(
-        "--train-shift", metavar="FILE", help="train under a list of shifts, or under a grid's conditions"
+        "--train-shift",
+        metavar="FILE",
+        help="train under a list of shifts, or under a grid's conditions",
     )
     flags.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
     flags.add_argument(
-        "--steps", type=int, default=10_000_000, metavar="N", help="environment steps (default: 10000000)"
+        "--steps",
+        type=int,
+        default=10_000_000,
+        metavar="N",
+        help="environment steps (default: 10000000)",
     )
     flags.add_argument(
-        "--checkpoints", type=int, default=1, metavar="K", help="how many to save, evenly spaced (default: 1)"
+        "--checkpoints",
+        type=int,
+        default=1,
+        metavar="K",
+        help="how many to save, evenly spaced (default: 1)",
     )
-    flags.add_argument("--name", help="the method's name (default: <task>_ppo, then the shift file's name)")
-    flags.add_argument("--out", type=Path, metavar="DIR", help="the run directory (default: runs/<name>/seed<N>)")
+    flags.add_argument(
+        "--name", help="the method's name (default: <task>_ppo, then the shift file's name)"
+    )
+    flags.add_argument(
+        "--out", type=Path, metavar="DIR", help="the run directory (default: runs/<name>/seed<N>)"
+    )
     flags.add_plugin_flag()
     given = flags.parse_args(arguments)
     if not 0 <= given.seed < 2**31:

@@ -25,17 +25,25 @@ def write_pickle(name, content):
 
 def write_vec_normalize(name, mean=MEAN, count=1000.0, **entries):
     moments = {"mean": mean, "var": np.full(len(mean), 4.0), "count": count}
-    return write_pickle(name, {"norm_obs": True, "obs_rms": moments, "clip_obs": 10.0, "epsilon": 1e-8} | entries)
+    return write_pickle(
+        name, {"norm_obs": True, "obs_rms": moments, "clip_obs": 10.0, "epsilon": 1e-8} | entries
+    )
 
 
 def stored_array(array):
     """As Stable-Baselines3 stores one in `data`."""
-    return {":type:": "<class 'numpy.ndarray'>", ":serialized:": base64.b64encode(pickle.dumps(array)).decode()}
+    return {
+        ":type:": "<class 'numpy.ndarray'>",
+        ":serialized:": base64.b64encode(pickle.dumps(array)).decode(),
+    }
 
 
 def write_zip(name, source="sb3_ppo.zip", **changes):
     """A fixture with other entries in its `data`."""
-    with zipfile.ZipFile(FIXTURES / source) as original, zipfile.ZipFile(placed(name), "w") as archive:
+    with (
+        zipfile.ZipFile(FIXTURES / source) as original,
+        zipfile.ZipFile(placed(name), "w") as archive,
+    ):
         archive.writestr("data", json.dumps(json.loads(original.read("data")) | changes))
         archive.writestr("policy.pth", original.read("policy.pth"))
     return name
@@ -46,7 +54,10 @@ def write_onnx(name, nodes=(), outputs=("y",), first=(), **stored):
     steps = [*(first or [("Identity", "observation", "x")]), ("MatMul", "x w", "y"), *nodes]
     stored = {"w": np.full((11, 3), 0.1, np.float32)} | stored
     graph = helper.make_graph(
-        [helper.make_node(op, inputs.split(), [output], **dict(*rest)) for op, inputs, output, *rest in steps],
+        [
+            helper.make_node(op, inputs.split(), [output], **dict(*rest))
+            for op, inputs, output, *rest in steps
+        ],
         "actor",
         [helper.make_tensor_value_info("observation", TensorProto.FLOAT, [1, 11])],
         [helper.make_tensor_value_info(output, TensorProto.FLOAT, None) for output in outputs],

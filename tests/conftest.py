@@ -25,7 +25,9 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def npz(tmp_path_factory):
     """The bundled policy of a task, as a plain .npz."""
     folder = tmp_path_factory.mktemp("policies")
-    return lambda task="hopper": path if (path := folder / f"{task}.npz").exists() else bundled_as_npz(task, path)
+    return lambda task="hopper": (
+        path if (path := folder / f"{task}.npz").exists() else bundled_as_npz(task, path)
+    )
 
 
 @pytest.fixture

@@ -11,7 +11,9 @@ FIXTURES = Path(__file__).parent / "fixtures" / "checkpoints"
 
 def shift(kind, schedule=None, **params):
     target, mode = kind.split("/")
-    return {"target": target, "mode": mode, "params": params} | ({"schedule": schedule} if schedule else {})
+    return {"target": target, "mode": mode, "params": params} | (
+        {"schedule": schedule} if schedule else {}
+    )
 
 
 def scale(param, factor, schedule=None, **params):
@@ -19,7 +21,10 @@ def scale(param, factor, schedule=None, **params):
 
 
 def grid_of(conditions, episodes=3):
-    return {"episodes": episodes, "grid": [{"name": name, "shifts": shifts} for name, shifts in conditions.items()]}
+    return {
+        "episodes": episodes,
+        "grid": [{"name": name, "shifts": shifts} for name, shifts in conditions.items()],
+    }
 
 
 def returns(result):
@@ -38,5 +43,7 @@ def make_run(folder, policy, steps=(1,), **config):
     for step in steps:
         name, nudge = (step, 0.5) if isinstance(step, str) else (f"step_{step}", 1e-3 * step)
         np.savez(folder / "ckpt" / f"{name}.npz", **arrays | {"b2": arrays["b2"] + nudge})
-    (folder / "config.yaml").write_text(json.dumps({"name": folder.parent.name or "run", "task": "hopper"} | config))
+    (folder / "config.yaml").write_text(
+        json.dumps({"name": folder.parent.name or "run", "task": "hopper"} | config)
+    )
     return folder

@@ -18,7 +18,10 @@ GRIDS = ["--grid", "nominal", "part1", "--episodes", "12"]
 
 @pytest.fixture
 def runs(npz):
-    return [make_run(f"runs/method{number // 2}/seed{number % 2}", npz(), steps=(number + 1,)) for number in range(6)]
+    return [
+        make_run(f"runs/method{number // 2}/seed{number % 2}", npz(), steps=(number + 1,))
+        for number in range(6)
+    ]
 
 
 def start(*arguments):
@@ -27,15 +30,22 @@ def start(*arguments):
 
 
 def stored(folder):
-    paths = [path for name in ("nominal", "part1_mujoco") for path in Path(folder).rglob(f"{name}.json")]
-    return {str(path.relative_to(folder)): json.loads(path.read_text())["conditions"] for path in paths}
+    paths = [
+        path for name in ("nominal", "part1_mujoco") for path in Path(folder).rglob(f"{name}.json")
+    ]
+    return {
+        str(path.relative_to(folder)): json.loads(path.read_text())["conditions"] for path in paths
+    }
 
 
 def test_runs_share_one_program_and_score_as_they_do_alone(runs, compiles):
     batch = rbench_jax.evaluate_runs("runs/*/seed*", grids=["part3"], episodes=2)
     assert (len(batch.results), batch.failures, len(compiles)) == (6, [], 2)
     assert batch.results[3].path == runs[3] / "eval/part3_hopper.json"
-    assert batch.results[3].conditions == rbench_jax.evaluate(runs[3], grid="part3", episodes=2).conditions
+    assert (
+        batch.results[3].conditions
+        == rbench_jax.evaluate(runs[3], grid="part3", episodes=2).conditions
+    )
 
 
 @pytest.mark.parametrize("interruption", [signal.SIGKILL, signal.SIGINT])
@@ -49,7 +59,10 @@ def test_an_interrupted_batch_carries_on(interruption, runs):
     assert "Traceback" not in process.communicate()[1]
     finished = len(stored("disturbed"))
     assert 0 < finished < 12
-    assert f"{12 - finished} scored, {finished} up to date" in start("--out", "disturbed").communicate()[0]
+    assert (
+        f"{12 - finished} scored, {finished} up to date"
+        in start("--out", "disturbed").communicate()[0]
+    )
     assert stored("disturbed") == stored("calm")
     assert not list(Path("disturbed").rglob("*.partial"))
 
@@ -94,7 +107,9 @@ def test_a_new_release_replaces_nothing_unasked(library, runs):
     ids=["in an import", "turned into another error", "in a destructor"],
 )
 def test_ctrl_c_is_one_line_wherever_it_lands(body):
-    Path("slow.py").write_text("import os, __main__\ntry: __main__.press()\nexcept BaseException: os.abort()")
+    Path("slow.py").write_text(
+        "import os, __main__\ntry: __main__.press()\nexcept BaseException: os.abort()"
+    )
     script = (
         "import signal\nfrom rbench_jax.cli import command\n"
         "def press(): signal.raise_signal(signal.SIGINT)\n"
@@ -102,7 +117,11 @@ def test_ctrl_c_is_one_line_wherever_it_lands(body):
         "command.run(main)"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (done.returncode, done.stdout, done.stderr) == (130, "", "interrupted; what had finished is saved\n")
+    assert (done.returncode, done.stdout, done.stderr) == (
+        130,
+        "",
+        "interrupted; what had finished is saved\n",
+    )
 
 
 def test_a_bad_run_stops_no_other(runs):
@@ -111,7 +130,10 @@ def test_a_bad_run_stops_no_other(runs):
     done = command("eval", "--run", "runs/method*/*", "--grid", "nominal")
     assert done.returncode == 2
     assert "4 scored, 0 up to date, 2 failed" in done.stdout
-    assert [str(run) in line for run, line in zip(runs[2::2], done.stderr.splitlines()[-2:], strict=True)] == [
+    assert [
+        str(run) in line
+        for run, line in zip(runs[2::2], done.stderr.splitlines()[-2:], strict=True)
+    ] == [
         True,
         True,
     ]

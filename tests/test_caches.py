@@ -18,7 +18,7 @@ from jax.experimental.compilation_cache import compilation_cache
 import rbench_jax
 from rbench_jax.policies.function import function_policy
 from rbench_jax.rollout import compile_cache
-from rbench_jax.rollout.executables import remembered
+from rbench_jax.rollout.executables import Unit, load_or_compile
 
 
 def through_callback(function):
@@ -79,7 +79,9 @@ def test_a_mutable_array_is_refused():
 
 def test_equal_functions_share_a_program():
     params = nn.Sequential([nn.Dense(3), nn.relu]).init(jax.random.key(0), jnp.zeros(11))
-    one, other = (function_policy(nn.Sequential([nn.Dense(3), nn.relu]), params, 11) for _ in range(2))
+    one, other = (
+        function_policy(nn.Sequential([nn.Dense(3), nn.relu]), params, 11) for _ in range(2)
+    )
     assert one.architecture == other.architecture
 
 
@@ -105,8 +107,12 @@ def cache(tmp_path, monkeypatch):
 def test_each_callback_gets_its_own_score_with_the_cache_on(cache):
     folder = cache()
     for value in (0.0, 0.5):
-        result = rbench_jax.evaluate(constant(value), task="hopper", grid="nominal", episodes=1, horizon=10)
-        expected = Loop("Hopper-v5", lambda _, value=value: np.full(3, value)).rewards([], 10000, 10)
+        result = rbench_jax.evaluate(
+            constant(value), task="hopper", grid="nominal", episodes=1, horizon=10
+        )
+        expected = Loop("Hopper-v5", lambda _, value=value: np.full(3, value)).rewards(
+            [], 10000, 10
+        )
         assert result["nominal"]["returns"][0] == pytest.approx(sum(expected), abs=1e-3)
     assert not list(folder.glob("*.program"))
 
@@ -114,18 +120,20 @@ def test_each_callback_gets_its_own_score_with_the_cache_on(cache):
 def test_a_callback_cannot_be_attacked():
     policy = through_callback(lambda seen: np.asarray(seen)[:3])
     with pytest.raises(rbench_jax.InputError, match="has no gradient"):
-        rbench_jax.evaluate(policy, task="hopper", grid=grid_of({"c": [shift("observation/adversarial")]}))
+        rbench_jax.evaluate(
+            policy, task="hopper", grid=grid_of({"c": [shift("observation/adversarial")]})
+        )
 
 
 def run_cached(factor, argument=np.float32(1)):  # noqa: B008
     """The output of a small program, and whether it had to be compiled."""
     built = []
 
-    def build(_prefix):
+    def scaled(tree):
         built.append(True)
-        return [jax.jit(lambda tree: factor * jax.tree.leaves(tree)[0]).lower(argument).compile()]
+        return factor * jax.tree.leaves(tree)[0]
 
-    (program,) = remembered(factor, jax.devices("cpu")[0], (argument,), build)
+    (program,) = load_or_compile(str(factor), jax.devices("cpu")[:1], [Unit(scaled, (argument,))])
     return float(program(argument)), bool(built)
 
 
@@ -178,7 +186,9 @@ def test_the_folder_follows_the_processors_model_and_features_but_not_its_clock(
     monkeypatch.setattr(compile_cache, "_CPUINFO", Path("cpuinfo"))
 
     def folder(model=85, flags="avx2", clock=2000):
-        Path("cpuinfo").write_text(f"processor\t: 0\nmodel\t: {model}\ncpu MHz\t: {clock}\nflags\t: {flags}\n\n")
+        Path("cpuinfo").write_text(
+            f"processor\t: 0\nmodel\t: {model}\ncpu MHz\t: {clock}\nflags\t: {flags}\n\n"
+        )
         return cache()
 
     assert folder() == folder(clock=3000)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rbench_jax import InputError
-from rbench_jax.protocol.run_directory import Run
+from rbench_jax.config.run_directory import Run
 
 
 def taken(names, rule="last"):
@@ -49,7 +49,10 @@ def test_training_order(names):
         ("step_100.pt step_200.pt latest.pt", "latest.pt"),
         ("td3_100_seed0 td3_final_seed0", "td3_final_seed0"),
         ("init.pt step_5.pt model_best.pt best_step_9.pt", "step_5.pt"),
-        ("step_5.pt step_9.pt Thumbs.db README optimizer.pt events.out.tfevents.99 step_12.pt.tmp", "step_9.pt"),
+        (
+            "step_5.pt step_9.pt Thumbs.db README optimizer.pt events.out.tfevents.99 step_12.pt.tmp",
+            "step_9.pt",
+        ),
         ("model.zip vecnorm.pkl", "model.zip"),
         ("actor_5.pt actor_9.pt critic_9.pt actor_9_obs_rms.npz", "actor_9.pt"),
         ("best.pt", "best.pt"),
@@ -92,7 +95,10 @@ def test_a_final_checkpoint_is_not_pooled_with_what_it_may_repeat():
 def test_a_link_is_no_further_checkpoint():
     taken("step_1 step_2")
     Path("run/ckpt/latest").symlink_to("step_2")
-    assert [path.name for path in Run.open(Path("run")).checkpoints("last:2")] == ["step_1", "step_2"]
+    assert [path.name for path in Run.open(Path("run")).checkpoints("last:2")] == [
+        "step_1",
+        "step_2",
+    ]
 
 
 def test_best_may_be_any_word_of_the_name():

@@ -6,16 +6,23 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from checkpoint_files import action, placed, write_onnx, write_pickle, write_vec_normalize, write_zip
+from checkpoint_files import (
+    action,
+    placed,
+    write_onnx,
+    write_pickle,
+    write_vec_normalize,
+    write_zip,
+)
 from helpers import FIXTURES
 
 from rbench_jax import InputError
+from rbench_jax.evaluation.policy_set import lone_policy
 from rbench_jax.policies.formats.archive import reading
 from rbench_jax.policies.formats.pickles import read_pickle
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.load import load_policy
 from rbench_jax.policies.networks import Lstm, Perceptron
-from rbench_jax.protocol.subject import lone_subject
 from rbench_jax.tasks.card import load_card
 from rbench_jax.tasks.registry import task_of
 
@@ -25,11 +32,15 @@ Y = 1.1  # what `write_onnx` gives for an observation of ones
 
 
 def subject_of(path, task="hopper"):
-    return lone_subject(path, None, load_card(task), Hints())
+    return lone_policy(path, None, load_card(task), Hints())
 
 
 def box(low, high):
-    return {":type:": "<class 'gymnasium.spaces.box.Box'>", "low": str(np.array(low)), "high": str(np.array(high))}
+    return {
+        ":type:": "<class 'gymnasium.spaces.box.Box'>",
+        "low": str(np.array(low)),
+        "high": str(np.array(high)),
+    }
 
 
 def ordered(*lines):
@@ -52,7 +63,9 @@ def test_a_zips_own_action_box_is_mapped_onto_the_tasks():
     low, high = np.array([-20.0, 0, -40]), np.array([20.0, 10, 20])
     subject = subject_of(write_zip("wide.zip", action_space=box(low, high)))
     unbounded = load_policy(write_zip("clip.zip", action_space=box([-np.inf] * 3, [np.inf] * 3)))
-    wrapper = gymnasium.wrappers.RescaleAction(gymnasium.make("Hopper-v5"), low.astype("f"), high.astype("f"))
+    wrapper = gymnasium.wrappers.RescaleAction(
+        gymnasium.make("Hopper-v5"), low.astype("f"), high.astype("f")
+    )
     expected = wrapper.action(np.clip(action(unbounded, 1e3, seen), low, high))
     np.testing.assert_allclose(action(subject.policies[0], 1, seen), expected, atol=1e-5)
     assert subject.policies[0].digest != plain.digest == unbounded.digest
@@ -61,7 +74,9 @@ def test_a_zips_own_action_box_is_mapped_onto_the_tasks():
 @pytest.mark.parametrize("name", ["sb3_ppo.zip", "sb3_sac.zip"])
 def test_a_zip_keeps_its_box_where_a_condition_has_another(name):
     (policy,) = subject_of(FIXTURES / name).policies
-    np.testing.assert_allclose(action(policy, 3, EXPECTED["observations"][0]), EXPECTED[name][0], atol=1e-5)
+    np.testing.assert_allclose(
+        action(policy, 3, EXPECTED["observations"][0]), EXPECTED[name][0], atol=1e-5
+    )
 
 
 def test_the_stock_box_on_another_model_needs_saying():
@@ -83,7 +98,12 @@ def test_the_stock_box_on_another_model_needs_saying():
         ([("Tanh", "y", "a")], ["a"], None, 2 * np.tanh(Y)),
         ([("Tanh", "y", "t"), ("Flatten", "t", "a")], ["a"], "tanh", 2 * np.tanh(Y)),
         ([("Tanh", "y", "t"), ("Mul", "t half", "a")], ["a"], "tanh", 0.5 * np.tanh(Y)),
-        ([("Tanh", "y", "t"), ("Clip", "t", "a", {"min": -1.0, "max": 1.0})], ["a"], None, 2 * np.tanh(Y)),
+        (
+            [("Tanh", "y", "t"), ("Clip", "t", "a", {"min": -1.0, "max": 1.0})],
+            ["a"],
+            None,
+            2 * np.tanh(Y),
+        ),
         ([("Tanh", "y", "t"), ("Clip", "t", "a", {"min": -0.5, "max": 0.5})], ["a"], None, 0.5),
         ([("Tanh", "y", "a"), ("Identity", "y", "mean")], ["a", "mean"], None, 2 * np.tanh(Y)),
         ([("Neg", "y", "value")], ["value", "y"], None, Y),
@@ -91,7 +111,9 @@ def test_the_stock_box_on_another_model_needs_saying():
     ],
 )
 def test_an_onnx_graphs_action(nodes, outputs, squash, expected):
-    policy = load_policy(write_onnx("a.onnx", nodes, outputs, half=np.float32(0.5)), Hints(squash=squash))
+    policy = load_policy(
+        write_onnx("a.onnx", nodes, outputs, half=np.float32(0.5)), Hints(squash=squash)
+    )
     np.testing.assert_allclose(action(policy, 2), expected, rtol=1e-5)
 
 
@@ -120,7 +142,12 @@ def test_a_zips_activation(stored, flag, activation):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"activation_fn": f"functools.partial({TORCH.format('LeakyReLU')}, negative_slope=0.2)"}, "slope=0.2"),
+        (
+            {
+                "activation_fn": f"functools.partial({TORCH.format('LeakyReLU')}, negative_slope=0.2)"
+            },
+            "slope=0.2",
+        ),
         ({"activation_fn": "<class 'mine.Tanh'>"}, "Pass --activation"),
         ({"features_extractor_class": "<class '__main__.Halve'>"}, "custom feature extractor"),
         ({"temperature": 2}, "'temperature', which could change"),
@@ -136,17 +163,24 @@ def test_a_custom_policy_class_or_a_further_layer_is_refused():
     with pytest.raises(InputError, match="comes from __main__"):
         load_policy(write_zip("a.zip", policy_class={"__module__": "__main__"}))
     with pytest.raises(InputError, match="'norm' is not part of CleanRL's actor"):
-        load_policy(write_pickle("a.pt", fixture_content("cleanrl_sac") | {"norm.weight": np.ones(8)}))
+        load_policy(
+            write_pickle("a.pt", fixture_content("cleanrl_sac") | {"norm.weight": np.ones(8)})
+        )
 
 
 def test_the_card_takes_the_order_of_a_dict_observation():
     spaces = "{'observation': Box(-inf, inf, (4,), float64), 'desired_goal': Box(-inf, inf, (2,), float64)}"
     space = {":type:": "<class 'gymnasium.spaces.dict.Dict'>", "spaces": spaces}
-    card = {"env_id": "PointMaze_UMaze-v3", "observation": {"keys": ["desired_goal", "observation"]}}
+    card = {
+        "env_id": "PointMaze_UMaze-v3",
+        "observation": {"keys": ["desired_goal", "observation"]},
+    }
     subject = subject_of(write_zip("a.zip", observation_space=space), card)
     task = task_of(subject.card)
     assert task.policy_columns == task.columns(("observation",)) + task.columns(("desired_goal",))
-    with pytest.raises(InputError, match="takes a dict of observation, desired_goal, but Hopper-v5"):
+    with pytest.raises(
+        InputError, match="takes a dict of observation, desired_goal, but Hopper-v5"
+    ):
         subject_of("a.zip")
 
 
@@ -184,17 +218,26 @@ def test_the_hubs_layout_with_a_wrapper_given_as_a_class():
     Path("config.yml").write_text(ordered(wrapper, "normalize: true"))
     expected = load_policy(FIXTURES / "zoo/Hopper-v5.zip").digest
     assert load_policy("ppo-Hopper-v5.zip").digest == expected
-    assert load_policy("ppo-Hopper-v5/policy.pth", Hints(activation="tanh", squash="none")).digest == expected
+    assert (
+        load_policy("ppo-Hopper-v5/policy.pth", Hints(activation="tanh", squash="none")).digest
+        == expected
+    )
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("env_wrapper: !!python/name:rl_zoo3.wrappers.FrameSkip ''", "behind FrameSkip"),
-        ("env_wrapper: [{!!python/name:rl_zoo3.wrappers.FrameSkip '': {skip: 2}}]", "behind FrameSkip"),
+        (
+            "env_wrapper: [{!!python/name:rl_zoo3.wrappers.FrameSkip '': {skip: 2}}]",
+            "behind FrameSkip",
+        ),
         ("env_wrapper: mine.wrap", "behind wrap"),
         ("env_wrapper: [{a.TimeFeatureWrapper: {test_mode: true}}]", "test_mode"),
-        ("env_wrapper: [{a.TimeLimit: {max_episode_steps: 50}}, a.TimeFeatureWrapper]", "max_episode_steps=50"),
+        (
+            "env_wrapper: [{a.TimeLimit: {max_episode_steps: 50}}, a.TimeFeatureWrapper]",
+            "max_episode_steps=50",
+        ),
         ("frame_stack: 4", "stacked frames"),
         ("action_repeat: 2", "'action_repeat' is not understood"),
         ("env_kwargs: {gravity: 3}", "gravity"),
@@ -207,7 +250,9 @@ def test_zoo_settings_that_cannot_be_reproduced_are_refused(line, message, write
         subject_of(write("model"))
 
 
-@pytest.mark.parametrize(("history_length", "network"), [(-1, Perceptron), (0, Perceptron), (100, Lstm)])
+@pytest.mark.parametrize(
+    ("history_length", "network"), [(-1, Perceptron), (0, Perceptron), (100, Lstm)]
+)
 def test_atla_is_recurrent_with_a_history_only(history_length, network):
     hints = Hints(hparams={"history_length": history_length})
     assert isinstance(load_policy(FIXTURES / "atla_sa.pt", hints).network, network)
@@ -216,6 +261,8 @@ def test_atla_is_recurrent_with_a_history_only(history_length, network):
 @pytest.mark.parametrize("nested", [False, True])
 def test_rfqis_settings_come_from_its_file(nested):
     settings = {"phi": 0.25, "policy_action_samples": 7}
-    write_pickle("best.pt", fixture_content("rfqi.pt") | ({"hparams": settings} if nested else settings))
+    write_pickle(
+        "best.pt", fixture_content("rfqi.pt") | ({"hparams": settings} if nested else settings)
+    )
     policy = load_policy("best.pt", Hints(hparams={"phi": 0.1}))
     assert (policy.parameters["phi"], policy.network.samples) == (0.25, 7)

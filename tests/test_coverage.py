@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rbench_jax.protocol.verification import FALSE_ALARM, episodes_needed, verification
+from rbench_jax.evaluation.verification import FALSE_ALARM, episodes_needed, verification
 from rbench_jax.reporting import statistics
 from rbench_jax.reporting.statistics import NO_SCALE, SCORE_SCALE
 
@@ -12,7 +12,9 @@ SHAPES = {
     "normal": lambda rng, size: rng.normal(50, 15, size),
     "skewed": lambda rng, size: 25 * rng.lognormal(0, 0.8, size),
     "bimodal": lambda rng, size: np.where(rng.random(size) < 0.35, 5, 95) + rng.normal(0, 2, size),
-    "rarely good": lambda rng, size: np.where(rng.random(size) < 0.3, 110, 5) + rng.normal(0, 1, size),
+    "rarely good": lambda rng, size: (
+        np.where(rng.random(size) < 0.3, 110, 5) + rng.normal(0, 1, size)
+    ),
 }
 TRIALS = 200
 each_shape = pytest.mark.parametrize("shape", SHAPES)
@@ -42,7 +44,10 @@ def test_the_interquartile_means_interval_covers(shape, seeds, tasks, scale):
     rng = np.random.default_rng(0)
     truth = stats.trim_mean(scores(shape, rng, 100_000), 0.25, axis=None)
     samples = ([scores(shape, rng, seeds) for _ in range(tasks)] for _ in range(TRIALS))
-    assert coverage(truth, (statistics.interquartile_mean(sample, scale) for sample in samples)) >= 0.95
+    assert (
+        coverage(truth, (statistics.interquartile_mean(sample, scale) for sample in samples))
+        >= 0.95
+    )
 
 
 def test_too_few_seeds_get_no_interval_and_many_a_narrow_one():
@@ -59,7 +64,10 @@ def test_the_probability_of_improvements_interval_covers(shape, seeds, lead):
     rng = np.random.default_rng(0)
     truth = np.mean(scores(shape, rng, 100_000) + lead > scores(shape, rng, 100_000))
     samples = ((scores(shape, rng, seeds) + lead, scores(shape, rng, seeds)) for _ in range(TRIALS))
-    assert coverage(truth, (statistics.probability_of_improvement([sample]) for sample in samples)) >= 0.95
+    assert (
+        coverage(truth, (statistics.probability_of_improvement([sample]) for sample in samples))
+        >= 0.95
+    )
 
 
 def verdicts(ours, reference):
@@ -71,7 +79,9 @@ def verdicts(ours, reference):
 @pytest.mark.parametrize(("conditions", "episodes"), [(25, 3), (1, 8), (1, 20), (5, 20)])
 def test_verification_keeps_its_false_alarms(shape, conditions, episodes):
     rng, trials = np.random.default_rng(0), 400
-    alarms = sum(False in verdicts(*SHAPES[shape](rng, (2, conditions, episodes))) for _ in range(trials))
+    alarms = sum(
+        False in verdicts(*SHAPES[shape](rng, (2, conditions, episodes))) for _ in range(trials)
+    )
     assert alarms <= stats.binom.ppf(0.99, trials, FALSE_ALARM)
 
 

@@ -22,7 +22,9 @@ def rollout(env, key, steps):
 
 
 def test_vmap_and_a_direct_batch_agree():
-    env = rbench_jax.make("hopper", [shift("dynamics/uniform", param="body_mass", index="all"), shift("action/gauss")])
+    env = rbench_jax.make(
+        "hopper", [shift("dynamics/uniform", param="body_mass", index="all"), shift("action/gauss")]
+    )
     keys = jax.random.split(jax.random.key(0), 4)
     mapped = jax.jit(jax.vmap(lambda key: rollout(env, key, 10)[0], out_axes=1))(keys)
     # Keys that are constants of the program must work too.
@@ -32,7 +34,10 @@ def test_vmap_and_a_direct_batch_agree():
 
 @pytest.mark.parametrize("release", ["interval", "shift"])
 def test_reward_delay_moves_reward_and_keeps_the_return(release):
-    shifts = [shift("reward/delay", steps=3, release=release), shift("cost/shift", shift=2, info_key="risk")]
+    shifts = [
+        shift("reward/delay", steps=3, release=release),
+        shift("cost/shift", shift=2, info_key="risk"),
+    ]
     env = rbench_jax.make({"env_id": "Hopper-v5", "max_episode_steps": 8}, shifts, engine="mujoco")
     paid, info, _ = rollout(env, jax.random.key(0), 8)
     earned = np.asarray(sum(value for name, value in info.items() if name.startswith("reward")))
@@ -60,12 +65,18 @@ def test_misuse_is_named():
     with pytest.raises(rbench_jax.InputError, match=r"should have \(3,\)"):
         env.step(env.reset(jax.random.PRNGKey(0)), jnp.zeros(4))
     with pytest.raises(rbench_jax.InputError, match="pass `actor`"):
-        rbench_jax.make("hopper", [shift("observation/adversarial")], engine="mujoco").reset(jax.random.key(0))
+        rbench_jax.make("hopper", [shift("observation/adversarial")], engine="mujoco").reset(
+            jax.random.key(0)
+        )
 
 
 def test_the_trainer_learns_under_shifts_and_writes_a_run(tmp_path):
-    (tmp_path / "heavy.yaml").write_text("- {target: dynamics, mode: uniform, params: {param: gravity}}")
-    trained = command("train", "--train-shift", "heavy.yaml", "--steps", 600_000, "--checkpoints", 2)
+    (tmp_path / "heavy.yaml").write_text(
+        "- {target: dynamics, mode: uniform, params: {param: gravity}}"
+    )
+    trained = command(
+        "train", "--train-shift", "heavy.yaml", "--steps", 600_000, "--checkpoints", 2
+    )
     assert trained.returncode == 0, trained.stderr
     result = rbench_jax.evaluate("runs/hopper_ppo_heavy/seed0", grid="nominal", checkpoint="last:2")
     assert result["nominal"]["n_episodes"] == 40
@@ -73,7 +84,9 @@ def test_the_trainer_learns_under_shifts_and_writes_a_run(tmp_path):
     assert "never overwritten" in command("train", "--train-shift", "heavy.yaml").stderr
 
 
-@pytest.mark.parametrize("run", sorted(f"{path.parent.name}/{path.name}" for path in bundled.RUNS.glob("*/seed*")))
+@pytest.mark.parametrize(
+    "run", sorted(f"{path.parent.name}/{path.name}" for path in bundled.RUNS.glob("*/seed*"))
+)
 def test_bundled_runs_are_good_in_plain_gymnasium(run):
     task = run.split("_")[0]
     loop = Loop(ENV_IDS[task], NumpyPolicy(bundled_as_npz(task, "policy.npz", run=run)))

@@ -40,7 +40,12 @@ def hopper_card(xml):
 
 def arm_task(reward, reads=(), option=""):
     Path("arm.xml").write_text(ARM.format(option=option))
-    members = {"xml_file": Path("arm.xml").resolve(), "max_episode_steps": 30, "reads": reads, "reward": reward}
+    members = {
+        "xml_file": Path("arm.xml").resolve(),
+        "max_episode_steps": 30,
+        "reads": reads,
+        "reward": reward,
+    }
     members["observation"] = lambda _, state: state.qpos
     rbench_jax.register_task("Arm-v0")(type("Arm", (rbench_jax.CustomTask,), members))
     return "Arm-v0"
@@ -52,11 +57,26 @@ def idle(_observation):
 
 def test_ice_is_played_on_c_and_says_so(npz):
     conditions = {"nominal": [], "ice": [scale("geom_friction", 1e-4, index="all")]}
-    conditions["patchy"] = [shift("dynamics/loguniform", param="geom_friction", index="all", low=1e-4, high=1)]
+    conditions["patchy"] = [
+        shift("dynamics/loguniform", param="geom_friction", index="all", low=1e-4, high=1)
+    ]
     Path("ice.yaml").write_text(str(grid_of(conditions, 8)))
-    flags = ["--policy", npz(), "--task", "hopper", "--grid", "ice.yaml", "--horizon", 40, "--out", "out"]
+    flags = [
+        "--policy",
+        npz(),
+        "--task",
+        "hopper",
+        "--grid",
+        "ice.yaml",
+        "--horizon",
+        40,
+        "--out",
+        "out",
+    ]
     done = command("eval", *flags, "--save_step_metrics")
-    assert re.search(r"played on C MuJoCo.*ill-conditioned.*: ice \(8\), patchy \([1-7]\)", done.stdout), done.stderr
+    assert re.search(
+        r"played on C MuJoCo.*ill-conditioned.*: ice \(8\), patchy \([1-7]\)", done.stdout
+    ), done.stderr
     result = rbench_jax.Result.load("out/ice.json")
     assert "played_on_mujoco" not in result["nominal"]
     assert result["ice"]["played_on_mujoco"] == {"ill_conditioned": list(range(8))}
@@ -66,25 +86,41 @@ def test_ice_is_played_on_c_and_says_so(npz):
         np.testing.assert_allclose(result[name]["returns"], list(map(sum, expected)), rtol=5e-4)
     trace = Path("out/ice/step_metrics/env1_episode_0000.csv").read_text().splitlines()
     assert len(trace) == 1 + list(result.episodes())[8]["episode_len"]
-    assert "as recorded" in command("replay", "out/ice.json", "--condition", "ice", "--no-video").stdout
+    assert (
+        "as recorded"
+        in command("replay", "out/ice.json", "--condition", "ice", "--no-video").stdout
+    )
 
 
 def test_an_episode_with_a_capped_solve_is_played_again_from_its_start(npz, monkeypatch):
     monkeypatch.setattr(solver, "MAX_ITERATIONS", 1)
-    card = hopper_card(HOPPER.replace('model="hopper"', 'model="capped"'))  # or a program might be reused
-    settings = {"task": card, "grid": "nominal", "episodes": 3, "horizon": 100, "save_step_metrics": True}
+    card = hopper_card(
+        HOPPER.replace('model="hopper"', 'model="capped"')
+    )  # or a program might be reused
+    settings = {
+        "task": card,
+        "grid": "nominal",
+        "episodes": 3,
+        "horizon": 100,
+        "save_step_metrics": True,
+    }
     mended = rbench_jax.evaluate(npz(), out="mended", **settings)
     reference = rbench_jax.evaluate(npz(), out="reference", engine="mujoco", **settings)
     assert mended["nominal"]["played_on_mujoco"] == {"capped_solve": [0, 1, 2]}
     assert list(mended.episodes()) == list(reference.episodes())
-    traces = [Path(out, "nominal/step_metrics/env0_episode_0001.csv").read_text() for out in ("mended", "reference")]
+    traces = [
+        Path(out, "nominal/step_metrics/env0_episode_0001.csv").read_text()
+        for out in ("mended", "reference")
+    ]
     assert traces[0] == traces[1]
 
 
 def test_environments_and_gradients_do_not_run_on_ice_in_float32(npz):
     ice = [scale("geom_friction", 1e-3, index="all")]
     env = rbench_jax.make("hopper", ice)
-    assert not jax.jit(lambda key: env.step(env.reset(key), jnp.zeros(3)))(jax.random.key(0)).diverged
+    assert not jax.jit(lambda key: env.step(env.reset(key), jnp.zeros(3)))(
+        jax.random.key(0)
+    ).diverged
     with pytest.raises(InputError, match="ill-conditioned for float32"):
         rbench_jax.make("hopper", ice, engine="fast")
     with pytest.raises(InputError, match="enable_x64"):
@@ -108,7 +144,12 @@ def test_environments_and_gradients_do_not_run_on_ice_in_float32(npz):
             [0.81, 0],
             Doubt.AMBIGUOUS_CONTACT,
         ),
-        ('<body><joint type="slide" axis="1 0 0"/><geom size=".1"/></body>', [1], [1e5], Doubt.OUT_OF_RANGE),
+        (
+            '<body><joint type="slide" axis="1 0 0"/><geom size=".1"/></body>',
+            [1],
+            [1e5],
+            Doubt.OUT_OF_RANGE,
+        ),
     ],
     ids=["a wheel left far behind", "parallel capsules", "far from the start"],
 )
@@ -116,12 +157,19 @@ def test_states_that_fast_doubts(bodies, near, far, doubt):
     model = mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{bodies}</worldbody></mujoco>")
     engine = FastEngine(model, {}, np.dtype(np.float32))
     state = engine.start(jnp.array([near, far], jnp.float32), jnp.zeros((2, model.nv)))
-    assert engine.step({}, state, jnp.zeros((2, 0)), jnp.ones(2, int))[1].tolist() == [Doubt.NONE, doubt]
+    assert engine.step({}, state, jnp.zeros((2, 0)), jnp.ones(2, int))[1].tolist() == [
+        Doubt.NONE,
+        doubt,
+    ]
 
 
-@pytest.mark.parametrize("option", ['ls_iterations="1"', 'tolerance="0.1"', 'ls_tolerance="0.9"', 'impratio="3"'])
+@pytest.mark.parametrize(
+    "option", ['ls_iterations="1"', 'tolerance="0.1"', 'ls_tolerance="0.9"', 'impratio="3"']
+)
 def test_fast_refuses_what_would_change_the_solve(option):
-    assert FastEngine.lacks(mujoco.MjModel.from_xml_string(HOPPER.replace("<option", f"<option {option}")))
+    assert FastEngine.lacks(
+        mujoco.MjModel.from_xml_string(HOPPER.replace("<option", f"<option {option}"))
+    )
 
 
 @pytest.mark.parametrize(
@@ -151,20 +199,26 @@ def test_frames_behind_a_ball_joint_and_of_a_mocap_body():
         } | {f"qpos{number}": value for number, value in enumerate(step.qpos)}
 
     task = arm_task(lambda *_: jnp.zeros(()))
-    (episode,) = rbench_jax.evaluate(idle, task=task, grid="nominal", episodes=1, statistics=frames).episodes()
+    (episode,) = rbench_jax.evaluate(
+        idle, task=task, grid="nominal", episodes=1, statistics=frames
+    ).episodes()
     model = mujoco.MjModel.from_xml_path("arm.xml")
     data = mujoco.MjData(model)
     data.qpos = [episode[f"stats/qpos{number}/final"] for number in range(model.nq)]
     mujoco.mj_kinematics(model, data)
     for body in ("tip", "marker"):
         measured = [episode[f"stats/{body}{number}/final"] for number in range(7)]
-        np.testing.assert_allclose(measured, np.r_[data.body(body).xpos, data.body(body).xquat], atol=1e-9)
+        np.testing.assert_allclose(
+            measured, np.r_[data.body(body).xpos, data.body(body).xquat], atol=1e-9
+        )
 
 
 @pytest.mark.parametrize("reads", [("time",), ("time", "cacc")])
 def test_each_episode_has_its_own_clock(reads):
     task = arm_task(lambda _, state, action: state.readings["time"], reads)
-    returns = rbench_jax.evaluate(idle, task=task, grid="nominal", episodes=600)["nominal"]["returns"]
+    returns = rbench_jax.evaluate(idle, task=task, grid="nominal", episodes=600)["nominal"][
+        "returns"
+    ]
     np.testing.assert_allclose(returns, 0.01 * sum(range(31)))
 
 
@@ -184,7 +238,9 @@ def test_body_accelerations_are_filled_in():
 )
 def test_what_c_cannot_give_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
-        rbench_jax.evaluate(idle, task=arm_task(lambda *_: jnp.zeros(()), **settings), grid="nominal")
+        rbench_jax.evaluate(
+            idle, task=arm_task(lambda *_: jnp.zeros(()), **settings), grid="nominal"
+        )
 
 
 def test_products_in_tasks_and_shifts_are_in_full_precision():

@@ -11,14 +11,18 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rbench_jax import InputError
-from rbench_jax.protocol.grid import load_grid
-from rbench_jax.protocol.plan import Plan
+from rbench_jax.config.grid import load_grid
+from rbench_jax.evaluation.plan import Plan
 from rbench_jax.shifts.modes import MODES
 from rbench_jax.shifts.parameters import PARAMETERS
 from rbench_jax.tasks.card import load_card
 
 seeded = settings(
-    derandomize=True, database=None, deadline=None, max_examples=300, suppress_health_check=list(HealthCheck)
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=300,
+    suppress_health_check=list(HealthCheck),
 )
 
 CLEAN = """\
@@ -50,7 +54,9 @@ grid:
 
 def plan(content, encoding="utf-8"):
     Path("g.yaml").write_bytes(
-        (content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False)).encode(encoding)
+        (content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False)).encode(
+            encoding
+        )
     )
     return Plan.bind(load_card("hopper"), load_grid("g.yaml"))
 
@@ -62,22 +68,38 @@ def one(*shifts, **keys):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
 def test_a_typed_file_equals_a_clean_one(encoding):
     clean, typed = plan(CLEAN).grid, plan(TYPED, encoding).grid
-    assert (typed.written, typed.digest, typed.episodes, typed.seed) == (clean.written, clean.digest, 20, 10**6)
+    assert (typed.written, typed.digest, typed.episodes, typed.seed) == (
+        clean.written,
+        clean.digest,
+        20,
+        10**6,
+    )
 
 
 def test_no_break_spaces_are_spaces():
     assert plan(CLEAN.replace(" ", "\N{NO-BREAK SPACE}")).grid.written == plan(CLEAN).grid.written
 
 
-BOMB = "a0: &a0 [x, x, x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12))
+BOMB = "a0: &a0 [x, x, x, x]\n" + "".join(
+    f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12)
+)
 HUGE = {"from": 0.5, "to": 1.5, "count": 10000}
 BAD = [
-    (one(scale("body_mas", 2)), "condition 'c', shift 1: unknown param 'body_mas'. Did you mean 'body_mass'?"),
+    (
+        one(scale("body_mas", 2)),
+        "condition 'c', shift 1: unknown param 'body_mas'. Did you mean 'body_mass'?",
+    ),
     (one(shift("action/gauss", sigm=1)), "shift 1: unknown key 'sigm'. Did you mean 'sigma'?"),
-    (one(shift("action/gauss", {"perod": 3})), "schedule: unknown key 'perod'. Did you mean 'period'?"),
+    (
+        one(shift("action/gauss", {"perod": 3})),
+        "schedule: unknown key 'perod'. Did you mean 'period'?",
+    ),
     (one(shift("action/gaus")), "Did you mean 'gauss'?"),
     (one(shift("appearance/tint")), "change only images"),
-    (one(shift("action/gauss", sigma=float("nan"))), "condition 'c', shift 1: 'sigma' should be a finite number"),
+    (
+        one(shift("action/gauss", sigma=float("nan"))),
+        "condition 'c', shift 1: 'sigma' should be a finite number",
+    ),
     (one(shift("action/gauss", sigma=True)), "'sigma' should be a number"),
     (one(scale("body_mass", -1, index="leg")), "must be positive. Check 'factor'"),
     (one(scale("body_mass", 2, {"start": 0}, index="leg")), "Check 'factor' and the schedule"),
@@ -87,17 +109,26 @@ BAD = [
     (one(shift("latency/fixed", steps=10**6)), "'steps' should be less than or equal to 1000"),
     (one(shift("latency/interp", high=16)), "It is in seconds"),
     (one(shift("latency/buffer", low=3, high=1)), "low is above high"),
-    (one(shift("observation/relative", ref_std=[1, 2])), "'ref_std' has 2 values, but Hopper-v5 observes 11"),
+    (
+        one(shift("observation/relative", ref_std=[1, 2])),
+        "'ref_std' has 2 values, but Hopper-v5 observes 11",
+    ),
     (one(shift("action/rotate")), "needs a 2-D action"),
     (one(shift("dynamics/push", direction="random")), "Did you mean 'random_x'?"),
-    (one(env_kwargs={"healthy_rewrd": 1}), "env_kwargs: unknown key 'healthy_rewrd'. Did you mean 'healthy_reward'?"),
+    (
+        one(env_kwargs={"healthy_rewrd": 1}),
+        "env_kwargs: unknown key 'healthy_rewrd'. Did you mean 'healthy_reward'?",
+    ),
     (one(env_kwargs={"healthy_z_range": [2, 1]}), "healthy_z_range: low is above high"),
     (one(env_id="Hoper-v5"), "Did you mean 'Hopper-v5'?"),
     (one(shift=[]), "Did you mean 'shifts'?"),
     ({"grid": [{"name": "a"}, {"name": "a"}]}, "duplicate condition name 'a'"),
     ({"grid": [{"shifts": []}]}, "condition 1: the key 'name' is missing"),
     (one() | {"episodes": 2.5}, "'episodes' should be a valid integer"),
-    ("grid:\n- name: a\n  shifts:\n  - params: {sigma: 1, sigma: 2}", "line 4, condition 'a': duplicate key 'sigma'"),
+    (
+        "grid:\n- name: a\n  shifts:\n  - params: {sigma: 1, sigma: 2}",
+        "line 4, condition 'a': duplicate key 'sigma'",
+    ),
     ("grid: [", "not valid YAML"),
     ("", "a grid should be a mapping"),
     (BOMB, "past the limit"),
@@ -109,7 +140,10 @@ BAD = [
     ),
     (one(scale("gravity", "$b"), sweep={"a": [1]}), "unknown sweep axis '$b'"),
     (one(sweep={"a": [1]}), "never used"),
-    (one(scale("gravity", "$a"), sweep={"a": {"from": 0, "to": 1, "step": 0.3}}), "do not land on 1"),
+    (
+        one(scale("gravity", "$a"), sweep={"a": {"from": 0, "to": 1, "step": 0.3}}),
+        "do not land on 1",
+    ),
 ]
 
 
@@ -120,12 +154,21 @@ def test_errors_name_the_file_the_place_and_the_cause(content, message):
 
 
 def test_sweeps_equal_the_conditions_written_out():
-    axes = {"g": {"from": 0.5, "to": 1.5, "count": 21}, "f": {"from": 0.1, "to": 10, "count": 3, "spacing": "log"}}
-    grid = plan(one(scale("gravity", "$g"), scale("geom_friction", "$f", index="all"), sweep=axes)).grid
+    axes = {
+        "g": {"from": 0.5, "to": 1.5, "count": 21},
+        "f": {"from": 0.1, "to": 10, "count": 3, "spacing": "log"},
+    }
+    grid = plan(
+        one(scale("gravity", "$g"), scale("geom_friction", "$f", index="all"), sweep=axes)
+    ).grid
     assert len(grid.conditions) == 63
-    written = plan(one(scale("gravity", 0.55), scale("geom_friction", 10, index="all"))).grid.written[0]
+    written = plan(
+        one(scale("gravity", 0.55), scale("geom_friction", 10, index="all"))
+    ).grid.written[0]
     assert grid.written[5] == written | {"name": "c_g=0.55_f=10"}
-    line = plan(one(shift("latency/fixed", steps="$n"), sweep={"n": {"from": 0, "to": 4, "step": 2}})).grid
+    line = plan(
+        one(shift("latency/fixed", steps="$n"), sweep={"n": {"from": 0, "to": 4, "step": 2}})
+    ).grid
     assert [(c.name, c.labels["axis"], c.labels["severity"]) for c in line.conditions] == [
         (f"c_{n}", "c", n) for n in (0, 2, 4)
     ]
@@ -133,7 +176,12 @@ def test_sweeps_equal_the_conditions_written_out():
 
 def test_bundled_grids():
     part1 = load_grid("part1")
-    assert (part1.name, len(part1.conditions), part1.episodes, part1.seed) == ("part1_mujoco", 25, 20, 10000)
+    assert (part1.name, len(part1.conditions), part1.episodes, part1.seed) == (
+        "part1_mujoco",
+        25,
+        20,
+        10000,
+    )
     assert part1.conditions[16].labels == {"axis": "morphology", "quartile": 4, "severity": 1.4}
     assert load_grid("part1_mujoco").digest == part1.digest
     assert [len(load_grid(name).conditions) for name in ("nominal", "part2", "part3")] == [1, 21, 5]
@@ -162,7 +210,9 @@ values = scalars | st.floats(0, 3) | st.lists(scalars, max_size=3)
 def any_shift(draw):
     target = draw(st.sampled_from(list(MODES)))
     mode = draw(st.sampled_from(list(MODES[target])))
-    params = draw(st.dictionaries(st.sampled_from(list(MODES[target][mode].model_fields)), values, max_size=2))
+    params = draw(
+        st.dictionaries(st.sampled_from(list(MODES[target][mode].model_fields)), values, max_size=2)
+    )
     if "param" in MODES[target][mode].model_fields:
         params["param"] = draw(st.sampled_from(list(PARAMETERS)))
     return {

@@ -63,8 +63,12 @@ def doubled(leaf, join):
 def torch_file(shape, strides):
     """One tensor, called 0.weight, over a storage of one number."""
     storage = b"(Vstorage\nctorch\nFloatStorage\nV0\nVcpu\nI1\ntQ"
-    tuples = b"".join(b"(" + b"".join(b"I%d\n" % n for n in numbers) + b"t" for numbers in (shape, strides))
-    content = b"}V0.weight\nctorch._utils\n_rebuild_tensor_v2\n(" + storage + b"I0\n" + tuples + b"tRs."
+    tuples = b"".join(
+        b"(" + b"".join(b"I%d\n" % n for n in numbers) + b"t" for numbers in (shape, strides)
+    )
+    content = (
+        b"}V0.weight\nctorch._utils\n_rebuild_tensor_v2\n(" + storage + b"I0\n" + tuples + b"tRs."
+    )
     return write_archive("a.pt", {"a/data.pkl": content, "a/data/0": bytes(4)})
 
 
@@ -124,7 +128,9 @@ def test_zips():
     zeros = bytes(16 * FREE_BYTES)
     assert_refused_cheaply(write_archive("a.npz", {"w0.npy": zeros}))
     assert_refused_cheaply(write_archive("b.npz", {"w0.npy": b"0"}, zipfile.ZIP_BZIP2), "bzip2")
-    assert_refused_cheaply(write_archive("c.zip", {"data": b"[" + b"[]," * 10**6, "policy.pth": b""}))
+    assert_refused_cheaply(
+        write_archive("c.zip", {"data": b"[" + b"[]," * 10**6, "policy.pth": b""})
+    )
     assert_refused_cheaply(write_archive("d.pt", {"a/data.pkl": b"]" * 10**6 + b"."}))
     understated = bytearray(Path("a.npz").read_bytes())
     struct.pack_into("<I", understated, understated.index(b"PK\x01\x02") + 24, 100)
@@ -135,12 +141,16 @@ def test_zips():
 @pytest.mark.parametrize("dtype", ["<f4", "<U0"])
 def test_an_npy_header_without_its_data(dtype):
     header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, {"descr": dtype, "fortran_order": False, "shape": (HUGE, HUGE)})
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": dtype, "fortran_order": False, "shape": (HUGE, HUGE)}
+    )
     assert_refused_cheaply(write_archive("a.npz", {"w0.npy": header.getvalue()}), "damaged")
 
 
 def test_a_network_too_deep_to_compile():
-    layers = {f"{number}.weight": np.ones((1, 1), "f") for number in range(budget.MAX_OPERATIONS + 1)}
+    layers = {
+        f"{number}.weight": np.ones((1, 1), "f") for number in range(budget.MAX_OPERATIONS + 1)
+    }
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(budget, "FREE_BYTES", 4 * FREE_BYTES)
         assert_refused_cheaply(write_pickle("a.pt", layers), "2,000 layers")
@@ -156,12 +166,24 @@ def test_a_network_too_deep_to_compile():
         [("Add", "row column", "z")],
         [("Gemm", "column row", "z")],
         [("Gather", "row zeros", "z")],
-        [("Concat", f"y{'_' * n} y{'_' * n}", f"y{'_' * (n + 1)}" if n < 40 else "z", {"axis": 1}) for n in range(41)],
+        [
+            (
+                "Concat",
+                f"y{'_' * n} y{'_' * n}",
+                f"y{'_' * (n + 1)}" if n < 40 else "z",
+                {"axis": 1},
+            )
+            for n in range(41)
+        ],
     ],
     ids=lambda nodes: nodes[0][0],
 )
 def test_onnx_operators_that_grow(nodes):
-    vectors = {"row": np.zeros((1, HUGE), "i1"), "column": np.zeros((HUGE, 1), "i1"), "zeros": np.zeros(HUGE, "i4")}
+    vectors = {
+        "row": np.zeros((1, HUGE), "i1"),
+        "column": np.zeros((HUGE, 1), "i1"),
+        "zeros": np.zeros(HUGE, "i4"),
+    }
     shapes = {"square": [HUGE, HUGE], "cube": [HUGE, HUGE, 3], "hollow": [0, HUGE, HUGE]}
     write_onnx("a.onnx", nodes, ["z"], one=np.float32(1), **shapes, **vectors)
     assert_refused_cheaply("a.onnx")
@@ -169,7 +191,9 @@ def test_onnx_operators_that_grow(nodes):
 
 def test_onnx_inputs_and_external_data():
     model = onnx.load(write_onnx("a.onnx", padding=np.zeros(100_000, "f")))
-    onnx.save(model, "outside.onnx", save_as_external_data=True, location="weights.data", size_threshold=0)
+    onnx.save(
+        model, "outside.onnx", save_as_external_data=True, location="weights.data", size_threshold=0
+    )
     assert load_policy("outside.onnx").digest == load_policy("a.onnx").digest
     model.graph.initializer.extend([model.graph.initializer[-1]] * 1000)
     Path("repeated.onnx").write_bytes(model.SerializeToString())
@@ -193,7 +217,9 @@ def test_onnx_inputs_and_external_data():
 def test_an_orbax_array_larger_than_its_files(change, listed_as):
     layers = {"Dense_0": {"kernel": np.ones((11, 3)), "bias": np.zeros(3)}}
     rbench_jax.save_checkpoint("step_1", layers, activation="relu", squash="none")
-    store = tensorstore.KvStore.open({"driver": "ocdbt", "base": Path("step_1").resolve().as_uri()}).result()
+    store = tensorstore.KvStore.open(
+        {"driver": "ocdbt", "base": Path("step_1").resolve().as_uri()}
+    ).result()
     key = "params.Dense_0.kernel/.zarray"
     store[key] = json.dumps(json.loads(store[key]) | change)
     listing = Path("step_1/_METADATA")
@@ -203,7 +229,9 @@ def test_an_orbax_array_larger_than_its_files(change, listed_as):
 
 def test_an_orbax_folder_of_jax_arrays_and_scalars_is_still_read():
     layers = {"Dense_0": {"kernel": jnp.ones((11, 3)), "bias": jnp.zeros(3)}}
-    ocp.PyTreeCheckpointer().save(Path("step_1").resolve(), {"params": layers, "obs_clip": 5.0, "act_scale": 2})
+    ocp.PyTreeCheckpointer().save(
+        Path("step_1").resolve(), {"params": layers, "obs_clip": 5.0, "act_scale": 2}
+    )
     policy = load_policy("step_1", HINTS)
     assert (policy.normalizer.clip, policy.scale) == (5, 2)
 

@@ -19,10 +19,15 @@ from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.load import load_policy
 from rbench_jax.policies.networks import BestOfSamples
 
-EXPECTED = {name.replace(":", "/"): value for name, value in np.load(FIXTURES / "expected.npz").items()}
+EXPECTED = {
+    name.replace(":", "/"): value for name, value in np.load(FIXTURES / "expected.npz").items()
+}
 OBSERVATIONS, LATENTS = EXPECTED.pop("observations"), EXPECTED.pop("latents")
 RFQI = Hints(hparams={"phi": 0.1})
-HINTS = {"cleanrl_ppo": Hints(normalizer="none"), "bare_double_head.pt": Hints(activation="silu", squash="tanh")}
+HINTS = {
+    "cleanrl_ppo": Hints(normalizer="none"),
+    "bare_double_head.pt": Hints(activation="silu", squash="tanh"),
+}
 
 
 def stepper(policy, limit=1.0):
@@ -31,7 +36,9 @@ def stepper(policy, limit=1.0):
     state = {"memory": np.zeros(policy.network.memory_size, np.float32), "t": 0}
 
     def act(seen):
-        action, state["memory"] = policy.architecture.actor(weights, seen, state["memory"], 1 - state["t"] / 1000, None)
+        action, state["memory"] = policy.architecture.actor(
+            weights, seen, state["memory"], 1 - state["t"] / 1000, None
+        )
         state["t"] += 1
         return np.asarray(policy.architecture.bounded(weights, action))
 
@@ -40,7 +47,10 @@ def stepper(policy, limit=1.0):
 
 def upstream_run(algorithm, file, **hparams):
     (ckpt := Path("run/ckpt")).mkdir(parents=True)
-    shutil.copy(FIXTURES / file, ckpt / ("best.pt" if algorithm == "rfqi" else f"update_10{Path(file).suffix}"))
+    shutil.copy(
+        FIXTURES / file,
+        ckpt / ("best.pt" if algorithm == "rfqi" else f"update_10{Path(file).suffix}"),
+    )
     rule = "best" if algorithm == "rfqi" else "last"
     Path("run/config.yaml").write_text(
         f"name: {algorithm}_hopper\nalgorithm: "
@@ -54,7 +64,9 @@ def upstream_run(algorithm, file, **hparams):
 
 @pytest.mark.parametrize("name", sorted(EXPECTED.keys() - {"rfqi.pt"}))
 def test_actions_match_the_source_framework(name):
-    actions = list(map(stepper(load_policy(FIXTURES / name, HINTS.get(name, Hints()))), OBSERVATIONS))
+    actions = list(
+        map(stepper(load_policy(FIXTURES / name, HINTS.get(name, Hints()))), OBSERVATIONS)
+    )
     np.testing.assert_allclose(actions, EXPECTED[name], atol=2e-5)
     assert "torch" not in sys.modules
 
@@ -62,13 +74,17 @@ def test_actions_match_the_source_framework(name):
 def test_rfqi_picks_the_same_action_from_the_same_latents():
     weights = load_policy(FIXTURES / "rfqi.pt", RFQI).parameters
     np.testing.assert_allclose(
-        [BestOfSamples.choose(weights, seen, LATENTS) for seen in OBSERVATIONS], EXPECTED["rfqi.pt"], atol=1e-5
+        [BestOfSamples.choose(weights, seen, LATENTS) for seen in OBSERVATIONS],
+        EXPECTED["rfqi.pt"],
+        atol=1e-5,
     )
 
 
 def test_a_sampling_policy_is_seeded_by_its_episode():
     run = upstream_run("rfqi", "rfqi.pt", phi=0.1)
-    first, later = (rbench_jax.evaluate(run, seed=seed, horizon=10, engine="mujoco") for seed in (7, 8))
+    first, later = (
+        rbench_jax.evaluate(run, seed=seed, horizon=10, engine="mujoco") for seed in (7, 8)
+    )
     assert first.data["checkpoint_rule"] == "best"
     assert first["nominal"]["returns"][1] == later["nominal"]["returns"][0]
 
@@ -84,7 +100,9 @@ def test_a_recurrent_policy_keeps_its_state_and_skips_the_attack():
         grid_of({"nominal": [], "mad": [shift("observation/adversarial")]}),
     )
     result = rbench_jax.evaluate(run, grid=grid, horizon=40, engine="mujoco")
-    expected = sum(Loop("Hopper-v5", stepper(load_policy(FIXTURES / "atla_sa.pt"))).rewards([], 10001, 40))
+    expected = sum(
+        Loop("Hopper-v5", stepper(load_policy(FIXTURES / "atla_sa.pt"))).rewards([], 10001, 40)
+    )
     assert result["nominal"]["returns"][1] == pytest.approx(expected, rel=1e-4)
     assert list(result["mad"]) == ["skipped"]
     asked = rbench_jax.evaluate(run, grid=grid, horizon=40, engine="mujoco", attack_recurrent=True)
@@ -95,7 +113,11 @@ def test_the_time_feature_counts_to_the_tasks_limit_whatever_the_horizon():
     result = rbench_jax.evaluate(
         FIXTURES / "zoo/Hopper-v5.zip", task="hopper", grid="nominal", horizon=6, engine="mujoco"
     )
-    expected = sum(Loop("Hopper-v5", stepper(load_policy(FIXTURES / "zoo/Hopper-v5.zip"))).rewards([], 10000, 6))
+    expected = sum(
+        Loop("Hopper-v5", stepper(load_policy(FIXTURES / "zoo/Hopper-v5.zip"))).rewards(
+            [], 10000, 6
+        )
+    )
     assert result["nominal"]["returns"][0] == pytest.approx(expected, rel=1e-5)
 
 
@@ -103,10 +125,16 @@ def test_upstream_flags_and_the_runs_own_grid():
     run = upstream_run("iql", "iql.pt")
     assert command("eval", "--run", run, "--device", "cpu", "--engine", "mujoco").returncode == 0
     assert rbench_jax.Result.load("run/eval/mine.json").data["seed"] == 7
-    assert command("eval", "-c", "run/config.yaml", "--eval", "nominal", "--engine", "mujoco").returncode == 0
+    assert (
+        command(
+            "eval", "-c", "run/config.yaml", "--eval", "nominal", "--engine", "mujoco"
+        ).returncode
+        == 0
+    )
     assert Path("run/eval/nominal.json").exists()
     assert all(
-        text in command("inspect", run).stdout for text in ("11-8-8-3", "relu", "x 0.8", "stored in the checkpoint")
+        text in command("inspect", run).stdout
+        for text in ("11-8-8-3", "relu", "x 0.8", "stored in the checkpoint")
     )
 
 
@@ -116,7 +144,10 @@ def test_a_lost_normaliser_stops_the_job():
         with pytest.raises(InputError, match="--normalizer none"):
             load_policy(path)
     assert load_policy("alone.zip", Hints(normalizer="none")).normalizer is None
-    named = load_policy("alone.zip", Hints(normalizer=FIXTURES / "zoo/Hopper-v5/vecnormalize.pkl", time_feature=True))
+    named = load_policy(
+        "alone.zip",
+        Hints(normalizer=FIXTURES / "zoo/Hopper-v5/vecnormalize.pkl", time_feature=True),
+    )
     assert named.digest == load_policy(FIXTURES / "zoo/Hopper-v5.zip").digest
     with pytest.raises(InputError, match="normaliser is due"):
         rbench_jax.evaluate(upstream_run("sac", "sb3_sac.zip", normalize=True))
@@ -129,7 +160,11 @@ def test_a_lost_normaliser_stops_the_job():
         ("whole_module.pt", Hints(), "state_dict"),
         ("layer_norm.pt", Hints(activation="relu", squash="none"), "another kind of layer"),
         ("rfqi.pt", Hints(), "hparams.phi"),
-        ("sb3_ppo.zip", Hints(normalizer=FIXTURES / "zoo/Hopper-v5/vecnormalize.pkl"), "has 12 features"),
+        (
+            "sb3_ppo.zip",
+            Hints(normalizer=FIXTURES / "zoo/Hopper-v5/vecnormalize.pkl"),
+            "has 12 features",
+        ),
         ("sb3_ppo.zip", Hints(normalizer="absent.pkl"), "absent.pkl: No such file"),
     ],
 )
@@ -147,7 +182,10 @@ def test_what_cannot_be_read_faithfully_is_refused(name, hints, message):
         ({"obs_std": np.zeros(11)}, "above zero"),
         ({"activation": "rellu"}, "Did you mean 'relu'"),
         ({"env_id": "Walker2d-v5"}, "env_id says Walker2d-v5"),
-        ({"w2": np.zeros((64, 4)), "b2": np.zeros(4)}, "11 observations to 4 actions, but Hopper-v5 has 11 and 3"),
+        (
+            {"w2": np.zeros((64, 4)), "b2": np.zeros(4)},
+            "11 observations to 4 actions, but Hopper-v5 has 11 and 3",
+        ),
     ],
 )
 def test_a_bad_npz_is_refused_before_compiling(change, message, npz, compiles):
@@ -196,11 +234,16 @@ def test_a_zip_that_inflates_past_the_limit_is_refused():
 
 def test_orbax_round_trip_and_damage():
     layers = {
-        f"Dense_{i}": {"kernel": np.full((11, 11 if i < 10 else 3), i / 50), "bias": np.zeros(11 if i < 10 else 3)}
+        f"Dense_{i}": {
+            "kernel": np.full((11, 11 if i < 10 else 3), i / 50),
+            "bias": np.zeros(11 if i < 10 else 3),
+        }
         for i in range(11)
     }
     rbench_jax.save_checkpoint("step_1", {"params": layers}, activation="elu", squash="tanh")
-    assert [layer.kernel[0, 0] for layer in load_policy("step_1").parameters] == pytest.approx(np.arange(11) / 50)
+    assert [layer.kernel[0, 0] for layer in load_policy("step_1").parameters] == pytest.approx(
+        np.arange(11) / 50
+    )
     Path("step_1/manifest.ocdbt").write_bytes(b"oops")
     with pytest.raises(InputError, match="damaged"):
         load_policy("step_1")

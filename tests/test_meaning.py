@@ -11,10 +11,10 @@ from helpers import grid_of, make_run, scale, shift
 
 import rbench_jax
 from rbench_jax import InputError
-from rbench_jax.protocol.grid import load_grid, parse_grid
-from rbench_jax.protocol.options import Options
-from rbench_jax.protocol.plan import Plan
-from rbench_jax.protocol.sources import find_subject
+from rbench_jax.config.grid import load_grid, parse_grid
+from rbench_jax.config.options import Options
+from rbench_jax.evaluation.plan import Plan
+from rbench_jax.evaluation.sources import find_policies
 from rbench_jax.shifts.draws import Stream
 from rbench_jax.tasks.card import load_card
 
@@ -50,7 +50,9 @@ UNMEANT = {
     "'high' is never read": [shift("observation/bias", sigma=0.1, high=0.3)],
     "the bias would be uniform": [shift("observation/bias", sigma=0)],
     "'nominal' is never read": [shift("dynamics/gauss", param="gravity", nominal=-9.81)],
-    "'operation: set' needs 'mu'": [shift("dynamics/gauss", param="gravity", operation="set", sigma=1)],
+    "'operation: set' needs 'mu'": [
+        shift("dynamics/gauss", param="gravity", operation="set", sigma=1)
+    ],
     "'control_dt' is never read": [shift("latency/interp", high=0.02, control_dt=0.02)],
     "shift 2: would draw the same random numbers as shift 1": [NOISE, NOISE],
     "same random numbers as shift 1": [NOISE | {"seed": 3}, NOISE | {"seed": 3.0}],
@@ -69,7 +71,11 @@ def test_what_nobody_means_is_refused_in_a_grid_and_in_make(message):
 def test_what_can_mean_only_one_thing_is_taken():
     assert bind(scale("actuator_gear", 0.5), task="invertedpendulum").findings == [[]]
     for shifts in (
-        [scale("gravity", 0.5), scale("body_density", 2), shift("dynamics/set", param="ground_slope", value=3)],
+        [
+            scale("gravity", 0.5),
+            scale("body_density", 2),
+            shift("dynamics/set", param="ground_slope", value=3),
+        ],
         [shift("latency/fixed"), shift("latency/fixed"), *[shift("action/shift", shift=0.1)] * 2],
         [shift("latency/interp", high=0.02, control_dt=0.008)],
         [shift("observation/bias", sigma=0.1, low=0, high=0)],
@@ -85,7 +91,12 @@ def test_a_recorded_grid_can_be_copied_into_a_file():
 
 def test_a_stored_grid_runs_as_it_was_scored():
     schedule = {"type": "step", "start": 0.0, "end": 1.0, "t0": 500.0, "t1": 1.0, "period": 1000.0}
-    shifts = [scale("actuator_gear", 0.5), NOISE | {"schedule": schedule}, NOISE, shift("latency/fixed", schedule)]
+    shifts = [
+        scale("actuator_gear", 0.5),
+        NOISE | {"schedule": schedule},
+        NOISE,
+        shift("latency/fixed", schedule),
+    ]
     grid = parse_grid(grid_of({"c": shifts}), "its grid", Path())
     gear, first, second, delay = Plan.bind(load_card("hopper"), grid).scenarios[0].effects
     assert grid.written[0]["shifts"] == shifts
@@ -96,7 +107,9 @@ def test_a_stored_grid_runs_as_it_was_scored():
 
 def test_seeds_part_streams_only_where_they_would_be_shared():
     def draws(*shifts):
-        return [Stream(effect, 0).rows(1, 500).ravel() for effect in bind(*shifts).scenarios[0].effects]
+        return [
+            Stream(effect, 0).rows(1, 500).ravel() for effect in bind(*shifts).scenarios[0].effects
+        ]
 
     (benchmarks,) = draws(NOISE)
     unseeded, one, two = draws(NOISE, NOISE | {"seed": 1}, NOISE | {"seed": 2})
@@ -105,10 +118,14 @@ def test_seeds_part_streams_only_where_they_would_be_shared():
     np.testing.assert_allclose(np.corrcoef([unseeded, one, two]), np.eye(3), atol=0.1)
     grids = [bind(NOISE, NOISE | {"seed": seed}).grid for seed in (1, 2)]
     assert grids[0].digest != grids[1].digest
-    assert parse_grid({"grid": grids[0].written}, "its grid", Path()).conditions == grids[0].conditions
+    assert (
+        parse_grid({"grid": grids[0].written}, "its grid", Path()).conditions == grids[0].conditions
+    )
 
 
-@pytest.mark.parametrize("params", [{"low": 1.25, "high": 1.25}, {"low": 0.05, "high": 0.05, "control_dt": 0.04}])
+@pytest.mark.parametrize(
+    "params", [{"low": 1.25, "high": 1.25}, {"low": 0.05, "high": 0.05, "control_dt": 0.04}]
+)
 def test_a_maze_counts_its_delay_in_control_dt(params):
     def observations(shifts):
         env = rbench_jax.make("pointmaze_open", shifts, engine="mujoco")
@@ -120,7 +137,9 @@ def test_a_maze_counts_its_delay_in_control_dt(params):
     delay = shift("latency/interp", **params)
     prompt, late = observations([]), observations([delay])
     np.testing.assert_allclose(late[2:], 0.75 * prompt[1:-1] + 0.25 * prompt[:-2], atol=1e-5)
-    assert bind(delay, task="pointmaze_open").scenarios[0].effects[0].stage.columns == tuple(range(8))
+    assert bind(delay, task="pointmaze_open").scenarios[0].effects[0].stage.columns == tuple(
+        range(8)
+    )
 
 
 @pytest.mark.parametrize(
@@ -141,12 +160,20 @@ def test_a_card_key_that_may_change_the_task_is_refused(keys, message):
 
 
 def test_a_card_may_hold_keys_for_training_and_for_readers():
-    extras = {"dataset": "x", "binary_obs_dims": [1], "train": {"frame_skip": 2}, "notes": "x", "wrappers": []}
+    extras = {
+        "dataset": "x",
+        "binary_obs_dims": [1],
+        "train": {"frame_skip": 2},
+        "notes": "x",
+        "wrappers": [],
+    }
     assert load_card({"env_id": "Hopper-v5"} | extras) == load_card({"env_id": "Hopper-v5"})
 
 
 def subject(policy, **config):
-    return find_subject(make_run("run", policy, steps=(1, "best"), **config), None, Options(), None)
+    return find_policies(
+        make_run("run", policy, steps=(1, "best"), **config), None, Options(), None
+    )
 
 
 @pytest.mark.parametrize(
@@ -180,14 +207,28 @@ def test_a_misplaced_config_key_is_refused(keys, npz):
 
 
 def test_a_config_may_hold_anything_for_training(npz):
-    algorithm = {"class": "a.b:C", "checkpoint": "best", "hparams": {"horizon": 5, "checkpoint_every": 9}}
-    training = {"seed": 3, "max_steps": 10**6, "eval_freq": 5, "checkpoint_dir": "ckpt", "shifts": [NOISE]}
-    found = subject(npz(), algorithm=algorithm, train={"save_checkpoint": "last", "frame_skip": 2}, **training)
+    algorithm = {
+        "class": "a.b:C",
+        "checkpoint": "best",
+        "hparams": {"horizon": 5, "checkpoint_every": 9},
+    }
+    training = {
+        "seed": 3,
+        "max_steps": 10**6,
+        "eval_freq": 5,
+        "checkpoint_dir": "ckpt",
+        "shifts": [NOISE],
+    }
+    found = subject(
+        npz(), algorithm=algorithm, train={"save_checkpoint": "last", "frame_skip": 2}, **training
+    )
     assert (found.rule, found.run.config.train["seed"]) == ("best", 3)
 
 
 def test_a_file_that_a_config_names_is_the_one_beside_it(npz):
     run = make_run("run", npz(), task="card.yaml")
     for folder, limit in ((run, 50), (Path(), 70)):
-        (folder / "card.yaml").write_text(json.dumps({"env_id": "Hopper-v5", "max_episode_steps": limit}))
-    assert find_subject(run, None, Options(), None).card.max_episode_steps == 50
+        (folder / "card.yaml").write_text(
+            json.dumps({"env_id": "Hopper-v5", "max_episode_steps": limit})
+        )
+    assert find_policies(run, None, Options(), None).card.max_episode_steps == 50

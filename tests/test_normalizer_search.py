@@ -24,7 +24,10 @@ from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.load import load_policy
 
 RAW = np.linspace(0, 3, 11)[None]
-TRAINED_WITH = {"_last_obs": stored_array(((RAW - MEAN) / 2).astype("f")), "_last_original_obs": stored_array(RAW)}
+TRAINED_WITH = {
+    "_last_obs": stored_array(((RAW - MEAN) / 2).astype("f")),
+    "_last_original_obs": stored_array(RAW),
+}
 LINEAR = {"0.weight": np.ones((3, 11)), "0.bias": np.zeros(3)}
 
 
@@ -63,8 +66,16 @@ def test_every_format_finds_the_statistics_beside_it(name, write):
 @pytest.mark.parametrize(
     ("policy", "statistics", "others"),
     [
-        ("best_model", "best_model_vecnorm.pkl", ["final_model", "final_model_vecnorm.pkl", "vecnormalize.pkl"]),
-        ("rl_model_100_steps", "rl_model_vecnormalize_100_steps.pkl", ["rl_model_vecnormalize_1000_steps.pkl"]),
+        (
+            "best_model",
+            "best_model_vecnorm.pkl",
+            ["final_model", "final_model_vecnorm.pkl", "vecnormalize.pkl"],
+        ),
+        (
+            "rl_model_100_steps",
+            "rl_model_vecnormalize_100_steps.pkl",
+            ["rl_model_vecnormalize_1000_steps.pkl"],
+        ),
         ("ppo_0100", "vec_normalize_100.pkl", ["ppo_0200", "vec_normalize_200.pkl"]),
         ("ppo_seed1", "VecNormalize-ppo-seed1.pkl", ["ppo_seed2", "VecNormalize-ppo-seed2.pkl"]),
         ("model", "model.pkl", ["agent", "agent.pkl"]),
@@ -135,7 +146,9 @@ def test_any_other_sign_of_a_normaliser_stops_the_load(write):
 def test_the_other_files_of_a_run_are_no_sign():
     np.savez("evaluations.npz", timesteps=np.arange(11), results=np.ones((11, 5)))
     Path("stats.json").write_text(json.dumps({"mean": 3000.0, "std": 20.0}))
-    Path("config.yaml").write_text("{normalize_advantage: true, reward: {normalize: true}, normalize: false}")
+    Path("config.yaml").write_text(
+        "{normalize_advantage: true, reward: {normalize: true}, normalize: false}"
+    )
     Path("config.yml").write_text("not: [yaml")
     Path("train_vecnorm.py").write_text("pass")
     write_zip("ppo_vecnorm.zip")
@@ -146,7 +159,11 @@ def test_the_other_files_of_a_run_are_no_sign():
 
 @pytest.mark.parametrize(
     ("source", "data"),
-    [("sb3_ppo.zip", TRAINED_WITH | {"_last_obs": None}), ("sb3_ars.zip", TRAINED_WITH), ("sb3_sac.zip", TRAINED_WITH)],
+    [
+        ("sb3_ppo.zip", TRAINED_WITH | {"_last_obs": None}),
+        ("sb3_ars.zip", TRAINED_WITH),
+        ("sb3_sac.zip", TRAINED_WITH),
+    ],
 )
 def test_a_zip_shows_that_it_had_a_normaliser(source, data):
     assert_asks(write_zip("model.zip", source, **data))

@@ -22,7 +22,9 @@ from rbench_jax.physics.warnings import quiet_mujoco
 from rbench_jax.symbolic.xla_cpu import COMPILER_OPTIONS
 
 FIELDS = ("opt.gravity", "body_pos", "actuator_gear", "body_mass", "dof_frictionloss")
-EXTREMES = [(field, factor) for field in FIELDS[:4] for factor in (0.6, 1.4)] + [("dof_frictionloss", 15.0)]
+EXTREMES = [(field, factor) for field in FIELDS[:4] for factor in (0.6, 1.4)] + [
+    ("dof_frictionloss", 15.0)
+]
 HOPPER_XML = Path(gymnasium.__file__).parent / "envs/mujoco/assets/hopper.xml"
 
 
@@ -45,7 +47,12 @@ def parallel_capsules_touch(data):
 
 def transitions(task, policy):
     """The policy runs, then random held actions throw the robot over, under each extreme shift."""
-    env, rng, rows, seen = gymnasium.make(ENV_IDS[task]).unwrapped, np.random.default_rng(0), [], set()
+    env, rng, rows, seen = (
+        gymnasium.make(ENV_IDS[task]).unwrapped,
+        np.random.default_rng(0),
+        [],
+        set(),
+    )
     for field, factor in EXTREMES:
         model = copy.copy(env.model)
         if field == "dof_frictionloss":
@@ -81,9 +88,13 @@ def errors(env, rows, dtype):
                 engine.set_const({field: rows[field] for field in FIELDS}),
                 engine.start(rows["qpos"], rows["qvel"]),
             )
-            return engine.step(params, start, rows["ctrl"], jnp.full(len(rows["ctrl"]), env.frame_skip))
+            return engine.step(
+                params, start, rows["ctrl"], jnp.full(len(rows["ctrl"]), env.frame_skip)
+            )
 
-        end, doubt = jax.jit(step, compiler_options=COMPILER_OPTIONS)(jax.tree.map(lambda x: x.astype(dtype), rows))
+        end, doubt = jax.jit(step, compiler_options=COMPILER_OPTIONS)(
+            jax.tree.map(lambda x: x.astype(dtype), rows)
+        )
     assert not np.any(doubt == Doubt.CAPPED_SOLVE)
     return np.abs(np.hstack([end.qpos, end.qvel]) - rows["end"]).max(axis=1)
 
@@ -92,7 +103,9 @@ def errors(env, rows, dtype):
 def test_one_step_matches_c(task, npz):
     env, rows, seen = transitions(task, NumpyPolicy(npz(task)))
     assert len(rows["end"]) > 0.9 * 500 * len(EXTREMES)
-    assert seen >= {"flight", "touchdown", "joint limit", "lying"} | ({"self-contact"} if task == "hopper" else set())
+    assert seen >= {"flight", "touchdown", "joint limit", "lying"} | (
+        {"self-contact"} if task == "hopper" else set()
+    )
     # C stops its own solver at a tolerance of 1e-8 in cost, which is about 1e-5 in velocity.
     assert errors(env, rows, np.float64).max() < 1e-4
     median, rare = np.quantile(errors(env, rows, np.float32), [0.5, 0.99])
@@ -106,7 +119,11 @@ def test_one_step_matches_c(task, npz):
         ('integrator="RK4"', 'integrator="implicit"', "the implicit integrator"),
         ('integrator="RK4"', 'integrator="RK4" cone="elliptic"', "cone"),
         ('integrator="RK4"', 'integrator="RK4" noslip_iterations="3"', "noslip"),
-        ('size="0.06 0.195" type="capsule"', 'size="0.06 0.06 0.195" type="box"', "plane-box contacts"),
+        (
+            'size="0.06 0.195" type="capsule"',
+            'size="0.06 0.06 0.195" type="box"',
+            "plane-box contacts",
+        ),
         ('condim="3"', 'condim="6"', "condim 6"),
         ("<actuator>", '<equality><joint joint1="leg_joint"/></equality><actuator>', "equality"),
         ("<actuator>", '<actuator><position joint="leg_joint" kp="3"/>', "actuator_biastype"),
@@ -121,10 +138,15 @@ def test_fast_refuses_by_name_and_auto_falls_back(old, new, feature):
 
 def test_c_steps_alike_in_place_under_vmap_and_from_an_accelerator(monkeypatch):
     model = mujoco.MjModel.from_xml_path(str(HOPPER_XML))
-    engine, ctrl = MujocoEngine(model, {}, np.dtype(np.float32)), np.random.default_rng(0).uniform(-1, 1, (6, 3))
+    engine, ctrl = (
+        MujocoEngine(model, {}, np.dtype(np.float32)),
+        np.random.default_rng(0).uniform(-1, 1, (6, 3)),
+    )
 
     def step(ctrl):
-        state = engine.start(jnp.tile(model.qpos0, (len(ctrl), 1)), jnp.zeros((len(ctrl), model.nv)))
+        state = engine.start(
+            jnp.tile(model.qpos0, (len(ctrl), 1)), jnp.zeros((len(ctrl), model.nv))
+        )
         return engine.step({}, state, ctrl, jnp.full(len(ctrl), 4))[0].qvel
 
     direct = step(ctrl.astype(np.float32))
@@ -132,7 +154,9 @@ def test_c_steps_alike_in_place_under_vmap_and_from_an_accelerator(monkeypatch):
     data.ctrl = ctrl[5]
     mujoco.mj_step(model, data, 4)
     np.testing.assert_allclose(direct[5], data.qvel, rtol=1e-4)
-    np.testing.assert_array_equal(jax.vmap(step)(ctrl.astype(np.float32).reshape(2, 3, 3)).reshape(6, -1), direct)
+    np.testing.assert_array_equal(
+        jax.vmap(step)(ctrl.astype(np.float32).reshape(2, 3, 3)).reshape(6, -1), direct
+    )
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, cpu, default: default(*args))
     np.testing.assert_array_equal(step(ctrl.astype(np.float32)), direct)
 

@@ -67,7 +67,9 @@ def test_an_exploded_window_does_not_reach_the_estimate():
 
 def test_sensitivity_where_the_window_spans_the_effect():
     """A swimmer has no contacts and cannot fall, and this policy reads no sensor."""
-    found = rbench_jax.run_probe("sensitivity", lambda _: np.array([0.3, -0.2]), task="swimmer", horizon=8, episodes=50)
+    found = rbench_jax.run_probe(
+        "sensitivity", lambda _: np.array([0.3, -0.2]), task="swimmer", horizon=8, episodes=50
+    )
     rows = {row["parameter"]: row for row in found.data["parameters"]}
     assert rows["gravity"]["gradient"]["mean"] == rows["sensor_bias/0"]["gradient"]["mean"] == 0
     leader = found.data["parameters"][0]
@@ -78,8 +80,16 @@ def test_sensitivity_where_the_window_spans_the_effect():
 @pytest.mark.parametrize(
     ("arguments", "stem", "condition"),
     [
-        (["worst-case", "--budget", 60000, "--radius", 0.4], "probe_worst_case_parameters", "worst_case"),
-        (["worst-case", "--over", "pushes", "--force", 60, "--steps", 32], "probe_worst_case_pushes", "worst_case"),
+        (
+            ["worst-case", "--budget", 60000, "--radius", 0.4],
+            "probe_worst_case_parameters",
+            "worst_case",
+        ),
+        (
+            ["worst-case", "--over", "pushes", "--force", 60, "--steps", 32],
+            "probe_worst_case_pushes",
+            "worst_case",
+        ),
         (["margin", "--axes", "gear"], "probe_margin", "gear_down"),
     ],
 )

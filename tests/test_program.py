@@ -11,19 +11,19 @@ from gymnasium_loop import Loop, NumpyPolicy
 from helpers import ENV_IDS, grid_of, returns, scale, shift
 
 import rbench_jax
+from rbench_jax.config.grid import load_grid
+from rbench_jax.evaluation.plan import Plan
 from rbench_jax.physics.fast.engine import FastEngine
 from rbench_jax.policies.load import load_policy
-from rbench_jax.protocol.grid import load_grid
-from rbench_jax.protocol.plan import Plan
 from rbench_jax.rollout.request import Request
-from rbench_jax.rollout.scenario import Ensemble
+from rbench_jax.rollout.scenario import ConditionBatch
 from rbench_jax.rollout.work import Work
 from rbench_jax.tasks.card import load_card
 
 
 def program(policy, grid):
     plan = Plan.bind(load_card("hopper"), load_grid(grid))
-    ensemble = Ensemble.of(plan.scenarios, FastEngine, np.float32)
+    ensemble = ConditionBatch.of(plan.scenarios, FastEngine, np.float32)
     request = Request(load_policy(policy), plan.scenarios, [0], range(1))
     return Work(request, ensemble, [0], [0], 32).program
 
@@ -49,39 +49,61 @@ def test_cpu_hints_take_hold(npz):
 
 def test_new_factors_seeds_episodes_and_weights_do_not_recompile(npz, compiles):
     def grid(factor):
-        return grid_of({"a": [scale("gravity", factor), shift("latency/fixed", steps=round(factor * 3))]})
+        return grid_of(
+            {"a": [scale("gravity", factor), shift("latency/fixed", steps=round(factor * 3))]}
+        )
 
     first = rbench_jax.evaluate(npz(), task="hopper", grid=grid(0.8), horizon=30)
     assert len(compiles) == 2
     arrays = dict(np.load(npz()))
     np.savez("other.npz", **arrays | {"w1": arrays["w1"] * 1.1})
-    second = rbench_jax.evaluate("other.npz", task="hopper", grid=grid(1.3), seed=5, episodes=70, horizon=45)
+    second = rbench_jax.evaluate(
+        "other.npz", task="hopper", grid=grid(1.3), seed=5, episodes=70, horizon=45
+    )
     assert len(compiles) == 2
     assert first["a"]["return_mean"] != second["a"]["return_mean"]
 
 
-@pytest.mark.parametrize(("task", "engine"), [*((task, "fast") for task in ENV_IDS), ("walker2d", "mujoco")])
+@pytest.mark.parametrize(
+    ("task", "engine"), [*((task, "fast") for task in ENV_IDS), ("walker2d", "mujoco")]
+)
 def test_part1_matches_gymnasium(task, engine, npz):
     horizon, loop = 8 if task == "halfcheetah" else 40, Loop(ENV_IDS[task], NumpyPolicy(npz(task)))
     # HalfCheetah lands within these steps, where float32 can move a contact by one substep.
     precision = "float64" if task == "halfcheetah" else None
     result = rbench_jax.evaluate(
-        npz(task), task=task, grid="part1", episodes=1, horizon=horizon, engine=engine, precision=precision
+        npz(task),
+        task=task,
+        grid="part1",
+        episodes=1,
+        horizon=horizon,
+        engine=engine,
+        precision=precision,
     )
-    expected = [sum(loop.rewards(condition["shifts"], 10000, horizon)) for condition in load_grid("part1").written]
+    expected = [
+        sum(loop.rewards(condition["shifts"], 10000, horizon))
+        for condition in load_grid("part1").written
+    ]
     assert result.data["engine"] == engine
-    np.testing.assert_allclose(np.concatenate(list(returns(result).values())), expected, rtol=5e-4, atol=5e-3)
+    np.testing.assert_allclose(
+        np.concatenate(list(returns(result).values())), expected, rtol=5e-4, atol=5e-3
+    )
 
 
 def test_whole_episodes_do_not_depend_on_their_neighbours(npz):
-    few, many = (returns(rbench_jax.evaluate(npz(), task="hopper", grid="part1", episodes=count)) for count in (2, 9))
+    few, many = (
+        returns(rbench_jax.evaluate(npz(), task="hopper", grid="part1", episodes=count))
+        for count in (2, 9)
+    )
     assert all(np.array_equal(few[name], many[name][:2]) for name in few)
 
 
 def test_episodes_end_where_gymnasium_ends_them(npz):
     weak, loop = [scale("actuator_gear", 0.1, index="all")], Loop("Hopper-v5", NumpyPolicy(npz()))
     expected = [loop.rewards(weak, seed, 1000) for seed in range(10000, 10003)]
-    entry = rbench_jax.evaluate(npz(), task="hopper", grid=grid_of({"weak": weak}), engine="mujoco")["weak"]
+    entry = rbench_jax.evaluate(
+        npz(), task="hopper", grid=grid_of({"weak": weak}), engine="mujoco"
+    )["weak"]
     assert entry["episode_length_mean"] == np.mean([len(rewards) for rewards in expected]) < 1000
     np.testing.assert_allclose(entry["returns"], [sum(rewards) for rewards in expected], rtol=1e-4)
 
@@ -90,8 +112,14 @@ def test_episodes_end_where_gymnasium_ends_them(npz):
 def test_a_blow_up_is_reported_and_touches_no_other_lane(engine, npz, tmp_path):
     def score(gear, sigma):
         masses = shift("dynamics/gauss", param="body_mass", index="leg", sigma=sigma)
-        conditions = {"calm": [], "wild": [scale("actuator_gear", gear, index="all")], "negative": [masses]}
-        return rbench_jax.evaluate(npz(), task="hopper", grid=grid_of(conditions, 8), horizon=50, engine=engine)
+        conditions = {
+            "calm": [],
+            "wild": [scale("actuator_gear", gear, index="all")],
+            "negative": [masses],
+        }
+        return rbench_jax.evaluate(
+            npz(), task="hopper", grid=grid_of(conditions, 8), horizon=50, engine=engine
+        )
 
     broken, sound = score(1e14, 5.0), score(1.1, 0.1)
     assert broken["wild"]["diverged"] == 8
@@ -117,12 +145,15 @@ def test_a_flax_module_takes_new_parameters_without_recompiling(compiles):
     params = [module.init(jax.random.key(seed), jnp.zeros(11)) for seed in (0, 1)]
     compiles.clear()
     results = [
-        rbench_jax.evaluate(module, own, task="hopper", grid="nominal", episodes=2, horizon=10) for own in params
+        rbench_jax.evaluate(module, own, task="hopper", grid="nominal", episodes=2, horizon=10)
+        for own in params
     ]
     assert len(compiles) == 2
     for own, result in zip(params, results, strict=True):
         loop = Loop("Hopper-v5", lambda seen, own=own: seen @ np.asarray(own["params"]["kernel"]))
-        assert result["nominal"]["returns"][0] == pytest.approx(sum(loop.rewards([], 10000, 10)), abs=1e-3)
+        assert result["nominal"]["returns"][0] == pytest.approx(
+            sum(loop.rewards([], 10000, 10)), abs=1e-3
+        )
 
 
 def test_a_closure_is_scored_with_its_present_weights():

@@ -18,10 +18,18 @@ LANES, SUBSTEPS = 32, 2
 
 def random_model(rng, boxes):
     spec = mujoco.MjSpec()
-    spec.option.integrator, spec.option.timestep, spec.option.tolerance = rng.integers(2), 0.004, 1e-14
-    spec.option.density, spec.option.viscosity = rng.uniform(0, 300, 2) * [1, 0.01] * rng.integers(2)
+    spec.option.integrator, spec.option.timestep, spec.option.tolerance = (
+        rng.integers(2),
+        0.004,
+        1e-14,
+    )
+    spec.option.density, spec.option.viscosity = (
+        rng.uniform(0, 300, 2) * [1, 0.01] * rng.integers(2)
+    )
     spec.option.wind = rng.normal(size=3)
-    spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], condim=1, margin=rng.uniform(0, 0.01))
+    spec.worldbody.add_geom(
+        type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], condim=1, margin=rng.uniform(0, 0.01)
+    )
     bodies = [spec.worldbody]
     for number in range(rng.integers(2, 4)):
         parent = bodies[rng.integers(len(bodies))]
@@ -50,12 +58,23 @@ def random_model(rng, boxes):
         limits = {"limited": rng.integers(2), "range": [-0.1, 0.1]}
         kind = rng.choice([int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)])
         body.add_joint(
-            name=str(number), type=kind, axis=rng.normal(size=3), pos=rng.normal(0, 0.05, 3), **passive, **limits
+            name=str(number),
+            type=kind,
+            axis=rng.normal(size=3),
+            pos=rng.normal(0, 0.05, 3),
+            **passive,
+            **limits,
         )
-        spec.add_actuator(target=str(number), trntype=mujoco.mjtTrn.mjTRN_JOINT, gear=[5, 0, 0, 0, 0, 0])
+        spec.add_actuator(
+            target=str(number), trntype=mujoco.mjtTrn.mjTRN_JOINT, gear=[5, 0, 0, 0, 0, 0]
+        )
     for body in (bodies[0], bodies[-1]) if boxes else ():
         # Their bits let them meet only the spheres, some of whose centres start inside them.
-        place = {"pos": rng.normal(0, 0.05, 3), "quat": rng.normal(size=4), "size": rng.uniform(0.05, 0.15, 3)}
+        place = {
+            "pos": rng.normal(0, 0.05, 3),
+            "quat": rng.normal(size=4),
+            "size": rng.uniform(0.05, 0.15, 3),
+        }
         body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, contype=2, conaffinity=0, **place)
         for other in bodies[1:]:
             other.first_geom().conaffinity = 3
@@ -66,7 +85,9 @@ def random_model(rng, boxes):
 def test_steps_and_readings_match_c(seed, monkeypatch):
     if seed % 3 == 0:  # as an accelerator evaluates it: without hints, and skipping nothing
         evaluate = Kernel.evaluate
-        monkeypatch.setattr(Kernel, "evaluate", lambda kernel, rows, on_cpu: evaluate(kernel, rows, False))
+        monkeypatch.setattr(
+            Kernel, "evaluate", lambda kernel, rows, on_cpu: evaluate(kernel, rows, False)
+        )
     rng = np.random.default_rng(seed)
     assert_matches_c(random_model(rng, boxes=seed >= 8), rng)
 
@@ -90,13 +111,24 @@ def assert_matches_c(nominal, rng):
     model = copy.copy(nominal)
     model.body_mass[:] *= rng.uniform(0.5, 2, model.nbody)
     mujoco.mj_setConst(model, mujoco.MjData(model))
-    qpos, qvel = model.qpos0 + rng.normal(0, 0.1, (LANES, model.nq)), rng.normal(0, 2, (LANES, model.nv))
-    ctrl, pushes = rng.normal(size=(LANES, model.nu)), rng.normal(0, 5, (LANES, model.nbody, 6)) * (np.arange(6) < 3)
+    qpos, qvel = (
+        model.qpos0 + rng.normal(0, 0.1, (LANES, model.nq)),
+        rng.normal(0, 2, (LANES, model.nv)),
+    )
+    ctrl, pushes = (
+        rng.normal(size=(LANES, model.nu)),
+        rng.normal(0, 5, (LANES, model.nbody, 6)) * (np.arange(6) < 3),
+    )
     pushes[:, 0] = 0
     expected = {name: [] for name in ("qpos", "qvel", *READINGS)}
     for lane in range(LANES):
         data = mujoco.MjData(model)
-        data.qpos, data.qvel, data.ctrl, data.xfrc_applied = qpos[lane], qvel[lane], ctrl[lane], pushes[lane]
+        data.qpos, data.qvel, data.ctrl, data.xfrc_applied = (
+            qpos[lane],
+            qvel[lane],
+            ctrl[lane],
+            pushes[lane],
+        )
         mujoco.mj_step(model, data, SUBSTEPS)
         mujoco.mj_rnePostConstraint(model, data)
         for name, rows in expected.items():
@@ -104,11 +136,16 @@ def assert_matches_c(nominal, rng):
     with jax.enable_x64():
         params = {"body_mass": np.tile(model.body_mass, (LANES, 1)), "xfrc_applied": pushes}
         engine = FastEngine(
-            nominal, {name: values[0] != 0 for name, values in params.items()}, np.dtype(float), tuple(READINGS)
+            nominal,
+            {name: values[0] != 0 for name, values in params.items()},
+            np.dtype(float),
+            tuple(READINGS),
         )
 
         def step(params, qpos, qvel, ctrl):
-            return engine.step(engine.set_const(params), engine.start(qpos, qvel), ctrl, jnp.full(LANES, SUBSTEPS))[0]
+            return engine.step(
+                engine.set_const(params), engine.start(qpos, qvel), ctrl, jnp.full(LANES, SUBSTEPS)
+            )[0]
 
         end = jax.jit(step, compiler_options=COMPILER_OPTIONS)(params, qpos, qvel, ctrl)
     for name, values in (end.readings | {"qpos": end.qpos, "qvel": end.qvel}).items():

@@ -11,7 +11,7 @@ from helpers import command, make_run, scale
 
 import rbench_jax
 from rbench_jax import InputError, Result
-from rbench_jax.protocol.grid import load_grid
+from rbench_jax.config.grid import load_grid
 from rbench_jax.reporting.report import Report
 from rbench_jax.reporting.statistics import interquartile_mean, probability_of_improvement
 
@@ -51,7 +51,11 @@ def upstream(method, train_seed, conditions, env_id="Hopper-v5", grid="part1_muj
 
 
 def sheet(title, task="Hopper-v5"):
-    return next(sheet.rows for sheet in Report.of(["runs"]).sheets if (sheet.title, sheet.task) == (title, task))
+    return next(
+        sheet.rows
+        for sheet in Report.of(["runs"]).sheets
+        if (sheet.title, sheet.task) == (title, task)
+    )
 
 
 def test_the_published_row_is_reproduced():
@@ -67,12 +71,21 @@ def test_the_published_row_is_reproduced():
 
 def test_retention_channels_and_area():
     scores = {"nominal": 80, "a": 40, "b": 20, "compound": 8}
-    kept = Result({"conditions": {name: {"score": score} for name, score in scores.items()}}).rollups["retention"]
+    kept = Result(
+        {"conditions": {name: {"score": score} for name, score in scores.items()}}
+    ).rollups["retention"]
     assert [row["retention %"].value for row in kept.values()] == [50, 25, 10, 12.5]
-    line = {f"c{x}": {"score": y, "axis": "a", "severity": x, "channel": "o"} for x, y in ((3, 0), (0, 60), (1, 30))}
+    line = {
+        f"c{x}": {"score": y, "axis": "a", "severity": x, "channel": "o"}
+        for x, y in ((3, 0), (0, 60), (1, 30))
+    }
     tables = Result({"conditions": line | {"mad": {"skipped": "why", "channel": "o"}}}).rollups
     assert tables["channel"]["o"]["mean"] == (30, ("mad",), ())
-    assert {name: mean.value for name, mean in tables["across"]["a"].items()} == {"mean": 30, "worst": 0, "area": 25}
+    assert {name: mean.value for name, mean in tables["across"]["a"].items()} == {
+        "mean": 30,
+        "worst": 0,
+        "area": 25,
+    }
 
 
 def test_spread_is_over_seeds_and_tasks_weigh_equally():
@@ -104,26 +117,36 @@ def test_part_1_spans_all_of_a_methods_tasks_each_on_its_own_grid():
 def test_retention_is_a_ratio_of_means():
     for seed, scores in enumerate([(100, 50, 40, 20), (10, 10, 10, 10), (-2, 0, 4, -3)]):
         names = ("nominal", "a", "b", "compound")
-        upstream("ppo", seed, {name: {"score": score} for name, score in zip(names, scores, strict=True)})
+        upstream(
+            "ppo", seed, {name: {"score": score} for name, score in zip(names, scores, strict=True)}
+        )
     kept = sheet("retention, % of nominal")["ppo"]
     assert [cell.value for cell in kept.values()] == pytest.approx([6000 / 108, 50, 25, 3000 / 108])
 
 
 def test_spellings_of_one_quartile_are_one_column():
-    cells = {f"c{score}": {"score": score, "axis": "a", "quartile": q} for score, q in enumerate((1, "Q1", "q1"))}
+    cells = {
+        f"c{score}": {"score": score, "axis": "a", "quartile": q}
+        for score, q in enumerate((1, "Q1", "q1"))
+    }
     assert Result({"conditions": cells}).rollups["axis"]["a"]["Q1"].value == 1
 
 
 def test_upstream_results_outside_their_runs_are_still_seeds():
     for seed in range(3):
         Path(f"runs/copies/{seed}").mkdir(parents=True)
-        (upstream("ppo", seed, part1(seed)) / "eval/part1_mujoco.json").rename(f"runs/copies/{seed}/part1.json")
+        (upstream("ppo", seed, part1(seed)) / "eval/part1_mujoco.json").rename(
+            f"runs/copies/{seed}/part1.json"
+        )
     assert sheet("methods")["ppo"]["seeds"] == "3"
 
 
 def test_upstream_runs_on_other_arguments_are_not_pooled():
     upstream("ppo", 0, part1())
-    config = {"name": "ppo_hopper", "task": {"env_id": "Hopper-v5", "env_kwargs": {"frame_skip": 8}}}
+    config = {
+        "name": "ppo_hopper",
+        "task": {"env_id": "Hopper-v5", "env_kwargs": {"frame_skip": 8}},
+    }
     (upstream("ppo", 1, part1(1)) / "config.yaml").write_text(json.dumps(config))
     with pytest.raises(InputError, match="env_kwargs"):
         Report.of(["runs"])
@@ -158,7 +181,9 @@ def test_a_model_counts_by_its_content_and_not_its_path(npz):
     ],
 )
 def test_our_unlike_results_are_not_pooled(section, change, named, npz):
-    _, second = (scored(f"runs/m/seed{seed}", npz(), seed, algorithm={"name": "ppo"}) for seed in (1, 2))
+    _, second = (
+        scored(f"runs/m/seed{seed}", npz(), seed, algorithm={"name": "ppo"}) for seed in (1, 2)
+    )
     second.data[section] |= change
     second.path.write_text(json.dumps(second.data))
     with pytest.raises(InputError, match=named):
@@ -175,7 +200,9 @@ def test_two_policies_of_one_seed_are_not_two_seeds(folder, config, npz):
 
 def test_a_run_scored_before_and_after_more_training_is_refused(npz):
     scored("runs/ppo/first", npz(), 1)
-    (make_run("later", npz(), steps=(2,)) / "ckpt/step_2.npz").rename("runs/ppo/first/ckpt/step_2.npz")
+    (make_run("later", npz(), steps=(2,)) / "ckpt/step_2.npz").rename(
+        "runs/ppo/first/ckpt/step_2.npz"
+    )
     rbench_jax.evaluate("runs/ppo/first", grid="nominal", episodes=1, out="runs/again")
     with pytest.raises(InputError, match="two policies of one run"):
         Report.of(["runs"])
@@ -205,7 +232,10 @@ def test_bootstrap_statistics():
         ({"checkpoint_rule": "best"}, "checkpoint rule: last against best"),
         ({"conditions": part1() | {"extra": {"score": 1}}}, "only one has 'extra'"),
         ({"conditions": part1() | {"gear_0.6": {"skipped": "why"}}}, "skipped conditions"),
-        ({"conditions": part1() | {"gear_0.6": {"score": 1, "axis": "other"}}}, "labels of 'gear_0.6'"),
+        (
+            {"conditions": part1() | {"gear_0.6": {"score": 1, "axis": "other"}}},
+            "labels of 'gear_0.6'",
+        ),
     ],
 )
 def test_unlike_results_are_not_pooled(header, named):
@@ -225,7 +255,10 @@ def test_skipped_diverged_and_diagnostic_results_are_said():
     assert table["nan"]["Q1"].value is not None
     assert table["rnn"]["All"].skipped == ("gear_0.6",)
     assert "peek" not in table
-    assert all(text in printed for text in ("Leaves out skipped cells: gear_0.6", "diverged", "it is a diagnostic"))
+    assert all(
+        text in printed
+        for text in ("Leaves out skipped cells: gear_0.6", "diverged", "it is a diagnostic")
+    )
 
 
 def test_names_stay_text():
@@ -276,12 +309,16 @@ def test_seeds_are_never_invented(npz):
     (run / "eval/nominal.json").write_text(
         json.dumps({key: ours.data[key] for key in ("run", "seed", "episodes", "conditions")})
     )
-    (run / "config.yaml").write_text(json.dumps({"name": "ppo_hopper", "task": {"env_id": "Hopper-v5"}}))
+    (run / "config.yaml").write_text(
+        json.dumps({"name": "ppo_hopper", "task": {"env_id": "Hopper-v5"}})
+    )
     for step in (1, 2):
         policy = (make_run(f"zoo{step}", npz(), steps=(step,)) / f"ckpt/step_{step}.npz").rename(
             f"zoo{step}/Hopper-v3.npz"
         )
-        rbench_jax.evaluate(policy, task="hopper", grid="nominal", episodes=1, out=f"runs/lone{step}")
+        rbench_jax.evaluate(
+            policy, task="hopper", grid="nominal", episodes=1, out=f"runs/lone{step}"
+        )
     assert {method: row["seeds"] for method, row in sheet("methods").items()} == {
         "ppo": "1",
         "zoo1/Hopper-v3.npz": "1",

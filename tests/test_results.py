@@ -14,18 +14,25 @@ from helpers import command, make_run
 
 import rbench_jax
 from rbench_jax import InputError, Result
-from rbench_jax.protocol import store
-from rbench_jax.protocol.record import summarise
-from rbench_jax.protocol.run_directory import Run
+from rbench_jax.config.run_directory import Run
+from rbench_jax.evaluation.record import summarise
+from rbench_jax.results import store
 from rbench_jax.tasks.card import load_card
 
 QUICK = {"grid": "nominal", "episodes": 2}
 
 
 def test_statistics_follow_the_protocol():
-    (entry,) = summarise(np.arange(11.0)[None] * 720, np.full((1, 11), 10), load_card("hopper").score)
+    (entry,) = summarise(
+        np.arange(11.0)[None] * 720, np.full((1, 11), 10), load_card("hopper").score
+    )
     assert entry["score"] == pytest.approx(111.2, abs=0.05)
-    assert (entry["return_mean"], entry["return_min"], entry["cvar"], entry["n_episodes"]) == (3600, 0, 360, 11)
+    assert (entry["return_mean"], entry["return_min"], entry["cvar"], entry["n_episodes"]) == (
+        3600,
+        0,
+        360,
+        11,
+    )
     assert entry["return_std"] == pytest.approx(720 * 10**0.5)
     assert "score" not in next(summarise(np.ones((1, 30)), np.ones((1, 30)), None))
 
@@ -34,8 +41,14 @@ def test_checkpoint_rules(npz):
     run = Run.open(make_run("run", npz(), steps=(9, 100, 20, "best_step_500")))
     Path("run/ckpt/vecnorm.pkl").touch()
     Path("run/ckpt/step_200.orbax-checkpoint-tmp").mkdir()
-    picked = {rule: [path.stem for path in run.checkpoints(rule)] for rule in ("last", "last:2", "best")}
-    assert picked == {"last": ["step_100"], "last:2": ["step_20", "step_100"], "best": ["best_step_500"]}
+    picked = {
+        rule: [path.stem for path in run.checkpoints(rule)] for rule in ("last", "last:2", "best")
+    }
+    assert picked == {
+        "last": ["step_100"],
+        "last:2": ["step_20", "step_100"],
+        "best": ["best_step_500"],
+    }
     with pytest.raises(InputError, match="needs 4"):
         run.checkpoints("last:4")
 
@@ -43,9 +56,18 @@ def test_checkpoint_rules(npz):
 def test_last_k_pools_the_same_seeds_in_training_order(npz):
     run = make_run("run", npz(), steps=(9, 100), algorithm={"checkpoint": "last:2"})
     pooled = rbench_jax.evaluate(run, **QUICK)
-    singles = [rbench_jax.evaluate(run, ckpt=run / f"ckpt/step_{step}.npz", **QUICK) for step in (9, 100)]
-    assert pooled["nominal"]["returns"] == singles[0]["nominal"]["returns"] + singles[1]["nominal"]["returns"]
-    assert (pooled.data["checkpoint_rule"], pooled.data["diagnostic"], len(pooled.data["checkpoint"])) == (
+    singles = [
+        rbench_jax.evaluate(run, ckpt=run / f"ckpt/step_{step}.npz", **QUICK) for step in (9, 100)
+    ]
+    assert (
+        pooled["nominal"]["returns"]
+        == singles[0]["nominal"]["returns"] + singles[1]["nominal"]["returns"]
+    )
+    assert (
+        pooled.data["checkpoint_rule"],
+        pooled.data["diagnostic"],
+        len(pooled.data["checkpoint"]),
+    ) == (
         "last:2",
         False,
         2,
@@ -74,11 +96,15 @@ def test_a_result_is_replaced_only_by_its_like(change, named, npz):
     with pytest.raises(InputError, match=f"differs in {named}.*--overwrite"):
         rbench_jax.evaluate(run, out="out", **QUICK | change)
     assert Path("out/nominal.json").read_bytes() == saved
-    assert rbench_jax.evaluate(run, out="out", overwrite=True, **QUICK | change).path.read_bytes() != saved
+    assert (
+        rbench_jax.evaluate(run, out="out", overwrite=True, **QUICK | change).path.read_bytes()
+        != saved
+    )
 
 
 @pytest.mark.parametrize(
-    "content", ['{"run": "x", "conditions": {}}', "notes", '{"format_version": 99, "conditions": {}}']
+    "content",
+    ['{"run": "x", "conditions": {}}', "notes", '{"format_version": 99, "conditions": {}}'],
 )
 def test_another_tools_file_is_kept(content, npz, compiles):
     Path("part3_hopper.json").write_text(content)
@@ -90,14 +116,24 @@ def test_another_tools_file_is_kept(content, npz, compiles):
 
 def test_a_grids_name_cannot_leave_the_folder(npz):
     result = rbench_jax.evaluate(
-        npz(), task="hopper", grid={"name": "../up", "episodes": 1, "grid": [{"name": "n"}]}, out="out"
+        npz(),
+        task="hopper",
+        grid={"name": "../up", "episodes": 1, "grid": [{"name": "n"}]},
+        out="out",
     )
     assert result.path.parent == Path("out")
 
 
 def test_the_main_job_and_a_damaged_or_unusable_cache(tmp_path):
     def score(cache):
-        done = command("eval", "--grid", "part1", "--episodes", 2, env=os.environ | {"RBENCH_JAX_CACHE": str(cache)})
+        done = command(
+            "eval",
+            "--grid",
+            "part1",
+            "--episodes",
+            2,
+            env=os.environ | {"RBENCH_JAX_CACHE": str(cache)},
+        )
         assert done.returncode == 0, done.stderr
         assert "Warning" not in done.stderr
         return done, json.loads(Path("hopper_ppo_seed0_eval/part1_mujoco.json").read_text())
@@ -115,7 +151,9 @@ def test_the_main_job_and_a_damaged_or_unusable_cache(tmp_path):
         "task",
         "horizon",
     } < data.keys()
-    assert data["timing"]["env_steps"] == sum(2 * entry["episode_length_mean"] for entry in data["conditions"].values())
+    assert data["timing"]["env_steps"] == sum(
+        2 * entry["episode_length_mean"] for entry in data["conditions"].values()
+    )
     assert data["provenance"]["mujoco"].startswith("4.")
     (program,) = (tmp_path / "cache").rglob("*.program")
     program.write_bytes(program.read_bytes()[:999])
@@ -160,10 +198,14 @@ def test_importing_changes_no_jax_setting():
 def test_an_infinite_bound_is_saved_and_read_back(npz):
     open_ended = {"healthy_z_range": [1.0, float("inf")]}
     grid = {"episodes": 1, "grid": [{"name": "c", "env_kwargs": open_ended}]}
-    first = rbench_jax.evaluate(npz(), task={"env_id": "Hopper-v5", "env_kwargs": open_ended}, grid=grid, out="out")
+    first = rbench_jax.evaluate(
+        npz(), task={"env_id": "Hopper-v5", "env_kwargs": open_ended}, grid=grid, out="out"
+    )
     stored = json.loads(first.path.read_text(), parse_constant=pytest.fail)
     assert (
-        rbench_jax.evaluate(npz(), task=stored["task"], grid=stored["provenance"]["grid"], episodes=1).scores
+        rbench_jax.evaluate(
+            npz(), task=stored["task"], grid=stored["provenance"]["grid"], episodes=1
+        ).scores
         == first.scores
     )
 
@@ -191,8 +233,14 @@ def test_traces_are_not_lost_unasked(npz):
 
 
 def test_run_is_the_configs_name(npz):
-    result = rbench_jax.evaluate(make_run("runs/x/seed0", npz(), name="iql_hopper"), name="IQL", **QUICK)
-    assert (result.data["run"], result.data["method"], result.source) == ("iql_hopper", "IQL", "runs/x/seed0")
+    result = rbench_jax.evaluate(
+        make_run("runs/x/seed0", npz(), name="iql_hopper"), name="IQL", **QUICK
+    )
+    assert (result.data["run"], result.data["method"], result.source) == (
+        "iql_hopper",
+        "IQL",
+        "runs/x/seed0",
+    )
 
 
 def contents(folder):
@@ -219,7 +267,10 @@ def test_a_failed_save_never_mixes_two_results(call, failing, npz, monkeypatch):
     else:
         assert not Path("out/nominal/eval_results.json").exists()
         if Path("out/nominal/eval_episodes.json").exists():
-            assert [record["seed"] for record in Result.load("out/nominal.json").episodes()] == [1, 2]
+            assert [record["seed"] for record in Result.load("out/nominal.json").episodes()] == [
+                1,
+                2,
+            ]
 
 
 def test_a_result_refuses_the_metrics_of_another(npz):
@@ -240,29 +291,47 @@ def test_reformatted_files_read_the_same(layout, encoding, npz):
     (first,) = rbench_jax.evaluate_runs("run", grids=[grid]).results
 
     def whole(result):
-        return list(result.conditions.items()), result.metrics(), result.metrics("été"), list(result.episodes())
+        return (
+            list(result.conditions.items()),
+            result.metrics(),
+            result.metrics("été"),
+            list(result.episodes()),
+        )
 
     expected = whole(first)
     for path in sorted(Path("run/eval").rglob("*.json")):
-        path.write_text(json.dumps(json.loads(path.read_bytes()), ensure_ascii=False, **layout), encoding)
+        path.write_text(
+            json.dumps(json.loads(path.read_bytes()), ensure_ascii=False, **layout), encoding
+        )
     reformatted = contents("run/eval")
     (again,) = rbench_jax.evaluate_runs("run", grids=[grid]).results
     assert whole(again) == expected
     assert contents("run/eval") == reformatted
     store.link_video(again, 1, 0, Path("a.mp4"))
-    assert [record["video_path"] for record in again.episodes()] == [None, None, "a.mp4", None, None, None]
+    assert [record["video_path"] for record in again.episodes()] == [
+        None,
+        None,
+        "a.mp4",
+        None,
+        None,
+        None,
+    ]
 
 
 @pytest.mark.parametrize(("task", "actions"), [("hopper", 3), ("reacher", 2)])
 def test_a_policy_that_is_near_random_is_called_so(task, actions):
     with pytest.warns(rbench_jax.ProtocolWarning, match="near random"):
-        result = rbench_jax.evaluate(lambda _: np.full(actions, 0.5), task=task, engine="mujoco", **QUICK)
+        result = rbench_jax.evaluate(
+            lambda _: np.full(actions, 0.5), task=task, engine="mujoco", **QUICK
+        )
     assert "near random" in result.data["warnings"][-1]
 
 
 def test_a_trained_policy_or_a_short_episode_is_not_called_random(npz):
     for horizon in (None, 9):
-        assert not rbench_jax.evaluate(npz(), task="hopper", horizon=horizon, **QUICK).data["warnings"]
+        assert not rbench_jax.evaluate(npz(), task="hopper", horizon=horizon, **QUICK).data[
+            "warnings"
+        ]
 
 
 def test_wandb_takes_labels_of_mixed_type(npz):
@@ -271,18 +340,34 @@ def test_wandb_takes_labels_of_mixed_type(npz):
     grid = [{"name": f"c{number}", "axis": "a", **label} for number, label in enumerate(labels)]
     Path("g.yaml").write_text(json.dumps({"episodes": 1, "grid": grid}))
     offline = os.environ | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
-    offline |= {f"WANDB_{name}_DIR": str(Path("client").resolve()) for name in ("CACHE", "CONFIG", "DATA")}
-    done = command("eval", "--run", make_run("run", npz(), steps=(9000,)), "--grid", "g.yaml", "--wandb", env=offline)
+    offline |= {
+        f"WANDB_{name}_DIR": str(Path("client").resolve()) for name in ("CACHE", "CONFIG", "DATA")
+    }
+    done = command(
+        "eval",
+        "--run",
+        make_run("run", npz(), steps=(9000,)),
+        "--grid",
+        "g.yaml",
+        "--wandb",
+        env=offline,
+    )
     assert done.returncode == 0, done.stderr
     assert "near random" in done.stderr
     (logged,) = Path("wandb").rglob("scores*.table.json")
     table = json.loads(logged.read_text())
-    assert [row[table["columns"].index("severity")] for row in table["data"]] == ["0.5", "high", None]
+    assert [row[table["columns"].index("severity")] for row in table["data"]] == [
+        "0.5",
+        "high",
+        None,
+    ]
 
 
 def test_what_contradicts_a_run_or_a_file_is_refused(npz):
     with pytest.raises(InputError, match="was trained on HalfCheetah-v5"):
-        rbench_jax.evaluate(make_run("run", npz("halfcheetah"), task="halfcheetah"), task="walker2d")
+        rbench_jax.evaluate(
+            make_run("run", npz("halfcheetah"), task="halfcheetah"), task="walker2d"
+        )
     with pytest.raises(InputError, match="squash is none"):
         rbench_jax.evaluate(npz(), task="hopper", squash="tanh")
 
@@ -296,5 +381,7 @@ def test_a_damaged_entry_of_jaxs_own_cache_is_replaced(tmp_path):
     subprocess.run([sys.executable, "-c", script], check=True)
     (entry,) = (tmp_path / "cache").rglob("*cos*-cache")
     entry.write_bytes(b"damaged")
-    assert not subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stderr
+    assert not subprocess.run(
+        [sys.executable, "-c", script], check=True, capture_output=True
+    ).stderr
     assert not entry.exists()

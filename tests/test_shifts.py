@@ -12,8 +12,8 @@ from gymnasium_loop import Loop, NumpyPolicy
 from helpers import grid_of, returns, scale, shift
 
 import rbench_jax
-from rbench_jax.protocol.grid import load_grid
-from rbench_jax.protocol.plan import Plan
+from rbench_jax.config.grid import load_grid
+from rbench_jax.evaluation.plan import Plan
 from rbench_jax.rollout.program import SEGMENT
 from rbench_jax.shifts import audit, consistent
 from rbench_jax.shifts.modes import MODES
@@ -28,25 +28,54 @@ BLUR, LAG = shift("observation/gauss", sigma=0.03), shift("latency/interp", low=
 BENCHMARK = {
     "gravity": [scale("gravity", 1.1, WAVE)],
     "overlap": [scale("body_mass", 1.5, index="all"), scale("body_mass", 0.6, index="leg")],
-    "gear_step": [scale("actuator_gear", 1, {"type": "step", "start": 1, "end": 0.4, "t1": 9}, index="all")],
-    "size": [scale("geom_size_xyz", 0.85, index="foot_geom"), scale("geom_friction", 0.1, index="all")],
+    "gear_step": [
+        scale("actuator_gear", 1, {"type": "step", "start": 1, "end": 0.4, "t1": 9}, index="all")
+    ],
+    "size": [
+        scale("geom_size_xyz", 0.85, index="foot_geom"),
+        scale("geom_friction", 0.1, index="all"),
+    ],
     "dry": [shift("dynamics/set", param="dof_frictionloss", index="thigh_joint", value=30)],
-    "moved": [shift("dynamics/translate", param="body_pos_xyz", index="foot", offset=[0.03, 0, 0.02])],
+    "moved": [
+        shift("dynamics/translate", param="body_pos_xyz", index="foot", offset=[0.03, 0, 0.02])
+    ],
     "drawn": [shift("dynamics/gauss", param="actuator_gear", index="all", sigma=0.2)],
-    "redrawn": [shift("dynamics/loguniform", WAVE, param="body_mass", index="torso", low=1, high=3)],
+    "redrawn": [
+        shift("dynamics/loguniform", WAVE, param="body_mass", index="torso", low=1, high=3)
+    ],
     "absolute": [
-        shift("dynamics/uniform", WAVE, param="dof_damping", index=5, low=9, high=30, operation="set", nominal=1)
+        shift(
+            "dynamics/uniform",
+            WAVE,
+            param="dof_damping",
+            index=5,
+            low=9,
+            high=30,
+            operation="set",
+            nominal=1,
+        )
     ],
     "pushes": [
         shift("dynamics/push", interval=9, duration=4, force=90),
         shift("dynamics/push", RAMP, interval=7, duration=9, direction="random_x") | {"seed": 1},
         shift("dynamics/push", interval=11, body="leg", direction=[-2, 0, 1]) | {"seed": 2},
     ],
-    "obs_noise": [shift("observation/uniform", RAMP, low=-0.02, high=0.08), shift("observation/shift", value=0.02)],
-    "obs_relative": [shift("observation/relative", frac=0.1, ref_std=np.linspace(0.1, 2, 11).tolist())],
-    "obs_bias": [shift("observation/bias", WAVE, sigma=0.03), shift("observation/bias") | {"seed": 1}],
+    "obs_noise": [
+        shift("observation/uniform", RAMP, low=-0.02, high=0.08),
+        shift("observation/shift", value=0.02),
+    ],
+    "obs_relative": [
+        shift("observation/relative", frac=0.1, ref_std=np.linspace(0.1, 2, 11).tolist())
+    ],
+    "obs_bias": [
+        shift("observation/bias", WAVE, sigma=0.03),
+        shift("observation/bias") | {"seed": 1},
+    ],
     "attack": [shift("observation/adversarial", RAMP, eps=0.02, steps=3)],
-    "act_noise": [shift("action/uniform", WAVE, range=0.4, clip_first=True), shift("action/shift", shift=0.2)],
+    "act_noise": [
+        shift("action/uniform", WAVE, range=0.4, clip_first=True),
+        shift("action/shift", shift=0.2),
+    ],
     "oppose": [shift("action/oppose", RAMP, eps=0.6)],
     "process": [shift("transition/gauss", RAMP, q_sigma=0.002, v_sigma=0.1)],
     "process_v": [shift("transition/gauss", v_sigma=0.1)],
@@ -54,7 +83,11 @@ BENCHMARK = {
     "jitter": [shift("latency/buffer", low=0, high=4, resample="step")],
     "obs_jitter": [shift("latency/interp", WAVE, low=0, high=0.04, resample="step")],
     "period": [shift("latency/substep", lambda_low=200, lambda_high=400)],
-    "reward": [shift("reward/gauss", mu=0.1, sigma=0.5), shift("reward/uniform"), shift("reward/shift", shift=1)],
+    "reward": [
+        shift("reward/gauss", mu=0.1, sigma=0.5),
+        shift("reward/uniform"),
+        shift("reward/shift", shift=1),
+    ],
     "noise_delay": [NOISE, DELAY],
     "delay_noise": [DELAY, NOISE],
     "blur_lag": [BLUR, LAG],
@@ -76,17 +109,32 @@ OURS = {
     "steered": [shift("action/adversarial", eps=0.5)],
 }
 ZERO = {
-    "scale": [scale("body_mass", 1, index="all"), scale("limb_length", 1), scale("body_density", 1)],
-    "set": [shift("dynamics/set", param=name, index=0, value=0) for name in ("dof_frictionloss", "ground_slope")],
+    "scale": [
+        scale("body_mass", 1, index="all"),
+        scale("limb_length", 1),
+        scale("body_density", 1),
+    ],
+    "set": [
+        shift("dynamics/set", param=name, index=0, value=0)
+        for name in ("dof_frictionloss", "ground_slope")
+    ],
     "translate": [shift("dynamics/translate", param="body_pos_xyz", index="leg", offset=0)],
     "gauss": [shift("dynamics/gauss", param="actuator_gear", index=0, sigma=0)],
     "uniform": [shift("dynamics/uniform", param="actuator_gear", index=0, low=1, high=1)],
     "loguniform": [shift("dynamics/loguniform", param="actuator_gear", index=0, low=1, high=1)],
     "push": [shift("dynamics/push", force=0)],
-    "noise": [shift(f"{target}/gauss", sigma=0) for target in ("observation", "action", "transition", "reward")],
-    "range": [shift(f"{target}/uniform", range=0) for target in ("observation", "action", "reward")],
+    "noise": [
+        shift(f"{target}/gauss", sigma=0)
+        for target in ("observation", "action", "transition", "reward")
+    ],
+    "range": [
+        shift(f"{target}/uniform", range=0) for target in ("observation", "action", "reward")
+    ],
     "offset": [shift(f"{target}/shift", shift=0) for target in ("observation", "action", "reward")],
-    "relative": [shift("observation/relative", frac=0, ref_std=[1] * 11), shift("observation/bias", low=0, high=0)],
+    "relative": [
+        shift("observation/relative", frac=0, ref_std=[1] * 11),
+        shift("observation/bias", low=0, high=0),
+    ],
     "attack": [
         shift("observation/adversarial", eps=0),
         shift("action/oppose", eps=0),
@@ -97,7 +145,11 @@ ZERO = {
         for t in ("observation", "action")
         for mode in ("drop", "stuck")
     ],
-    "latency": [shift("latency/fixed", steps=0), shift("latency/buffer", high=0), shift("latency/interp", high=0)],
+    "latency": [
+        shift("latency/fixed", steps=0),
+        shift("latency/buffer", high=0),
+        shift("latency/interp", high=0),
+    ],
     "period": [shift("latency/substep", {"start": 0})],
 }
 INERT = {
@@ -124,7 +176,9 @@ def score(policy, conditions, **settings):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", rbench_jax.ProtocolWarning)
         return returns(
-            rbench_jax.evaluate(policy, task="hopper", grid=grid_of(conditions), horizon=HORIZON, **settings)
+            rbench_jax.evaluate(
+                policy, task="hopper", grid=grid_of(conditions), horizon=HORIZON, **settings
+            )
         )
 
 
@@ -135,13 +189,21 @@ def scored(request, npz):
 
 
 def findings(shifts):
-    return [finding.text for finding in Plan.bind(load_card("hopper"), load_grid(grid_of({"c": shifts}))).findings[0]]
+    return [
+        finding.text
+        for finding in Plan.bind(load_card("hopper"), load_grid(grid_of({"c": shifts}))).findings[0]
+    ]
 
 
 def test_every_mode_is_covered():
     # Those that need a goal or a 2-D action are in test_tasks.py.
     covered = {(one["target"], one["mode"]) for own in EVERYTHING.values() for one in own}
-    elsewhere = {("action", "rotate"), ("action", "oppose_goal"), ("cost", "uniform"), ("cost", "shift")}
+    elsewhere = {
+        ("action", "rotate"),
+        ("action", "oppose_goal"),
+        ("cost", "uniform"),
+        ("cost", "shift"),
+    }
     assert {(target, mode) for target in MODES for mode in MODES[target]} - covered == elsewhere
 
 
@@ -172,8 +234,12 @@ def test_an_inert_shift_is_flagged_and_really_is_inert(why, scored):
 
 def test_other_findings():
     assert findings([shift("action/gauss", {"start": 0})]) == [audit.NEUTRAL]
-    assert any("later one wins" in text for text in findings([scale("gravity", 0.5), scale("gravity", 2)]))
-    assert not findings([scale("geom_friction", 0.1, index="all"), scale("geom_friction", 0.5, index="floor")])
+    assert any(
+        "later one wins" in text for text in findings([scale("gravity", 0.5), scale("gravity", 2)])
+    )
+    assert not findings(
+        [scale("geom_friction", 0.1, index="all"), scale("geom_friction", 0.5, index="floor")]
+    )
 
 
 def test_a_condition_does_not_depend_on_the_others_or_their_order(scored, npz):
@@ -195,7 +261,9 @@ def test_slope_is_gravity_leaning_back(scored, npz):
 
 def test_limb_length_gives_the_recompiled_model():
     """The leg grows from 0.5 m to 0.65 m and the foot from 0.39 m to 0.312 m, each away from its joint."""
-    spec = mujoco.MjSpec.from_file(str(Path(gymnasium.__file__).parent / "envs/mujoco/assets/hopper.xml"))
+    spec = mujoco.MjSpec.from_file(
+        str(Path(gymnasium.__file__).parent / "envs/mujoco/assets/hopper.xml")
+    )
     nominal = spec.compile()
     spec.geom("leg_geom").size[1], spec.geom("leg_geom").pos[2] = 0.325, -0.075
     spec.geom("foot_geom").size[1], spec.geom("foot_geom").pos[0] = 0.156, -0.13 + 0.8 * 0.065
@@ -211,14 +279,25 @@ def test_limb_length_gives_the_recompiled_model():
 
 def test_env_kwargs_and_env_id_per_condition(npz):
     cases = {
-        "weights": ("Walker2d-v5", {"forward_reward_weight": 2, "ctrl_cost_weight": 0.5, "healthy_reward": 0.1}),
+        "weights": (
+            "Walker2d-v5",
+            {"forward_reward_weight": 2, "ctrl_cost_weight": 0.5, "healthy_reward": 0.1},
+        ),
         "strict": ("Walker2d-v5", {"healthy_angle_range": [-0.03, 0.03]}),
-        "lenient": ("Walker2d-v5", {"healthy_angle_range": [-0.03, 0.03], "terminate_when_unhealthy": False}),
+        "lenient": (
+            "Walker2d-v5",
+            {"healthy_angle_range": [-0.03, 0.03], "terminate_when_unhealthy": False},
+        ),
         "start": ("Walker2d-v5", {"reset_noise_scale": 0.05, "frame_skip": 6}),
         "other": ("HalfCheetah-v5", {}),
     }
-    grid = [{"name": name, "env_id": env_id, "env_kwargs": kwargs} for name, (env_id, kwargs) in cases.items()]
-    result = rbench_jax.evaluate(npz("walker2d"), task="walker2d", grid={"grid": grid}, episodes=1, horizon=12)
+    grid = [
+        {"name": name, "env_id": env_id, "env_kwargs": kwargs}
+        for name, (env_id, kwargs) in cases.items()
+    ]
+    result = rbench_jax.evaluate(
+        npz("walker2d"), task="walker2d", grid={"grid": grid}, episodes=1, horizon=12
+    )
     for name, (env_id, kwargs) in cases.items():
         rewards = Loop(env_id, NumpyPolicy(npz("walker2d")), **kwargs).rewards([], 10000, 12)
         assert result[name]["returns"][0] == pytest.approx(sum(rewards), abs=5e-3)
@@ -228,7 +307,9 @@ def test_env_kwargs_and_env_id_per_condition(npz):
 def test_a_missing_ref_std_is_measured_on_nominal_and_recorded(npz):
     def entry(**params):
         grid = grid_of({"c": [shift("observation/relative", frac=0.3, **params)]})
-        return rbench_jax.evaluate(npz(), task="hopper", grid=grid, horizon=HORIZON, engine="mujoco")["c"]
+        return rbench_jax.evaluate(
+            npz(), task="hopper", grid=grid, horizon=HORIZON, engine="mujoco"
+        )["c"]
 
     seen, policy = [], NumpyPolicy(npz())
     loop = Loop("Hopper-v5", lambda observation: seen.append(observation) or policy(observation))

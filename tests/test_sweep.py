@@ -19,7 +19,9 @@ from rbench_jax.tasks.registry import task_of
 
 ON_C = {"humanoid", "humanoidstandup", "pusher", "pusher_stock"}
 ON_FAST = sorted(set(bundled.names(bundled.TASKS)) - ON_C)
-SWEPT = {name: parameter for name, parameter in parameters.PARAMETERS.items() if name != parameters.START}
+SWEPT = {
+    name: parameter for name, parameter in parameters.PARAMETERS.items() if name != parameters.START
+}
 STEPS = 30
 
 
@@ -56,7 +58,11 @@ def edits(model, rng):
             for factor in [1e-4, 1e4, *10 ** (np.arange(-4, 4, 0.5) + rng.uniform(0, 0.5, 16))]:
                 values = nominal[parameter.field].copy()
                 may_be_set = parameter.sign != "positive" and parameter.field != "body_pos"
-                values[selected] = factor if may_be_set and not values[selected].any() else values[selected] * factor
+                values[selected] = (
+                    factor
+                    if may_be_set and not values[selected].any()
+                    else values[selected] * factor
+                )
                 label = f"{name}{np.unique(np.nonzero(selected)[0]).tolist()} x {factor:.3g}"
                 yield label, consistent.real_fields(model, nominal | {parameter.field: values})
 
@@ -91,7 +97,11 @@ def test_fast_matches_c_wherever_it_has_no_doubt(name, precision):
     task = task_of(load_card(name))
     rng = np.random.default_rng(0)
     labels, fields = zip(*edits(task.model, rng), strict=True)
-    rows = [sample for number, own in enumerate(fields) for sample in samples_from_c(task, number, own, rng)]
+    rows = [
+        sample
+        for number, own in enumerate(fields)
+        for sample in samples_from_c(task, number, own, rng)
+    ]
     samples = Sample(*map(np.array, zip(*rows, strict=True)))
     params = {field: np.array([edit[field] for edit in fields]) for field in fields[0]}
     with jax.enable_x64(precision == "float64"):
@@ -100,17 +110,23 @@ def test_fast_matches_c_wherever_it_has_no_doubt(name, precision):
 
         def step(params, qpos, qvel, ctrl):
             params = engine.set_const(params)
-            after, doubt = engine.step(params, engine.start(qpos, qvel), ctrl, jnp.full(len(ctrl), task.frame_skip))
+            after, doubt = engine.step(
+                params, engine.start(qpos, qvel), ctrl, jnp.full(len(ctrl), task.frame_skip)
+            )
             return after.qvel, (doubt == 0) & ~engine.is_ill_conditioned(params, len(ctrl))
 
         inputs = ({field: values[samples.edit] for field, values in params.items()}, *samples[1:4])
-        qvel, trusted = map(np.asarray, rbench_jax.jit(step)(*jax.tree.map(lambda x: x.astype(precision), inputs)))
+        qvel, trusted = map(
+            np.asarray, rbench_jax.jit(step)(*jax.tree.map(lambda x: x.astype(precision), inputs))
+        )
 
     assert trusted[samples.edit == 0].all()
     assert trusted.mean() > 0.8
     only_c_diverged = trusted & np.isnan(samples.next_qvel).any(axis=1)
     assert [labels[number] for number in samples.edit[only_c_diverged]] == []
-    error = np.abs(qvel - samples.next_qvel).max(axis=1) / (np.abs(samples.next_qvel).max(axis=1) + 0.1)
+    error = np.abs(qvel - samples.next_qvel).max(axis=1) / (
+        np.abs(samples.next_qvel).max(axis=1) + 0.1
+    )
     # A contact that closes one substep apart spoils a step now and then, so each edit is judged by its 9th decile.
     deciles = {
         label: np.quantile(errors, 0.9)

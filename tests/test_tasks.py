@@ -13,9 +13,9 @@ from helpers import command, grid_of, scale, shift
 
 import rbench_jax
 from rbench_jax import InputError
+from rbench_jax.config.grid import load_grid
+from rbench_jax.evaluation.plan import Plan
 from rbench_jax.files import bundled
-from rbench_jax.protocol.grid import load_grid
-from rbench_jax.protocol.plan import Plan
 from rbench_jax.tasks.card import load_card
 from rbench_jax.tasks.registry import task_of
 
@@ -52,24 +52,43 @@ def linear(card):
 def test_returns_and_lengths_match_gymnasium(env_id, env_kwargs, engine, horizon):
     card = {"env_id": env_id, "env_kwargs": env_kwargs}
     # Humanoid's first observation holds its masses, which the plain loop would take before the edit.
-    conditions, policy = {"nominal": [], "shifted": SHIFTS[env_id.startswith("Humanoid") :]}, linear(card)
+    conditions, policy = (
+        {"nominal": [], "shifted": SHIFTS[env_id.startswith("Humanoid") :]},
+        linear(card),
+    )
     with jax.numpy_rank_promotion("allow"):
-        result = rbench_jax.evaluate(policy, task=card, grid=grid_of(conditions), horizon=horizon, engine=engine)
+        result = rbench_jax.evaluate(
+            policy, task=card, grid=grid_of(conditions), horizon=horizon, engine=engine
+        )
     assert "score" not in result["nominal"]
     for name, shifts in conditions.items():
-        expected = [Loop(env_id, policy, **env_kwargs).rewards(shifts, seed, horizon) for seed in range(10000, 10003)]
-        np.testing.assert_allclose(result[name]["returns"], list(map(sum, expected)), rtol=5e-4, atol=5e-3)
-        assert result[name]["episode_length_mean"] == pytest.approx(np.mean(list(map(len, expected))))
+        expected = [
+            Loop(env_id, policy, **env_kwargs).rewards(shifts, seed, horizon)
+            for seed in range(10000, 10003)
+        ]
+        np.testing.assert_allclose(
+            result[name]["returns"], list(map(sum, expected)), rtol=5e-4, atol=5e-3
+        )
+        assert result[name]["episode_length_mean"] == pytest.approx(
+            np.mean(list(map(len, expected)))
+        )
 
 
 def test_the_dense_pusher_and_its_grid():
     upstream = {"env_id": "Pusher-v5s", "env_kwargs": {"xml_file": "pusher_r.xml"}}
-    masses = [task_of(load_card(card)).model.body("object").mass[0] for card in (upstream, "PUSHER-V5")]
+    masses = [
+        task_of(load_card(card)).model.body("object").mass[0] for card in (upstream, "PUSHER-V5")
+    ]
     assert masses[0] / masses[1] == pytest.approx(300 / 0.01)
-    result = rbench_jax.evaluate(linear("pusher"), task="pusher", grid="part3", episodes=2, horizon=5)
+    result = rbench_jax.evaluate(
+        linear("pusher"), task="pusher", grid="part3", episodes=2, horizon=5
+    )
     assert (result.provenance["grid"]["name"], result.data["engine"]) == ("part3_pusher", "mujoco")
     assert not result.data["warnings"]
-    moved = [result.metrics(name)["stats/object_to_goal_dist/mean"]["mean"] for name in ("nominal", "theta_z")]
+    moved = [
+        result.metrics(name)["stats/object_to_goal_dist/mean"]["mean"]
+        for name in ("nominal", "theta_z")
+    ]
     assert moved[1] > moved[0] + 0.1
 
 
@@ -84,14 +103,22 @@ def test_mazes_match_gymnasium_with_goal_shifts(task):
         "turned": [shift("action/rotate", degrees=50)],
     }
     conditions["biased"] = [shift("observation/shift", shift=0.2)]
-    result, card = rbench_jax.evaluate(policy, task=task, grid=grid_of(conditions), horizon=200), load_card(task)
-    env, (cos, sin) = gymnasium.make(card.env_id, **card.env_kwargs), (np.cos(np.radians(50)), np.sin(np.radians(50)))
+    result, card = (
+        rbench_jax.evaluate(policy, task=task, grid=grid_of(conditions), horizon=200),
+        load_card(task),
+    )
+    env, (cos, sin) = (
+        gymnasium.make(card.env_id, **card.env_kwargs),
+        (np.cos(np.radians(50)), np.sin(np.radians(50))),
+    )
     for name in conditions:
         expected = np.zeros(3)
         for episode in range(3):
             seen, _ = env.reset(seed=10000 + episode)
             for _ in range(200):
-                action = policy(np.r_[seen["observation"] + 0.2 * (name == "biased"), seen["desired_goal"]]).clip(-1, 1)
+                action = policy(
+                    np.r_[seen["observation"] + 0.2 * (name == "biased"), seen["desired_goal"]]
+                ).clip(-1, 1)
                 goal = (seen["desired_goal"] - seen["achieved_goal"]) / np.linalg.norm(
                     seen["desired_goal"] - seen["achieved_goal"]
                 )
@@ -112,14 +139,21 @@ def test_a_maze_draws_the_goals_that_gymnasium_would():
     task.env.reset(seed=3)
     goals = task.first_readings()["goals"]
     task.env.reset(seed=3)
-    expected = [task.env.goal, *(task.env.add_xy_position_noise(task.env.generate_target_goal()) for _ in goals[1:])]
+    expected = [
+        task.env.goal,
+        *(task.env.add_xy_position_noise(task.env.generate_target_goal()) for _ in goals[1:]),
+    ]
     np.testing.assert_allclose(goals, expected, atol=1e-14)
 
 
 def test_a_free_body_can_start_elsewhere():
     lifted = [shift("dynamics/translate", param="freejoint_pos", index="torso", offset=[0, 0, 5])]
     result = rbench_jax.evaluate(
-        linear("ant"), task="ant", grid=grid_of({"nominal": [], "high": lifted}), horizon=2, engine="mujoco"
+        linear("ant"),
+        task="ant",
+        grid=grid_of({"nominal": [], "high": lifted}),
+        horizon=2,
+        engine="mujoco",
     )
     assert (result["nominal"]["fall_rate"], result["high"]["fall_causes"]) == (0, {"height": 1})
 
@@ -142,7 +176,9 @@ def test_a_card_names_its_own_model(npz):
         stock.replace('size="0.06 0.195" type="capsule"', 'size="0.06 0.06 0.2" type="box"')
     )
     Path("robots/boxy.yaml").write_text("env_id: Hopper-v5\nenv_kwargs: {xml_file: boxy.xml}")
-    result = rbench_jax.evaluate(policy := linear("hopper"), task="robots/boxy.yaml", grid="nominal", horizon=30)
+    result = rbench_jax.evaluate(
+        policy := linear("hopper"), task="robots/boxy.yaml", grid="nominal", horizon=30
+    )
     assert result.data["engine"] == "mujoco"
     expected = sum(Loop("Hopper-v5", policy, xml_file="./robots/boxy.xml").rewards([], 10000, 30))
     assert result["nominal"]["returns"][0] == pytest.approx(expected, rel=1e-5)
@@ -167,7 +203,9 @@ def nudge():
 @pytest.mark.parametrize("engine", ["fast", "mujoco"])
 def test_the_documented_task_scores_collisions(engine, nudge):
     def first_episodes(**settings):
-        result = rbench_jax.evaluate("straight.npz", task="Nudge-v0", grid=nudge, engine=engine, **settings)
+        result = rbench_jax.evaluate(
+            "straight.npz", task="Nudge-v0", grid=nudge, engine=engine, **settings
+        )
         return list(result.episodes())[::3]
 
     clean, ended, slow = first_episodes()
@@ -175,9 +213,17 @@ def test_the_documented_task_scores_collisions(engine, nudge):
     assert (ended["success_once"], ended["collision_count"], ended["fail_once"]) == (0, 1, 0)
     assert ended["episode_len"] < 80
     assert clean["goal_progress"][1]["trace"] == [[1, 0], [clean["first_success_step"], 1]]
-    assert (clean["partial_progress"], slow["partial_progress"], slow["first_success_step"]) == (1, 0, None)
+    assert (clean["partial_progress"], slow["partial_progress"], slow["first_success_step"]) == (
+        1,
+        0,
+        None,
+    )
     penalized, ignored = first_episodes(collision="penalize")[1], first_episodes(collision="off")[1]
-    assert (penalized["success_once"], penalized["success_once_ignore_collision"], penalized["episode_len"]) == (
+    assert (
+        penalized["success_once"],
+        penalized["success_once_ignore_collision"],
+        penalized["episode_len"],
+    ) == (
         0,
         1,
         80,
@@ -188,7 +234,15 @@ def test_the_documented_task_scores_collisions(engine, nudge):
 
 def test_the_documented_task_from_the_command_line(nudge):
     done = command(
-        "eval", "--plugin", "nudge.py", "--task", "nudge-v0", "--policy", "straight.npz", "--grid", "nominal"
+        "eval",
+        "--plugin",
+        "nudge.py",
+        "--task",
+        "nudge-v0",
+        "--policy",
+        "straight.npz",
+        "--grid",
+        "nominal",
     )
     assert re.search(r"succeeded.*\n.*\nnominal.*100%", done.stdout), done.stderr
 
@@ -197,7 +251,9 @@ def test_an_edited_task_is_another_task_and_mistakes_in_one_are_named(nudge):
     def score(old="", new=""):
         Path("edited.py").write_text(Path("nudge.py").read_text().replace(old, new))
         runpy.run_path("edited.py")
-        return rbench_jax.evaluate("straight.npz", task="Nudge-v0", grid="part1", episodes=1, horizon=3, out="out")
+        return rbench_jax.evaluate(
+            "straight.npz", task="Nudge-v0", grid="part1", episodes=1, horizon=3, out="out"
+        )
 
     assert score()["morphology_0.6"]["collision_rate"] == 0
     for old, new, message in [

@@ -15,7 +15,9 @@ def join_cluster(by_hand: list[str] | None) -> slice:
         # By default the coordinator would listen on every interface, whichever address was named.
         bind = by_hand[0] if by_hand else None
         jax.distributed.initialize(
-            *placement, coordinator_bind_address=bind, shutdown_timeout_seconds=_LONGEST_WAIT_SECONDS
+            *placement,
+            coordinator_bind_address=bind,
+            shutdown_timeout_seconds=_LONGEST_WAIT_SECONDS,
         )
     except (ValueError, RuntimeError) as error:
         raise InputError(

@@ -17,7 +17,13 @@ BAD_INPUT = 2
 
 
 class _RunPlugin(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, _namespace: object, path: object, _flag: object = None) -> None:
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        _namespace: object,
+        path: object,
+        _flag: object = None,
+    ) -> None:
         if not os.path.isfile(str(path)):
             raise InputError("no such file. Check the path", str(path))
         runpy.run_path(str(path))
@@ -30,7 +36,9 @@ class Parser(argparse.ArgumentParser):
 
     def add_plugin_flag(self) -> None:
         about = "a Python file to run first, which registers your own task"
-        self.add_argument("--plugin", metavar="FILE", action=_RunPlugin, default=argparse.SUPPRESS, help=about)
+        self.add_argument(
+            "--plugin", metavar="FILE", action=_RunPlugin, default=argparse.SUPPRESS, help=about
+        )
 
     def error(self, message: str) -> NoReturn:
         self.exit(BAD_INPUT, f"error: {message}. See {self.prog} --help\n")
@@ -48,23 +56,38 @@ def say(message: object) -> None:
 def add_policy_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what a checkpoint file may not record")
     group.add_argument(
-        "--normalizer", metavar="PATH|none", help="its observation normaliser, or none to say that it has none"
+        "--normalizer",
+        metavar="PATH|none",
+        help="its observation normaliser, or none to say that it has none",
     )
-    group.add_argument("--activation", metavar="NAME", help="its hidden activation: relu, tanh, elu, ...")
-    group.add_argument("--squash", choices=("tanh", "none"), help="whether its output goes through tanh")
-    group.add_argument("--time-feature", action="store_true", help="its last input is RL Zoo's 1 - t/T")
+    group.add_argument(
+        "--activation", metavar="NAME", help="its hidden activation: relu, tanh, elu, ..."
+    )
+    group.add_argument(
+        "--squash", choices=("tanh", "none"), help="whether its output goes through tanh"
+    )
+    group.add_argument(
+        "--time-feature", action="store_true", help="its last input is RL Zoo's 1 - t/T"
+    )
 
 
 def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("how it runs")
     group.add_argument(
-        "--engine", choices=("auto", "fast", "mjx", "mujoco"), default="auto", help="physics engine (default: auto)"
+        "--engine",
+        choices=("auto", "fast", "mjx", "mujoco"),
+        default="auto",
+        help="physics engine (default: auto)",
     )
     group.add_argument(
-        "--device", metavar="NAME", help="cpu, cuda, cuda:N or tpu (default: all of JAX's default devices)"
+        "--device",
+        metavar="NAME",
+        help="cpu, cuda, cuda:N or tpu (default: all of JAX's default devices)",
     )
     group.add_argument(
-        "--precision", choices=("float32", "float64"), help="of the physics (default: float32; float64 on mujoco)"
+        "--precision",
+        choices=("float32", "float64"),
+        help="of the physics (default: float32; float64 on mujoco)",
     )
 
 
@@ -72,7 +95,9 @@ def run(main: Callable[[], int]) -> NoReturn:
     """Bad input ends in one line and status 2, never a traceback."""
     interrupts = Interrupts()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    warnings.filterwarnings("ignore", category=FutureWarning, module="mujoco")  # not the user's to fix
+    warnings.filterwarnings(
+        "ignore", category=FutureWarning, module="mujoco"
+    )  # not the user's to fix
     # Importing and tracing make many lasting objects, and collecting among them is a fifth of a short run.
     gc.set_threshold(200_000, 20, 100)
     try:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from rbench_jax.cli.tables import table
+from rbench_jax.config.grid import SHORT_NAMES, load_grid
+from rbench_jax.evaluation.plan import Plan
 from rbench_jax.files import bundled
 from rbench_jax.policies.policy import Policy
-from rbench_jax.protocol.grid import SHORT_NAMES, load_grid
-from rbench_jax.protocol.plan import Plan
 from rbench_jax.shifts import audit, parameters
 from rbench_jax.shifts.modes import MODES, Shift
 from rbench_jax.shifts.selection import names_of
@@ -48,13 +48,18 @@ def describe_policy(label: str, policy: Policy) -> str:
         inputs += ", then the time feature 1 - t/T"
     trained_on = policy.env_id or "not recorded"
     if policy.path_env_id and not policy.env_id:
-        trained_on = f"{policy.path_env_id}, to judge by its path or args.yml"
+        trained_on = f"{policy.path_env_id}, to evaluate_step by its path or args.yml"
     rows = [
         ["checkpoint", label],
         ["format", policy.format],
         ["layers", policy.network.describe(policy.parameters)],
         ["inputs", inputs],
-        ["normaliser", f"{normalizer.source}, clipped to ±{_numbers(normalizer.clip)}" if normalizer else "none"],
+        [
+            "normaliser",
+            f"{normalizer.source}, clipped to ±{_numbers(normalizer.clip)}"
+            if normalizer
+            else "none",
+        ],
         ["action scaling", _action_scaling(policy)],
         ["action clipping", "to the task's action box" if policy.clipped else "none"],
         ["trained on", trained_on],
@@ -73,34 +78,53 @@ def _model_changes(task: Task, shift: Shift, effects: list[Effect]) -> Iterator[
     """Each value that the last of `effects` selects: nominal, and the ends of what it becomes."""
     effect, parameter = effects[-1], parameters.find(shift.params.model_dump()["param"])
     ends = itertools.product((0, 1), (0, -1))
-    reached = np.stack([audit.edited_fields(task.model, effects, *end)[parameter.field] for end in ends])
+    reached = np.stack(
+        [audit.edited_fields(task.model, effects, *end)[parameter.field] for end in ends]
+    )
     nominal, selected = parameters.nominal(task.model, parameter.field), effect.values["selected"]
     for row, name in enumerate(names_of(task.model, parameter.rows)):
         old, least, most = (
-            _numbers(values[row][selected[row]]) for values in (nominal, reached.min(axis=0), reached.max(axis=0))
+            _numbers(values[row][selected[row]])
+            for values in (nominal, reached.min(axis=0), reached.max(axis=0))
         )
         if not old == least == most:
-            yield f"{parameter.field}[{name or row}]: {old} -> {least}" + f" to {most}" * (least != most)
+            yield f"{parameter.field}[{name or row}]: {old} -> {least}" + f" to {most}" * (
+                least != most
+            )
 
 
 def describe_plan(plan: Plan) -> Iterator[str]:
     grid = plan.grid
-    for condition, scenario, findings in zip(grid.conditions, plan.scenarios, plan.findings, strict=True):
+    for condition, scenario, findings in zip(
+        grid.conditions, plan.scenarios, plan.findings, strict=True
+    ):
         yield condition.name + ": no shift" * (not condition.shifts)
         if condition.env_id or condition.env_kwargs:
-            yield f"  on {scenario.task.env_id}" + f" with {_settings(condition.env_kwargs)}" * bool(
-                condition.env_kwargs
+            yield (
+                f"  on {scenario.task.env_id}"
+                + f" with {_settings(condition.env_kwargs)}" * bool(condition.env_kwargs)
             )
-        for number, (shift, effect) in enumerate(zip(condition.shifts, scenario.effects, strict=True), 1):
-            schedule = f"; schedule {_settings(effect.schedule.model_dump())}" if effect.schedule else ""
+        for number, (shift, effect) in enumerate(
+            zip(condition.shifts, scenario.effects, strict=True), 1
+        ):
+            schedule = (
+                f"; schedule {_settings(effect.schedule.model_dump())}" if effect.schedule else ""
+            )
             yield (
                 f"  {number}. {shift.target}/{shift.mode}: {_settings(shift.params.model_dump(mode='json'))}{schedule}"
             )
             if effect.stage.signal == "model":
-                yield from (f"     {line}" for line in _model_changes(scenario.task, shift, scenario.effects[:number]))
+                yield from (
+                    f"     {line}"
+                    for line in _model_changes(scenario.task, shift, scenario.effects[:number])
+                )
             else:
                 yield f"     {shift.params.__doc__}"
-            yield from (f"     warning: this shift {finding.text}" for finding in findings if finding.shift == number)
+            yield from (
+                f"     warning: this shift {finding.text}"
+                for finding in findings
+                if finding.shift == number
+            )
     flagged = sum(map(bool, plan.findings))
     yield ""
     yield (
@@ -111,16 +135,27 @@ def describe_plan(plan: Plan) -> Iterator[str]:
 
 def catalogue(card: TaskCard) -> Iterator[str]:
     task, short = task_of(card), {stem: name for name, stem in SHORT_NAMES.items()}
-    grids = ([short.get(stem, stem), stem, len(load_grid(stem).conditions)] for stem in bundled.names(bundled.GRIDS))
+    grids = (
+        [short.get(stem, stem), stem, len(load_grid(stem).conditions)]
+        for stem in bundled.names(bundled.GRIDS)
+    )
     yield table([["grid", "result name", "conditions"], *grids], (0, 1))
     yield table(
-        [["task", "env_id"], *([name, load_card(name).env_id] for name in bundled.names(bundled.TASKS))], _TEXT_COLUMNS
+        [
+            ["task", "env_id"],
+            *([name, load_card(name).env_id] for name in bundled.names(bundled.TASKS)),
+        ],
+        _TEXT_COLUMNS,
     )
     modes = (
-        [target, name, ", ".join(mode.model_fields)] for target, own in MODES.items() for name, mode in own.items()
+        [target, name, ", ".join(mode.model_fields)]
+        for target, own in MODES.items()
+        for name, mode in own.items()
     )
     yield table([["target", "mode", "params"], *modes], _TEXT_COLUMNS)
-    known = ([name, parameter.rows, parameter.about] for name, parameter in parameters.PARAMETERS.items())
+    known = (
+        [name, parameter.rows, parameter.about] for name, parameter in parameters.PARAMETERS.items()
+    )
     yield table([["dynamics param", "index", "meaning"], *known], _TEXT_COLUMNS)
     kinds = {kind: names_of(task.model, kind) for kind in ("body", "dof", "geom", "actuator")}
     named = (

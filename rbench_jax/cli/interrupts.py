@@ -39,7 +39,8 @@ class Interrupts:
     def _on_signal(self, _number: int, frame: FrameType | None) -> None:
         # An exception inside the import of an extension module can abort the process.
         importing = any(
-            caller.f_code.co_filename.startswith("<frozen importlib") for caller, _ in traceback.walk_stack(frame)
+            caller.f_code.co_filename.startswith("<frozen importlib")
+            for caller, _ in traceback.walk_stack(frame)
         )
         if importing or self.seen:
             leave()

@@ -3,7 +3,7 @@
 import sys
 import time
 
-from rbench_jax.protocol.scoring import Progress
+from rbench_jax.evaluation.scoring import Progress
 
 _LOG_SECONDS = 15
 
@@ -29,4 +29,9 @@ class ShownProgress(Progress):
             self._show("")
 
     def _show(self, text: str) -> None:
-        print(f"\r\x1b[K{text}" if self._in_terminal else f"{text}\n", end="", file=sys.stderr, flush=True)
+        print(
+            f"\r\x1b[K{text}" if self._in_terminal else f"{text}\n",
+            end="",
+            file=sys.stderr,
+            flush=True,
+        )

@@ -7,11 +7,16 @@ from wcwidth import wcswidth
 
 from rbench_jax.cli.command import printable
 from rbench_jax.physics.doubt import EXPLANATIONS
-from rbench_jax.protocol.result import Result
-from rbench_jax.protocol.rollup import Mean, Table
+from rbench_jax.results.result import Result
+from rbench_jax.results.rollup import Mean, Table
 
 _LISTED_CONDITIONS = 8
-ROLLUP_TITLES = {"axis": "axis", "channel": "channel", "retention": "condition", "across": "across conditions"}
+ROLLUP_TITLES = {
+    "axis": "axis",
+    "channel": "channel",
+    "retention": "condition",
+    "across": "across conditions",
+}
 
 
 def table(rows: Sequence[Sequence[object]], left: Sequence[int] = (0,)) -> str:
@@ -29,20 +34,42 @@ def table(rows: Sequence[Sequence[object]], left: Sequence[int] = (0,)) -> str:
 
 def _mean(mean: Mean | None) -> str:
     if mean is None or mean.value is None:
-        return "" if mean is None else "incomplete" if mean.diverged else "skipped" if mean.skipped else ""
+        return (
+            ""
+            if mean is None
+            else "incomplete"
+            if mean.diverged
+            else "skipped"
+            if mean.skipped
+            else ""
+        )
     return f"{mean.value:.1f}" + "*" * bool(mean.skipped)
 
 
 def _rollup(title: str, rows: Table) -> str:
-    columns = list(dict.fromkeys(column for row in sorted(rows.values(), key=len, reverse=True) for column in row))
+    columns = list(
+        dict.fromkeys(
+            column for row in sorted(rows.values(), key=len, reverse=True) for column in row
+        )
+    )
     return table(
-        [[title, *columns], *([name, *(_mean(row.get(column)) for column in columns)] for name, row in rows.items())]
+        [
+            [title, *columns],
+            *(
+                [name, *(_mean(row.get(column)) for column in columns)]
+                for name, row in rows.items()
+            ),
+        ]
     )
 
 
 def _falls(entry: dict[str, Any]) -> str:
-    causes = ", ".join(f"{name} {share:.0%}" for name, share in entry.get("fall_causes", {}).items() if share)
-    return f"{entry['fall_rate']:4.0%}" + f" ({causes})" * bool(causes) if "fall_rate" in entry else ""
+    causes = ", ".join(
+        f"{name} {share:.0%}" for name, share in entry.get("fall_causes", {}).items() if share
+    )
+    return (
+        f"{entry['fall_rate']:4.0%}" + f" ({causes})" * bool(causes) if "fall_rate" in entry else ""
+    )
 
 
 def _conditions(result: Result) -> str:
@@ -54,15 +81,27 @@ def _conditions(result: Result) -> str:
         "episode_length_mean": "length",
     }
     shares = {"success_rate": "succeeded", "collision_rate": "collided", "fall_rate": "fell"}
-    shares = {key: title for key, title in shares.items() if any(key in entry for entry in result.conditions.values())}
+    shares = {
+        key: title
+        for key, title in shares.items()
+        if any(key in entry for entry in result.conditions.values())
+    }
     rows = [["condition", *numbers.values(), *shares.values()]]
     for name, entry in result.conditions.items():
         if "skipped" in entry or entry.get("diverged"):
-            state = "skipped" if "skipped" in entry else f"{entry['diverged']}/{entry['n_episodes']} diverged"
+            state = (
+                "skipped"
+                if "skipped" in entry
+                else f"{entry['diverged']}/{entry['n_episodes']} diverged"
+            )
             rows.append([name, state, *[""] * (len(rows[0]) - 2)])
         else:
-            own = {key: f"{entry[key]:.0%}" if key in entry else "" for key in shares} | {"fall_rate": _falls(entry)}
-            rows.append([name, *(f"{entry[key]:.1f}" for key in numbers), *(own[key] for key in shares)])
+            own = {key: f"{entry[key]:.0%}" if key in entry else "" for key in shares} | {
+                "fall_rate": _falls(entry)
+            }
+            rows.append(
+                [name, *(f"{entry[key]:.1f}" for key in numbers), *(own[key] for key in shares)]
+            )
     return table(rows, (0, len(rows[0]) - 1) if "fall_rate" in shares else (0,))
 
 
@@ -82,7 +121,16 @@ def _verification(result: Result) -> str:
         for name, entry in result.data["verification"]["conditions"].items()
     )
     return table(
-        [["verification", f"return on {result.data['engine']}", "on C MuJoCo", "t", "within sampling error"], *rows]
+        [
+            [
+                "verification",
+                f"return on {result.data['engine']}",
+                "on C MuJoCo",
+                "t",
+                "within sampling error",
+            ],
+            *rows,
+        ]
     )
 
 
@@ -108,8 +156,12 @@ def fallbacks(result: Result) -> Iterator[str]:
         if counts:
             listed = [f"{name} ({count})" for name, count in counts.items()]
             if len(listed) > _LISTED_CONDITIONS:
-                listed[_LISTED_CONDITIONS:] = [f"and {len(listed) - _LISTED_CONDITIONS} more conditions"]
-            yield printable(f"Episodes played on C MuJoCo in float64, because {explanation}: {', '.join(listed)}.")
+                listed[_LISTED_CONDITIONS:] = [
+                    f"and {len(listed) - _LISTED_CONDITIONS} more conditions"
+                ]
+            yield printable(
+                f"Episodes played on C MuJoCo in float64, because {explanation}: {', '.join(listed)}."
+            )
 
 
 def describe(result: Result) -> Iterator[str]:
@@ -145,6 +197,8 @@ def timing(result: Result) -> str:
         f"{spent['env_steps']:,} steps"
     )
     on_mujoco = sum(
-        len(episodes) for entry in result.conditions.values() for episodes in entry.get("played_on_mujoco", {}).values()
+        len(episodes)
+        for entry in result.conditions.values()
+        for episodes in entry.get("played_on_mujoco", {}).values()
     )
     return f"{line}; {on_mujoco:,} episodes played on C MuJoCo" if on_mujoco else line

@@ -6,7 +6,7 @@ from typing import Any
 
 from rbench_jax.cli.command import say
 from rbench_jax.errors import InputError
-from rbench_jax.protocol.result import Result
+from rbench_jax.results.result import Result
 
 #: The episode table is held in memory, and the service shows no more than this.
 MAX_EPISODES = 10_000
@@ -22,7 +22,11 @@ def client() -> Any:
 
 def _identity(result: Result) -> dict[str, Any]:
     """A run is named by its folder, since the seeds of a method share a name."""
-    return {"run": result.source, "method": result.data["method"], "grid": result.provenance["grid"]["name"]}
+    return {
+        "run": result.source,
+        "method": result.data["method"],
+        "grid": result.provenance["grid"]["name"],
+    }
 
 
 def _of_one_type(cells: list[object]) -> list[object]:
@@ -34,7 +38,11 @@ def _of_one_type(cells: list[object]) -> list[object]:
 
 
 def _table(wandb: Any, rows: list[dict[str, Any]]) -> Any:
-    names = list(dict.fromkeys(key for row in rows for key, value in row.items() if not isinstance(value, list)))
+    names = list(
+        dict.fromkeys(
+            key for row in rows for key, value in row.items() if not isinstance(value, list)
+        )
+    )
     columns = [_of_one_type([row.get(name) for row in rows]) for name in names]
     return wandb.Table(columns=names, data=[list(row) for row in zip(*columns, strict=True)])
 
@@ -53,7 +61,9 @@ def log(wandb: Any, results: Sequence[Result]) -> None:
     """The project, entity and mode come from the client's own WANDB_* settings."""
     share = MAX_EPISODES // len(results)
     episodes = [
-        _identity(result) | record for result in results for record in itertools.islice(result.episodes(), share)
+        _identity(result) | record
+        for result in results
+        for record in itertools.islice(result.episodes(), share)
     ]
     scores = [
         _identity(result) | {"condition": name} | entry
@@ -61,18 +71,25 @@ def log(wandb: Any, results: Sequence[Result]) -> None:
         for name, entry in result.conditions.items()
     ]
     aggregates = [
-        _identity(result) | {"metric": name} | row for result in results for name, row in result.metrics().items()
+        _identity(result) | {"metric": name} | row
+        for result in results
+        for name, row in result.metrics().items()
     ]
     if len(episodes) < sum(int(row.get("n_episodes", 0)) for row in scores):
         say(
             f"warning: the W&B table takes the first {share:,} episodes of each result. eval_episodes.json has them all"
         )
-    settings = {key: results[0].data[key] for key in ("task", "seed", "episodes", "horizon", "engine")}
+    settings = {
+        key: results[0].data[key] for key in ("task", "seed", "episodes", "horizon", "engine")
+    }
     try:
         with wandb.init(
             project=wandb.setup().settings.project or "rbench-jax", job_type="eval", config=settings
         ) as run:
-            flat = [{key: value for key, value in row.items() if not isinstance(value, dict)} for row in scores]
+            flat = [
+                {key: value for key, value in row.items() if not isinstance(value, dict)}
+                for row in scores
+            ]
             run.log(
                 {
                     "episodes": _table(wandb, episodes),
@@ -83,7 +100,12 @@ def log(wandb: Any, results: Sequence[Result]) -> None:
             for result in results:
                 own = _identity(result)
                 run.summary.update(
-                    dict(_headlines(result, own["grid"] if len(results) == 1 else f"{own['run']}/{own['grid']}"))
+                    dict(
+                        _headlines(
+                            result,
+                            own["grid"] if len(results) == 1 else f"{own['run']}/{own['grid']}",
+                        )
+                    )
                 )
     except wandb.Error as error:
         raise InputError(

@@ -30,7 +30,9 @@ def _representable(value: float) -> float:
     return value
 
 
-Number = Annotated[float, BeforeValidator(_not_a_flag), Field(allow_inf_nan=False), AfterValidator(_representable)]
+Number = Annotated[
+    float, BeforeValidator(_not_a_flag), Field(allow_inf_nan=False), AfterValidator(_representable)
+]
 NonNegative = Annotated[Number, Field(ge=0)]
 Positive = Annotated[Number, Field(gt=0)]
 #: The end of a range, which may be infinite.
@@ -76,7 +78,9 @@ def validate(schema: type[Model], data: Any) -> Model:
         "model_type": "should be a mapping of keys to values",
         "dict_type": "should be a mapping of keys to values",
     }
-    problem = shapes.get(first["type"], first["msg"].removeprefix("Input ").removeprefix("Value error, "))
+    problem = shapes.get(
+        first["type"], first["msg"].removeprefix("Input ").removeprefix("Value error, ")
+    )
     raise InputError(
         f"{repr(key) if key else 'this'} {problem[0].lower()}{problem[1:]}, but is {reprlib.repr(first['input'])}"
     )
@@ -87,5 +91,7 @@ def _keys(schema: type[BaseModel], path: list[int | str]) -> list[str]:
     if not path:
         return list(fields)
     annotation = fields[str(path[0])].annotation
-    inner = next(kind for kind in (annotation, *get_args(annotation)) if hasattr(kind, "model_fields"))
+    inner = next(
+        kind for kind in (annotation, *get_args(annotation)) if hasattr(kind, "model_fields")
+    )
     return _keys(inner, path[1:])  # type: ignore[arg-type]

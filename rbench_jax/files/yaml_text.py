@@ -21,7 +21,11 @@ _TEXT_KEYS = {"name", "axis", "channel", "body"}
 class _Loader(yaml.CSafeLoader):
     # YAML 1.1 would read `010` as 8, `1:30` as 90 and `1e6` as text.
     yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.removeprefix(_TAG) in ("bool", "null", "merge")]
+        first: [
+            (tag, pattern)
+            for tag, pattern in resolvers
+            if tag.removeprefix(_TAG) in ("bool", "null", "merge")
+        ]
         for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
     }
 
@@ -34,14 +38,20 @@ class _Loader(yaml.CSafeLoader):
         return {key.value: self._value(key.value, value) for key, value in node.value}
 
     def _value(self, key: str, node: yaml.Node) -> Any:
-        as_typed = key in _TEXT_KEYS and isinstance(node, yaml.ScalarNode) and node.tag != f"{_TAG}null"
+        as_typed = (
+            key in _TEXT_KEYS and isinstance(node, yaml.ScalarNode) and node.tag != f"{_TAG}null"
+        )
         return node.value if as_typed else self.construct_object(node)
 
     def construct_untagged(self, _suffix: str, node: yaml.Node) -> Any:
         """Other tools' configs carry Python tags. Their data is kept, and nothing that they name is run."""
         if isinstance(node, yaml.MappingNode):
             return self.construct_mapping(node)
-        return self.construct_sequence(node, deep=True) if isinstance(node, yaml.SequenceNode) else node.value
+        return (
+            self.construct_sequence(node, deep=True)
+            if isinstance(node, yaml.SequenceNode)
+            else node.value
+        )
 
 
 _DIGITS = r"\d+(?:_\d+)*"
@@ -73,7 +83,9 @@ def _refuse_repeated_keys(node: yaml.Node, owner: list[str], visited: set[yaml.N
             raise InputError("a key must be plain text", f"line {line}", *owner)
         if key.value in lines and key.value != "<<":
             raise InputError(
-                f"duplicate key {key.value!r}, first given on line {lines[key.value]}. Keep one", f"line {line}", *owner
+                f"duplicate key {key.value!r}, first given on line {lines[key.value]}. Keep one",
+                f"line {line}",
+                *owner,
             )
         lines[key.value] = line
         _refuse_repeated_keys(value, owner, visited)
@@ -114,9 +126,12 @@ def read_yaml(path: Path) -> Any:
         except yaml.MarkedYAMLError as error:
             place = [f"line {error.problem_mark.line + 1}"] if error.problem_mark else []
             raise InputError(
-                f"not valid YAML: {error.problem}. Check indentation (spaces, not tabs) and brackets", *place
+                f"not valid YAML: {error.problem}. Check indentation (spaces, not tabs) and brackets",
+                *place,
             ) from None
         except ValueError as error:  # an explicit tag that its text does not fit, or one of our own
-            raise error if isinstance(error, InputError) else InputError(f"not valid YAML: {error}") from None
+            raise (
+                error if isinstance(error, InputError) else InputError(f"not valid YAML: {error}")
+            ) from None
         except yaml.YAMLError:
             raise InputError("not YAML text. Save it as UTF-8") from None

@@ -29,8 +29,12 @@ class Spool:
         lengths = np.array(list(map(len, changes)))
         with self._lock:
             starts = self._changes.seek(0, 2) // 4 + np.cumsum(lengths) - lengths
-            self._changes.write(np.array([value for own in changes for value in own], np.int32).tobytes())
-            rows = np.hstack([*summary.sums, *summary.predicates, starts[:, None], lengths[:, None]], dtype=float)
+            self._changes.write(
+                np.array([value for own in changes for value in own], np.int32).tobytes()
+            )
+            rows = np.hstack(
+                [*summary.sums, *summary.predicates, starts[:, None], lengths[:, None]], dtype=float
+            )
             self.names, self._width = summary.names, rows.shape[1]
             for number, row in zip(numbers.tolist(), rows, strict=True):
                 place = number * row.nbytes
@@ -41,7 +45,9 @@ class Spool:
 
     def get(self, numbers: range) -> tuple[Summary, Iterator[np.ndarray]]:
         self._rows.seek(numbers.start * self._width * 8)
-        rows = np.frombuffer(self._rows.read(len(numbers) * self._width * 8)).reshape(len(numbers), -1)
+        rows = np.frombuffer(self._rows.read(len(numbers) * self._width * 8)).reshape(
+            len(numbers), -1
+        )
         *parts, places = np.split(
             rows, np.cumsum([len(self.names.statistics)] * 4 + [self.names.predicates] * 3), axis=1
         )

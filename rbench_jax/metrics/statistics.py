@@ -44,7 +44,9 @@ def _body_names(model: mujoco.MjModel) -> list[str]:
 def _has_plain_motors(model: mujoco.MjModel) -> bool:
     """Whether each joint's effort is gear x gain x its clamped command."""
     fields = ("biastype", "gaintype", "dyntype", "trntype", "forcelimited", "delay")
-    switched_off = int(mujoco.mjtDisableBit.mjDSBL_ACTUATION) | int(mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL)
+    switched_off = int(mujoco.mjtDisableBit.mjDSBL_ACTUATION) | int(
+        mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL
+    )
     return not (
         any(getattr(model, f"actuator_{field}").any() for field in fields)
         or model.jnt_actfrclimited.any()
@@ -65,16 +67,25 @@ class Joints(Family):
         on_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
         drives = on_joint & (model.actuator_trnid[:, 0] == np.arange(model.njnt)[:, None])
         single = model.jnt_type >= int(mujoco.mjtJoint.mjJNT_SLIDE)
-        joints = np.flatnonzero(single & ((model.body_parentid[model.jnt_bodyid] > 0) | drives.any(axis=1)))
-        limits = np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-np.inf, np.inf])
-        torques = step.params.get("actuator_gear", model.actuator_gear)[:, 0] * jnp.clip(step.ctrl, *limits.T)
+        joints = np.flatnonzero(
+            single & ((model.body_parentid[model.jnt_bodyid] > 0) | drives.any(axis=1))
+        )
+        limits = np.where(
+            model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-np.inf, np.inf]
+        )
+        torques = step.params.get("actuator_gear", model.actuator_gear)[:, 0] * jnp.clip(
+            step.ctrl, *limits.T
+        )
         dofs = model.jnt_dofadr[joints]
         quantities = {
             "pos": [step.qpos[address] for address in model.jnt_qposadr[joints]],
             "vel": [step.qvel[dof] for dof in dofs],
             "accel": [(step.qvel[dof] - memory[dof]) / step.dt for dof in dofs],
             "effort": [
-                sum(torques[motor] * model.actuator_gainprm[motor, 0] for motor in np.flatnonzero(drives[joint]))
+                sum(
+                    torques[motor] * model.actuator_gainprm[motor, 0]
+                    for motor in np.flatnonzero(drives[joint])
+                )
                 for joint in joints
             ],
         }
@@ -104,8 +115,14 @@ class EndEffector(Family):
         position = step.position(self.body)
         velocity = (position - memory[0]) / step.dt
         values = {f"ee_pos_{axis}": part for axis, part in zip("xyz", position, strict=True)}
-        values |= {f"ee_quat_{axis}": part for axis, part in zip("wxyz", step.orientation(self.body), strict=True)}
-        values |= {"ee_vel_norm": _norm(velocity), "ee_accel_norm": _norm(velocity - memory[1]) / step.dt}
+        values |= {
+            f"ee_quat_{axis}": part
+            for axis, part in zip("wxyz", step.orientation(self.body), strict=True)
+        }
+        values |= {
+            "ee_vel_norm": _norm(velocity),
+            "ee_accel_norm": _norm(velocity - memory[1]) / step.dt,
+        }
         return values, (position, velocity)
 
 
@@ -129,14 +146,19 @@ class Contacts(Family):
             "self_collision_count": counts[1],
         }
         vectors = {
-            f"contact_force/{names[body]}": force for body, force in zip(np.flatnonzero(robot), net, strict=True)
+            f"contact_force/{names[body]}": force
+            for body, force in zip(np.flatnonzero(robot), net, strict=True)
         }
         for geoms in possible_pairs(model):
-            other, body = sorted(model.geom_bodyid[list(geoms)], key=lambda body: (robot[body], body))
+            other, body = sorted(
+                model.geom_bodyid[list(geoms)], key=lambda body: (robot[body], body)
+            )
             if robot[body]:
                 vectors[f"contact_pair/{names[body]}/{names[other]}"] = forces[body, other]
         return values | {
-            f"{name}/{axis}": vector[i] for name, vector in vectors.items() for i, axis in enumerate("xyz")
+            f"{name}/{axis}": vector[i]
+            for name, vector in vectors.items()
+            for i, axis in enumerate("xyz")
         }, counts
 
 
@@ -153,7 +175,9 @@ class Custom(Family):
         values = dict(result) if isinstance(result, Mapping) else {self.name: result}
         for name, value in values.items():
             if value is None or jnp.shape(value):
-                raise InputError(f"the statistic {name!r} should be one number per step, or a dict of such numbers")
+                raise InputError(
+                    f"the statistic {name!r} should be one number per step, or a dict of such numbers"
+                )
         return values, memory
 
 
@@ -163,8 +187,12 @@ class Motion(Family):
 
     def measure(self, step: Step, memory: Any) -> tuple[Values, Any]:
         fields = {"dt": step.dt, "qpos": step.qpos} | {
-            name: step.params[name] for name in ("body_pos", "geom_pos", "geom_size") if name in step.params
+            name: step.params[name]
+            for name in ("body_pos", "geom_pos", "geom_size")
+            if name in step.params
         }
         return {
-            f"motion/{name}/{i}": value for name, values in fields.items() for i, value in enumerate(values.ravel())
+            f"motion/{name}/{i}": value
+            for name, values in fields.items()
+            for i, value in enumerate(values.ravel())
         }, memory

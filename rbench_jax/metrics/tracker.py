@@ -15,7 +15,7 @@ from rbench_jax.rollout.environment import Environment, Episode, State
 from rbench_jax.rollout.precision import full_precision
 from rbench_jax.rollout.tracker import Tracker, Transition
 from rbench_jax.tasks import bystanders
-from rbench_jax.tasks.task import Verdict
+from rbench_jax.tasks.task import StepResult
 
 CONJUNCT, WHOLE_GOAL = "goal_conj_", "goal_success"
 
@@ -52,7 +52,9 @@ class Predicates(NamedTuple):
 
 
 @functools.partial(
-    jax.tree_util.register_dataclass, data_fields=["sums", "predicates", "memory"], meta_fields=["names"]
+    jax.tree_util.register_dataclass,
+    data_fields=["sums", "predicates", "memory"],
+    meta_fields=["names"],
 )
 @dataclass(frozen=True)
 class Summary:
@@ -76,67 +78,103 @@ class MetricsTracker(Tracker):
     @full_precision
     def begin(self, environment: Environment, episode: Episode, state: State) -> Summary:
         def on_lane(episode: Episode, state: State) -> Summary:
-            still, physics, one = jnp.zeros(environment.task.action_size, environment.dtype), state.physics, state.t + 1
+            still, physics, one = (
+                jnp.zeros(environment.task.action_size, environment.dtype),
+                state.physics,
+                state.t + 1,
+            )
             start = Step(
-                state.t, one, state.observation, still, still, state.t, physics, state.model.params, environment.engine
+                state.t,
+                one,
+                state.observation,
+                still,
+                still,
+                state.t,
+                physics,
+                state.model.params,
+                environment.engine,
             )
             memory = [family.begin(start) for family in self.families]
-            verdict = environment.task.judge(episode.setting.arguments, physics, physics, still, one)
+            step_result = environment.task.evaluate_step(
+                episode.setting.arguments, physics, physics, still, one
+            )
             if environment.task.bystanders:
-                verdict = bystanders.scored(environment.task, one, physics, verdict)[1]
+                step_result = bystanders.scored(environment.task, one, physics, step_result)[1]
             names = Names(
-                tuple(self._measure(start, verdict, memory)[0]),
-                tuple(sorted(verdict.health)),
-                tuple(sorted(verdict.goals)),
+                tuple(self._measure(start, step_result, memory)[0]),
+                tuple(sorted(step_result.health)),
+                tuple(sorted(step_result.goals)),
             )
             zero = jnp.zeros(len(names.statistics), environment.dtype)
             flags = zero[: names.predicates]
             return Summary(
-                Sums(zero, zero + jnp.inf, zero - jnp.inf, zero), Predicates(flags, flags, flags + 1), memory, names
+                Sums(zero, zero + jnp.inf, zero - jnp.inf, zero),
+                Predicates(flags, flags, flags + 1),
+                memory,
+                names,
             )
 
         return jax.vmap(on_lane)(episode, state)
 
     @full_precision
-    def update(self, environment: Environment, summary: Summary, step: Transition) -> tuple[Summary, Array]:
+    def update(
+        self, environment: Environment, summary: Summary, step: Transition
+    ) -> tuple[Summary, Array]:
         def measure(memory: Any, step: Transition) -> tuple[Values, Any]:
             outcome = step.outcome
             seen = (step.before.observation, step.action, outcome.ctrl, outcome.reward)
-            now = Step(step.after.t, outcome.dt, *seen, outcome.physics, outcome.params, environment.engine)
-            return self._measure(now, outcome.verdict, memory)
+            now = Step(
+                step.after.t, outcome.dt, *seen, outcome.physics, outcome.params, environment.engine
+            )
+            return self._measure(now, outcome.step_result, memory)
 
         names, t = summary.names, step.after.t[None]
         named, memory = jax.vmap(measure, (-1, 0), (0, -1))(summary.memory, step)
         memory = jax.tree.map(lambda new, old: new.astype(old.dtype), memory, summary.memory)
         values = jnp.stack([named[name].astype(environment.dtype) for name in names.statistics])
-        (total, least, most, latest), (first, first_held, at_failure) = summary.sums, summary.predicates
-        sums = Sums(
-            total + values, jnp.where(least < values, least, values), jnp.where(most > values, most, values), values
+        (total, least, most, latest), (first, first_held, at_failure) = (
+            summary.sums,
+            summary.predicates,
         )
-        flags, unfailed = values[: names.predicates], jnp.all(least[: len(names.health)] > 0, axis=0, keepdims=True)
+        sums = Sums(
+            total + values,
+            jnp.where(least < values, least, values),
+            jnp.where(most > values, most, values),
+            values,
+        )
+        flags, unfailed = (
+            values[: names.predicates],
+            jnp.all(least[: len(names.health)] > 0, axis=0, keepdims=True),
+        )
         predicates = Predicates(
             jnp.where(t == 1, flags, first),
             jnp.where(first_held > 0, first_held, flags * t),
             jnp.where(unfailed, flags, at_failure),
         )
         changed = (t == 1) | jnp.any(flags != latest[: names.predicates], axis=0, keepdims=True)
-        bits = jnp.where(changed, sum(flag[None] * 2**bit for bit, flag in enumerate(flags)), -1).astype(values.dtype)
+        bits = jnp.where(
+            changed, sum(flag[None] * 2**bit for bit, flag in enumerate(flags)), -1
+        ).astype(values.dtype)
         row = jnp.concatenate([bits, values]) if self.traces else bits[: names.predicates]
         return Summary(sums, predicates, memory, names), row.T
 
-    def _measure(self, step: Step, verdict: Verdict, memories: list[Any]) -> tuple[Values, list[Any]]:
+    def _measure(
+        self, step: Step, step_result: StepResult, memories: list[Any]
+    ) -> tuple[Values, list[Any]]:
         values = {
             f"{CONJUNCT}{name}": held > 0
-            for group in (verdict.health, verdict.goals)
+            for group in (step_result.health, step_result.goals)
             for name, held in sorted(group.items())
         }
         if values:
             values[WHOLE_GOAL] = jnp.stack(list(values.values())).all()
-        values |= dict(sorted((verdict.reward_terms | verdict.statistics).items()))
+        values |= dict(sorted((step_result.reward_terms | step_result.statistics).items()))
         updated: list[Any] = []
         for family, memory in zip(self.families, memories, strict=True):
             own, memory = family.measure(step, memory)
             for name in own.keys() & {*values, "step"}:
-                raise InputError(f"there is already a statistic named {name!r}. Give yours another name")
+                raise InputError(
+                    f"there is already a statistic named {name!r}. Give yours another name"
+                )
             values, updated = values | own, [*updated, memory]
         return values, updated

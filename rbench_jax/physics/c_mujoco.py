@@ -46,7 +46,9 @@ class MujocoEngine(Engine):
     name = "mujoco"
     runs_on_host = True
 
-    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()
+    ) -> None:
         super().__init__(model, pattern, dtype, reads)
         self.warm_start_size = model.nv + model.na + 1
         #: By number of lanes and of threads.
@@ -64,7 +66,11 @@ class MujocoEngine(Engine):
             "sleeping bodies": model.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_SLEEP),
         }
         missing = [feature for feature, found in present.items() if found]
-        missing += [f"the field {name} (add a sensor, and read sensordata)" for name in reads if name in _ON_DEMAND]
+        missing += [
+            f"the field {name} (add a sensor, and read sensordata)"
+            for name in reads
+            if name in _ON_DEMAND
+        ]
         return missing or _refused_by_batch(model, reads)
 
     def set_const(self, params: Params) -> Params:
@@ -135,7 +141,9 @@ class MujocoEngine(Engine):
             shared = stepping and self._lanes_stepping > stepping / 2
             threads = max(1, cores() // CONCURRENT_BLOCKS) if shared else cores()
             idle = self._idle[lanes, threads]
-            simulations = idle.pop() if idle else Simulations(self.model, self.reads, lanes, threads)
+            simulations = (
+                idle.pop() if idle else Simulations(self.model, self.reads, lanes, threads)
+            )
             self._lanes_stepping += stepping
         try:
             yield simulations

@@ -45,7 +45,9 @@ class _Scratch:
 class Simulations:
     """Serves one call at a time. What a call returns may be overwritten by the next."""
 
-    def __init__(self, model: mujoco.MjModel, reads: tuple[str, ...], lanes: int, threads: int) -> None:
+    def __init__(
+        self, model: mujoco.MjModel, reads: tuple[str, ...], lanes: int, threads: int
+    ) -> None:
         self.model = model
         self._batch = Batch(model, lanes, threads)
         self._readings = {name: self._batch.bind(name) for name in reads}
@@ -90,7 +92,9 @@ class Simulations:
             self._batch.forward(np.flatnonzero(_is_finite(state, ctrl)))
         return self._readings
 
-    def step(self, params: Fields, state: HostPhysics, ctrl: np.ndarray, substeps: np.ndarray) -> HostPhysics:
+    def step(
+        self, params: Fields, state: HostPhysics, ctrl: np.ndarray, substeps: np.ndarray
+    ) -> HostPhysics:
         """`mj_step`, each lane's number of times."""
         self._load(params, state, ctrl)
         if not BODY_FORCES.isdisjoint(self._readings):

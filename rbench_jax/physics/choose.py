@@ -25,7 +25,9 @@ def _named(name: str) -> type[Engine]:
     raise InputError(unknown("engine", name, ("auto", "fast", "mjx", "mujoco")))
 
 
-def engine_class(name: str, models: Sequence[mujoco.MjModel], reads: tuple[str, ...] = ()) -> type[Engine]:
+def engine_class(
+    name: str, models: Sequence[mujoco.MjModel], reads: tuple[str, ...] = ()
+) -> type[Engine]:
     """`auto` is `fast` where that covers every model, and otherwise C."""
     if name == "auto" and not any(FastEngine.lacks(model, reads) for model in models):
         return FastEngine

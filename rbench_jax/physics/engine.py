@@ -50,7 +50,9 @@ class Engine(ABC):
     is_cacheable: ClassVar[bool] = False
     warm_start_size: int
 
-    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()
+    ) -> None:
         self.model = model
         self.pattern = pattern
         self.dtype = dtype

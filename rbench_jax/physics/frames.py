@@ -25,7 +25,9 @@ def _orientation(model: SymbolicModel, qpos: Vector, body: int) -> Vector:
     return quaternion
 
 
-def body_frame(mj: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, body: int) -> Callable[[Params, Array], Array]:
+def body_frame(
+    mj: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, body: int
+) -> Callable[[Params, Array], Array]:
     """From shifted fields and qpos to lanes x 7: the body's xpos, then its xquat."""
     model = SymbolicModel(mj, pattern, dtype)
     # A mocap body stands where the reset put it, whatever is shifted after that.

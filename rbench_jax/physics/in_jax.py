@@ -12,7 +12,9 @@ from rbench_jax.physics.fast.constants import InverseWeights
 class EngineInJax(Engine):
     """Derives `mj_setConst`'s constants for each lane, and knows where its precision ends."""
 
-    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()
+    ) -> None:
         super().__init__(model, pattern, dtype, reads)
         self._inverse_weights = InverseWeights(model, pattern, dtype)
         #: The pattern of what `set_const` returns.

@@ -26,7 +26,9 @@ class MjxEngine(EngineInJax):
 
     name = "mjx"
 
-    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()
+    ) -> None:
         super().__init__(model, pattern, dtype, reads)
         self.warm_start_size = model.nv
         template = copy.copy(model)
@@ -64,8 +66,14 @@ class MjxEngine(EngineInJax):
             model, data = self._lane(params, state, ctrl)
             data = mjx.forward(model, data)
             first, second = jnp.asarray(self.model.geom_bodyid)[data._impl.contact.geom.T]
-            pushes = jnp.stack([contact_force(model, data, number, True)[:3] for number in range(len(first))])
-            forces = jnp.zeros((self.model.nbody, self.model.nbody, 3), self.dtype).at[second, first].add(pushes)
+            pushes = jnp.stack(
+                [contact_force(model, data, number, True)[:3] for number in range(len(first))]
+            )
+            forces = (
+                jnp.zeros((self.model.nbody, self.model.nbody, 3), self.dtype)
+                .at[second, first]
+                .add(pushes)
+            )
             return forces - forces.swapaxes(0, 1)
 
         with jax.default_matmul_precision("highest"):
@@ -73,9 +81,15 @@ class MjxEngine(EngineInJax):
 
     def _lane(self, params: Params, state: Physics, ctrl: Array) -> tuple[mjx.Model, mjx.Data]:
         if "dof_frictionloss" in params:  # MJX would take a friction row of zero for a locked joint
-            params = params | {"dof_frictionloss": jnp.maximum(params["dof_frictionloss"], _NEGLIGIBLE_FRICTION)}
-        model = self._model.tree_replace({field: value for field, value in params.items() if field != APPLIED_FORCE})
-        data = self._data.replace(qpos=state.qpos, qvel=state.qvel, qacc_warmstart=state.warm_start, ctrl=ctrl)
+            params = params | {
+                "dof_frictionloss": jnp.maximum(params["dof_frictionloss"], _NEGLIGIBLE_FRICTION)
+            }
+        model = self._model.tree_replace(
+            {field: value for field, value in params.items() if field != APPLIED_FORCE}
+        )
+        data = self._data.replace(
+            qpos=state.qpos, qvel=state.qvel, qacc_warmstart=state.warm_start, ctrl=ctrl
+        )
         return model, data.replace(xfrc_applied=params.get(APPLIED_FORCE, data.xfrc_applied))
 
     def _step_lane(self, params: Params, state: Physics, ctrl: Array, substeps: Array) -> Physics:

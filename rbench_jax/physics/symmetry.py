@@ -19,6 +19,7 @@ def is_same_all_along_x(model: mujoco.MjModel) -> bool:
     on_robot = model.body_rootid[model.geom_bodyid] == 1
     is_plane = model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE
     meets_scenery = any(
-        on_robot[first] != on_robot[second] and not is_plane[first] for first, second in colliding_pairs(model)
+        on_robot[first] != on_robot[second] and not is_plane[first]
+        for first, second in colliding_pairs(model)
     )
     return bool(horizontal and not tied and not meets_scenery)

@@ -8,22 +8,30 @@ from rbench_jax.errors import InputError, located
 from rbench_jax.files.names import file_name
 from rbench_jax.playback.plot import write_plot
 from rbench_jax.playback.rerun import choose_episode, job_of, trace_beside_nominal
-from rbench_jax.protocol.result import Result
-from rbench_jax.protocol.store import link_video
+from rbench_jax.results.result import Result
+from rbench_jax.results.store import link_video
 
 #: The replayed return is the recorded one if it is this close, relatively.
 SAME_RETURN = 1e-5
 
 
-def replay(path: Path, condition: str, episode: str, out: Path | None, video: bool) -> Iterator[tuple[bool, str]]:
+def replay(
+    path: Path, condition: str, episode: str, out: Path | None, video: bool
+) -> Iterator[tuple[bool, str]]:
     """Yields lines for the user, each with whether it is a warning that the episode is not the one scored."""
     result = Result.load(path)
     with located(path):
         number = choose_episode(result, condition, episode)
         checkpoint, position = divmod(number, result.data["episodes"])
         job = job_of(result, checkpoint)
-    traces, recorded = trace_beside_nominal(job, condition, position), result[condition]["returns"][number]
-    replayed, name = traces[0].episode_return, f"{condition}, episode {number} (seed {job.seeds[position]})"
+    traces, recorded = (
+        trace_beside_nominal(job, condition, position),
+        result[condition]["returns"][number],
+    )
+    replayed, name = (
+        traces[0].episode_return,
+        f"{condition}, episode {number} (seed {job.seeds[position]})",
+    )
     same = (
         math.isnan(replayed)
         if recorded is None
@@ -45,7 +53,9 @@ def replay(path: Path, condition: str, episode: str, out: Path | None, video: bo
             ),
         )
     if not all(len(trace.seconds) for trace in traces):
-        raise InputError("the episode diverged at its first step, so there is nothing to show", str(path))
+        raise InputError(
+            "the episode diverged at its first step, so there is nothing to show", str(path)
+        )
     folder = out or path.with_suffix("") / "replays"
     stem = file_name(f"{condition}_episode_{number:04d}")
     with located(folder):

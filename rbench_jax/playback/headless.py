@@ -19,6 +19,8 @@ def choose_renderer() -> None:
 
 def require_rendering() -> None:
     if not importlib.util.find_spec("imageio_ffmpeg"):
-        raise InputError("video needs the extra: pip install 'rbench-jax[video]'. Or pass --no-video")
+        raise InputError(
+            "video needs the extra: pip install 'rbench-jax[video]'. Or pass --no-video"
+        )
     if sys.platform == "linux" and not {"MUJOCO_GL", "DISPLAY"} & os.environ.keys():
         raise InputError(f"there is no screen and no OSMesa library to render with. {REMEDY}")

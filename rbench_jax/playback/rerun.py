@@ -5,23 +5,22 @@ from pathlib import Path
 
 import numpy as np
 
+from rbench_jax.config.grid import parse_grid
+from rbench_jax.config.options import Options
+from rbench_jax.config.run_directory import Run
+from rbench_jax.config.training_setup import policy_on
 from rbench_jax.errors import InputError, located, unknown
+from rbench_jax.evaluation.job import Job
+from rbench_jax.evaluation.plan import Plan
+from rbench_jax.evaluation.policy_set import PolicySet
+from rbench_jax.evaluation.recorder import JobResults
+from rbench_jax.evaluation.scoring import playable_conditions
 from rbench_jax.metrics.statistics import Motion
 from rbench_jax.metrics.tracker import MetricsTracker
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.load import load_policy
-from rbench_jax.protocol.filing import Scored
-from rbench_jax.protocol.grid import parse_grid
-from rbench_jax.protocol.job import Job
-from rbench_jax.protocol.options import Options
-from rbench_jax.protocol.plan import Plan
-from rbench_jax.protocol.result import Result
-from rbench_jax.protocol.run_directory import Run
-from rbench_jax.protocol.scoring import playable_conditions
-from rbench_jax.protocol.subject import Subject
-from rbench_jax.protocol.training_setup import policy_on
+from rbench_jax.results.result import Result
 from rbench_jax.rollout.request import EpisodeBatch, Request, StepBatch
-from rbench_jax.rollout.runner import Runner
 from rbench_jax.rollout.scenario import Scenario
 from rbench_jax.tasks.card import parse_card
 from rbench_jax.tasks.task import Task
@@ -60,7 +59,9 @@ class Trace:
 
     def motion(self, field: str) -> np.ndarray | None:
         """A field's values, as steps x entries."""
-        parts = [values for name, values in self.columns.items() if name.startswith(f"motion/{field}/")]
+        parts = [
+            values for name, values in self.columns.items() if name.startswith(f"motion/{field}/")
+        ]
         return np.stack(parts, axis=1) if parts else None
 
     @property
@@ -91,7 +92,14 @@ def _find(result: Result, recorded: str) -> Path:
         if path.is_relative_to(run) and path != run
         else []
     )
-    return next((place for place in (*moved, result.provenance["working_directory"] / path) if place.exists()), path)
+    return next(
+        (
+            place
+            for place in (*moved, result.provenance["working_directory"] / path)
+            if place.exists()
+        ),
+        path,
+    )
 
 
 def job_of(result: Result, checkpoint: int) -> Job:
@@ -124,19 +132,31 @@ def job_of(result: Result, checkpoint: int) -> Job:
         "precision": provenance["precision"],
         "attack_recurrent": provenance["attack_recurrent"],
     }
-    subject = Subject(
-        data["method"], card, data["checkpoint_rule"], [str(path)], [policy_on(card, policy)], hints, Path()
+    subject = PolicySet(
+        data["method"],
+        card,
+        data["checkpoint_rule"],
+        [str(path)],
+        [policy_on(card, policy)],
+        hints,
+        Path(),
     )
-    return Job.prepare(subject, plan, Options(seed=data["seed"], episodes=data["episodes"], **settings), None)
+    return Job.prepare(
+        subject, plan, Options(seed=data["seed"], episodes=data["episodes"], **settings), None
+    )
 
 
 def trace_beside_nominal(job: Job, condition: str, episode: int) -> list[Trace]:
     """The whole grid's program runs it, since a program of another structure would round differently."""
     policy = job.subject.policies[0]
-    by_position = playable_conditions(Scored.blank(job), policy)
+    by_position = playable_conditions(JobResults.blank(job), policy)
     scenarios = list(by_position.values())
     names = [written.name for written in job.plan.grid.conditions]
-    unshifted = (scenario for scenario in scenarios if not scenario.shifts and scenario.task is job.plan.nominal.task)
+    unshifted = (
+        scenario
+        for scenario in scenarios
+        if not scenario.shifts and scenario.task is job.plan.nominal.task
+    )
     traces = [
         Trace(condition, by_position[names.index(condition)]),
         Trace("nominal", next(unshifted, job.plan.nominal)),
@@ -157,6 +177,6 @@ def trace_beside_nominal(job: Job, condition: str, episode: int) -> list[Trace]:
             on_steps=trace.stepped,
         )
         requests[request] = trace
-    for batch in Runner(job.hardware).run(list(requests)):
+    for batch in job.runner.run(list(requests)):
         requests[batch.request].finished(batch)
     return traces

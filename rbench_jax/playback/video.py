@@ -22,9 +22,15 @@ class _Camera:
     def __init__(self, trace: Trace) -> None:
         self.trace, self.model = trace, copy.copy(trace.scenario.task.model)
         self.fields = {
-            name: values for name in ("body_pos", "geom_pos", "geom_size") if (values := trace.motion(name)) is not None
+            name: values
+            for name in ("body_pos", "geom_pos", "geom_size")
+            if (values := trace.motion(name)) is not None
         }
-        self.qpos, self.seconds, self.data = trace.motion("qpos"), trace.seconds, mujoco.MjData(self.model)
+        self.qpos, self.seconds, self.data = (
+            trace.motion("qpos"),
+            trace.seconds,
+            mujoco.MjData(self.model),
+        )
         # A good runner leaves the drawn floor, so the floor follows it, by whole periods of its pattern.
         self.floors = np.flatnonzero(
             (self.model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE) & (self.model.geom_matid >= 0)
@@ -58,24 +64,32 @@ class _Camera:
         self.view.lookat[:] = *self.data.subtree_com[1, :2], self.model.body_pos[1, 2] * 0.6
         for floor in self.floors:
             period = 2 / self.model.mat_texrepeat[self.model.geom_matid[floor]]
-            self.data.geom_xpos[floor, :2] += np.round(self.view.lookat[:2] / (30 * period)) * 30 * period
+            self.data.geom_xpos[floor, :2] += (
+                np.round(self.view.lookat[:2] / (30 * period)) * 30 * period
+            )
         self.renderer.update_scene(self.data, self.view)
         # In software, these two cost most of the time.
-        self.renderer.scene.flags[[int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]] = 0
+        self.renderer.scene.flags[
+            [int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]
+        ] = 0
         return self.renderer.render()
 
     def _captioned(self, picture: np.ndarray, step: int) -> np.ndarray:
         image, over = Image.fromarray(picture), step == len(self.seconds) - 1
         ending = f"{self.trace.ending}, return {self.trace.episode_return:.0f}" * over
         text = f"{self.trace.title}\nstep {step + 1}, {self.seconds[step]:.2f} s\n{ending}"
-        ImageDraw.Draw(image).text((8, 6), text, fill="white", font=self.font, stroke_width=2, stroke_fill="black")
+        ImageDraw.Draw(image).text(
+            (8, 6), text, fill="white", font=self.font, stroke_width=2, stroke_fill="black"
+        )
         return np.asarray(image)
 
 
 def frames(traces: Sequence[Trace]) -> Iterator[np.ndarray]:
     cameras = [_Camera(trace) for trace in traces]
     try:
-        for time in np.arange(0, max(trace.seconds[-1] for trace in traces) + _HOLD_SECONDS, 1 / FRAMES_PER_SECOND):
+        for time in np.arange(
+            0, max(trace.seconds[-1] for trace in traces) + _HOLD_SECONDS, 1 / FRAMES_PER_SECOND
+        ):
             yield np.hstack([camera.frame(time) for camera in cameras])
     finally:
         for camera in cameras:

@@ -45,14 +45,20 @@ def function_policy(function: Any, params: Any, input_size: int, kind: str = _FU
         batched = _lower_batched(apply, params, input_size)
     except Exception as error:
         signature = "policy(observation)" if params is None else "policy(params, observation)"
-        problem = f"JAX cannot trace {signature} on one observation of size {input_size} into one array"
-        raise InputError(f"{problem}: {str(error).splitlines()[0] if str(error) else type(error).__name__}") from error
+        problem = (
+            f"JAX cannot trace {signature} on one observation of size {input_size} into one array"
+        )
+        raise InputError(
+            f"{problem}: {str(error).splitlines()[0] if str(error) else type(error).__name__}"
+        ) from error
     if any(isinstance(constant, jax.Ref) for constant in traced.jaxpr.consts):
         raise InputError("the policy closes over a mutable array. Pass its value in params")
     lowered = traced.lower()
     shape = lowered.out_info.shape
     if len(shape) != 1:
-        raise InputError(f"the policy returns shape {shape} for one observation. It should return one action vector")
+        raise InputError(
+            f"the policy returns shape {shape} for one observation. It should return one action vector"
+        )
     gradient = _lower_gradient(apply, params, input_size)
     codes = [_whole_code(part) for part in (batched, gradient) if part]
     opaque = None in codes

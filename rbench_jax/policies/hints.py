@@ -13,7 +13,9 @@ def _canonical(name: object) -> str:
 
 def _refuse_contradiction(flag: str, recorded: object, given: str | None) -> None:
     if recorded and given and _canonical(recorded) != _canonical(given):
-        raise InputError(f"the file's {flag} is {recorded}, but --{flag} says {given}. Leave the flag out")
+        raise InputError(
+            f"the file's {flag} is {recorded}, but --{flag} says {given}. Leave the flag out"
+        )
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,9 @@ class Hints:
     algorithm: str | None = None
     hparams: dict[str, Any] = field(default_factory=dict)
 
-    def head(self, activation: object = None, squash: object = None, layers: int = 2) -> tuple[str, bool]:
+    def head(
+        self, activation: object = None, squash: object = None, layers: int = 2
+    ) -> tuple[str, bool]:
         """The activation and whether the output is squashed: from the file, or else the user."""
         _refuse_contradiction("activation", activation, self.activation)
         activation = activation or self.activation or self.hparams.get("activation")

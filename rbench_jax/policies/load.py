@@ -73,7 +73,9 @@ def load_policy(path: str | Path, hints: Hints = Hints()) -> Policy:  # noqa: B0
     with reading(path):
         policy = _reader(path)(path, hints)
         in_path = _ENV_ID.findall("/".join(path.parts[-3:]))
-        policy = replace(policy, time_feature=hints.time_feature, path_env_id=in_path[-1] if in_path else None)
+        policy = replace(
+            policy, time_feature=hints.time_feature, path_env_id=in_path[-1] if in_path else None
+        )
         policy = with_zoo_settings(policy, path)
         if hints.normalizer is None:
             policy = with_normalizer(_with_run_settings(policy, hints), path)

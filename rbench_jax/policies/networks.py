@@ -56,7 +56,10 @@ class Network:
 
 
 def _widths(layers: list[Dense]) -> str:
-    return "-".join(str(width) for width in [layers[0].kernel.shape[0], *(layer.kernel.shape[1] for layer in layers)])
+    return "-".join(
+        str(width)
+        for width in [layers[0].kernel.shape[0], *(layer.kernel.shape[1] for layer in layers)]
+    )
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,9 @@ class Perceptron(Network):
     #: State-dependent exploration clips the mean before the tanh.
     mean_limit: float | None = None
 
-    def __call__(self, weights: list[Dense], x: Array, memory: Array, key: Array) -> tuple[Array, Array]:
+    def __call__(
+        self, weights: list[Dense], x: Array, memory: Array, key: Array
+    ) -> tuple[Array, Array]:
         mean = mlp(weights, x, self.activation)
         if self.mean_limit:
             mean = jnp.clip(mean, -self.mean_limit, self.mean_limit)
@@ -82,9 +87,13 @@ class Perceptron(Network):
 class Lstm(Network):
     """A linear embedding, one LSTM cell and a linear head."""
 
-    def __call__(self, weights: list[Dense], x: Array, memory: Array, key: Array) -> tuple[Array, Array]:
+    def __call__(
+        self, weights: list[Dense], x: Array, memory: Array, key: Array
+    ) -> tuple[Array, Array]:
         (embedding, from_input, from_hidden, head), (hidden, cell) = weights, jnp.split(memory, 2)
-        write, keep, candidate, show = jnp.split(dense(from_input, dense(embedding, x)) + dense(from_hidden, hidden), 4)
+        write, keep, candidate, show = jnp.split(
+            dense(from_input, dense(embedding, x)) + dense(from_hidden, hidden), 4
+        )
         cell = jax.nn.sigmoid(keep) * cell + jax.nn.sigmoid(write) * jnp.tanh(candidate)
         hidden = jax.nn.sigmoid(show) * jnp.tanh(cell)
         return dense(head, hidden), jnp.concatenate([hidden, cell])
@@ -99,9 +108,13 @@ class BestOfSamples(Network):
 
     samples: int = 100
 
-    def __call__(self, weights: dict[str, Any], x: Array, memory: Array, key: Array) -> tuple[Array, Array]:
+    def __call__(
+        self, weights: dict[str, Any], x: Array, memory: Array, key: Array
+    ) -> tuple[Array, Array]:
         latent_size = weights["decoder"][0].kernel.shape[0] - len(x)
-        return self.choose(weights, x, jax.random.normal(key, (self.samples, latent_size), x.dtype)), memory
+        return self.choose(
+            weights, x, jax.random.normal(key, (self.samples, latent_size), x.dtype)
+        ), memory
 
     @staticmethod
     def choose(weights: dict[str, Any], x: Array, latents: Array) -> Array:
@@ -110,11 +123,17 @@ class BestOfSamples(Network):
 
         limit = weights["max_action"]
         decoded = limit * jnp.tanh(given_state("decoder", jnp.clip(latents, -0.5, 0.5)))
-        actions = jnp.clip(decoded + weights["phi"] * limit * jnp.tanh(given_state("actor", decoded)), -limit, limit)
+        actions = jnp.clip(
+            decoded + weights["phi"] * limit * jnp.tanh(given_state("actor", decoded)),
+            -limit,
+            limit,
+        )
         return actions[jnp.argmax(given_state("critic", actions)[:, 0])]
 
     def describe(self, weights: dict[str, Any]) -> str:
-        parts = ", ".join(f"{name} {_widths(weights[name])}" for name in ("decoder", "actor", "critic"))
+        parts = ", ".join(
+            f"{name} {_widths(weights[name])}" for name in ("decoder", "actor", "critic")
+        )
         return f"best of {self.samples} sampled actions; {parts}; relu between layers"
 
 

@@ -21,7 +21,9 @@ from rbench_jax.policies.formats.normalizers import Statistics, read_statistics,
 from rbench_jax.policies.formats.tensors import walk
 from rbench_jax.policies.policy import Evidence, Policy
 
-_REMEDY = "Name it with --normalizer PATH, or pass --normalizer none if observations were not normalised"
+_REMEDY = (
+    "Name it with --normalizer PATH, or pass --normalizer none if observations were not normalised"
+)
 
 _DATA_SUFFIXES = {"", ".pkl", ".pickle", ".p", ".joblib", ".npz", ".npy", ".pt", ".pth", ".json"}
 _OTHER_SUFFIXES = {".py", ".pyc", ".ipynb", ".sh", ".md", ".log", ".html", ".onnx"}
@@ -178,7 +180,9 @@ def _is_ruled_out(candidate: _Candidate, path: Path, evidence: Evidence) -> bool
     if nearby.is_named_after(candidate.path, path):
         return False
     # Stable-Baselines3 and RL Zoo know of VecNormalize only, and not of Gymnasium's wrapper.
-    return not evidence.in_zip or bool(candidate.statistics and candidate.statistics.is_vec_normalize)
+    return not evidence.in_zip or bool(
+        candidate.statistics and candidate.statistics.is_vec_normalize
+    )
 
 
 def _other_checkpoints(path: Path, folders: list[Path], candidates: list[_Candidate]) -> list[Path]:
@@ -197,7 +201,9 @@ def _other_checkpoints(path: Path, folders: list[Path], candidates: list[_Candid
     ]
 
 
-def _choose(candidates: list[_Candidate], path: Path, others: list[Path], evidence: Evidence) -> _Candidate | None:
+def _choose(
+    candidates: list[_Candidate], path: Path, others: list[Path], evidence: Evidence
+) -> _Candidate | None:
     """The statistics that are clearly this checkpoint's."""
     for candidate in candidates:
         if _saved_together(candidate, evidence):
@@ -224,13 +230,21 @@ def _name_fits(statistics: Path, path: Path, others: list[Path]) -> bool:
     ours = nearby.words(path)
     if not nearby.label(statistics) <= ours:
         return False
-    owners = (other for other in others if other.suffix == path.suffix and nearby.is_named_after(statistics, other))
+    owners = (
+        other
+        for other in others
+        if other.suffix == path.suffix and nearby.is_named_after(statistics, other)
+    )
     return all(nearby.words(owner) <= ours for owner in owners)
 
 
 def _are_one_run(path: Path, others: list[Path]) -> bool:
     """A name like `best_model` or `model_1000` goes with any other, but a bare `model` does not."""
-    named = {nearby.series(other) for other in others if nearby.series(other) or nearby.stage(other) == np.inf}
+    named = {
+        nearby.series(other)
+        for other in others
+        if nearby.series(other) or nearby.stage(other) == np.inf
+    }
     ours = nearby.series(path)
     return named <= {ours} if ours else len(named) <= 1
 
@@ -261,7 +275,9 @@ def _holds(policy: Policy, mean: np.ndarray) -> bool:
     """Whether a graph that rescales its input has this very mean among its weights."""
     if not policy.evidence.built_in:
         return False
-    leaves = (np.ravel(leaf) for leaf in jax.tree.leaves(policy.parameters) if np.size(leaf) == mean.size)
+    leaves = (
+        np.ravel(leaf) for leaf in jax.tree.leaves(policy.parameters) if np.size(leaf) == mean.size
+    )
     return any(np.allclose(leaf, mean, atol=1e-6) for leaf in leaves)
 
 

@@ -156,8 +156,12 @@ class Policy:
         target = self.task_box or Box(low, high)
         scale, offset = self._scaling(target)
         box = target if self.clipped else (-np.inf, np.inf)
-        inputs = (np.broadcast_to(values, self.input_size).astype(dtype) for values in (mean, std, clip))
-        outputs = (np.broadcast_to(values, len(low)).astype(dtype) for values in (scale, offset, *box))
+        inputs = (
+            np.broadcast_to(values, self.input_size).astype(dtype) for values in (mean, std, clip)
+        )
+        outputs = (
+            np.broadcast_to(values, len(low)).astype(dtype) for values in (scale, offset, *box)
+        )
         return Weights(self.parameters, *inputs, *outputs)
 
     def _scaling(self, target: Box) -> tuple[np.ndarray, np.ndarray]:
@@ -167,7 +171,9 @@ class Policy:
         if self.trained_box is None or self.trained_box.matches(target):
             return self.scale, self.offset
         stretch = target.radius / self.trained_box.radius
-        return stretch * self.scale, stretch * (self.offset - self.trained_box.centre) + target.centre
+        return stretch * self.scale, stretch * (
+            self.offset - self.trained_box.centre
+        ) + target.centre
 
     def _digested_scaling(self) -> list[Any]:
         """A box that changes nothing on Gymnasium's task of these sizes leaves the digest alone."""
@@ -184,10 +190,14 @@ class Policy:
     @cached_property
     def digest(self) -> str:
         """Covers all that decides the actions, and nothing of where the file lies."""
-        extras = [np.asarray(x, float) for x in (*(self.normalizer or ())[:3], *self._digested_scaling())]
+        extras = [
+            np.asarray(x, float) for x in (*(self.normalizer or ())[:3], *self._digested_scaling())
+        ]
         kind = getattr(self.network, "code_digest", None) or self.network.describe(self.parameters)
         return digest(
-            [kind, self.clipped, self.time_feature], *map(np.asarray, jax.tree.leaves(self.parameters)), *extras
+            [kind, self.clipped, self.time_feature],
+            *map(np.asarray, jax.tree.leaves(self.parameters)),
+            *extras,
         )
 
     def validated(self) -> "Policy":
@@ -196,7 +206,10 @@ class Policy:
                 {"weights": self.parameters, "action scale": (self.scale, self.offset)}
             )
             for path, values in named:
-                if not isinstance(values, str) and not np.isfinite(np.asarray(values, np.float32)).all():
+                if (
+                    not isinstance(values, str)
+                    and not np.isfinite(np.asarray(values, np.float32)).all()
+                ):
                     place = jax.tree_util.keystr(path, simple=True, separator=" ")
                     raise InputError(
                         f"non-finite values (NaN or infinity) in {place}. Training diverged: use an earlier checkpoint"
@@ -212,7 +225,12 @@ class Policy:
                 "but the network takes "
                 f"{self.input_size}. Name the right one with --normalizer"
             )
-        if not (np.isfinite(mean).all() and np.isfinite(std).all() and (std > 0).all() and (clip > 0).all()):
+        if not (
+            np.isfinite(mean).all()
+            and np.isfinite(std).all()
+            and (std > 0).all()
+            and (clip > 0).all()
+        ):
             raise InputError(
                 f"the normaliser ({self.normalizer.source}) needs a finite mean, and a std and clip above zero"
             )
@@ -222,7 +240,9 @@ class Policy:
         inputs = self.input_size - self.time_feature
         heads = (action_size,) if self.trained_box else (action_size, 2 * action_size)
         if inputs != observation_size or self.output_size not in heads:
-            hint = _SIZE_HINTS.get(family(env_id), "Check --task: the policy was trained on another task or version")
+            hint = _SIZE_HINTS.get(
+                family(env_id), "Check --task: the policy was trained on another task or version"
+            )
             if inputs == observation_size + 1 and not self.time_feature:
                 hint = (
                     "One extra input is often RL Zoo's time feature (pass --time-feature) or the x position (see "
@@ -232,7 +252,10 @@ class Policy:
                 f"the policy maps {inputs} observations to {self.output_size} actions, "
                 f"but {env_id} has {observation_size} and {action_size}. {hint}"
             )
-        if not isinstance(self.scale, str) and {np.size(self.scale), np.size(self.offset)} - {1, action_size}:
+        if not isinstance(self.scale, str) and {np.size(self.scale), np.size(self.offset)} - {
+            1,
+            action_size,
+        }:
             raise InputError(
                 f"the action scale has {np.size(self.scale)} values, but {env_id} has {action_size} actions"
             )
@@ -261,10 +284,17 @@ def check_chain(layers: list[Dense]) -> list[Dense]:
 
 
 def perceptron(
-    kind: str, layers: list[Dense], activation: str, squash: bool, mean_limit: float | None = None, **rest: Any
+    kind: str,
+    layers: list[Dense],
+    activation: str,
+    squash: bool,
+    mean_limit: float | None = None,
+    **rest: Any,
 ) -> Policy:
     if activation not in ACTIVATIONS:
         raise InputError(unknown("activation", activation, ACTIVATIONS))
     layers = check_chain(layers)
     network = Perceptron(activation if len(layers) > 1 else "identity", squash, mean_limit)
-    return Policy(kind, network, layers, layers[0].kernel.shape[0], layers[-1].kernel.shape[1], **rest)
+    return Policy(
+        kind, network, layers, layers[0].kernel.shape[0], layers[-1].kernel.shape[1], **rest
+    )

@@ -78,7 +78,9 @@ def with_zoo_settings(policy: Policy, path: Path) -> Policy:
         config = _read(folder / "config.yml")
         arguments = _read(folder / "args.yml")
         uploaded = _read(folder / "env_kwargs.yml")
-        is_zoo_config = bool(config) and (config.keys() <= _KNOWN_KEYS or bool(config.keys() & _ENVIRONMENT_KEYS))
+        is_zoo_config = bool(config) and (
+            config.keys() <= _KNOWN_KEYS or bool(config.keys() & _ENVIRONMENT_KEYS)
+        )
         if not (is_zoo_config or "env_kwargs" in arguments or uploaded):
             continue
         if is_zoo_config:
@@ -103,7 +105,9 @@ def _with_env_kwargs(policy: Policy, env_kwargs: Any, source: Path) -> Policy:
         raise InputError("env_kwargs should be a mapping of arguments to values", str(source))
     env_kwargs = dict(env_kwargs)
     limit = env_kwargs.pop("max_episode_steps", None)
-    setup = policy.setup._replace(env_kwargs=env_kwargs, time_limit=policy.setup.time_limit or limit, source=source)
+    setup = policy.setup._replace(
+        env_kwargs=env_kwargs, time_limit=policy.setup.time_limit or limit, source=source
+    )
     return replace(policy, setup=setup)
 
 
@@ -149,7 +153,9 @@ def _wrapped(policy: Policy, wrappers: list[tuple[str, dict[str, Any]]]) -> Poli
         elif name == "TimeFeatureWrapper" and not arguments.get("test_mode"):
             if policy.setup.observation_keys and policy.setup.observation_keys[-1] != "observation":
                 raise InputError("only a time feature that is the last input is supported")
-            policy = replace(policy, time_feature=True, setup=policy.setup._replace(time_limit=time_limit))
+            policy = replace(
+                policy, time_feature=True, setup=policy.setup._replace(time_limit=time_limit)
+            )
         elif name == "RescaleAction":
             box = policy.trained_box or _rescaled_box(arguments, policy.output_size)
             policy = replace(policy, trained_box=box, setup=policy.setup._replace(rescaled=True))

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from rbench_jax.errors import InputError
-from rbench_jax.probes.bench import Bench, Shifts
+from rbench_jax.probes.context import ProbeContext, Shifts
 from rbench_jax.shifts.modes import MAX_SHIFTS
 from rbench_jax.shifts.selection import names_of
 
@@ -20,8 +20,8 @@ def rounded(values: Any) -> Any:
 class Box:
     """Masses, dampings, gears, friction and gravity move by `radius` of their value; sensors, of their std."""
 
-    def __init__(self, bench: Bench, radius: float) -> None:
-        model = bench.task.model
+    def __init__(self, context: ProbeContext, radius: float) -> None:
+        model = context.task.model
         present = {
             ("body_mass", "body"): (model.body_mass > 0) & (model.body_weldid > 0),
             ("dof_damping", "dof"): model.dof_damping > 0,
@@ -40,12 +40,15 @@ class Box:
             raise InputError(
                 f"this model has {len(self._scaled)} parameters, past the limit of {MAX_SHIFTS - 1} for a probe"
             )
-        spread = dict(zip(bench.task.policy_columns, bench.observation_std, strict=True))
+        spread = dict(zip(context.task.policy_columns, context.observation_std, strict=True))
         self._radius, self._bias = (
             radius,
-            radius * np.array([spread.get(column, 0.0) for column in bench.task.shifted_columns]),
+            radius * np.array([spread.get(column, 0.0) for column in context.task.shifted_columns]),
         )
-        self.names = [*self._scaled, *(f"sensor_bias/{feature}" for feature in range(len(self._bias)))]
+        self.names = [
+            *self._scaled,
+            *(f"sensor_bias/{feature}" for feature in range(len(self._bias))),
+        ]
         self.shape: tuple[int, ...] = (len(self.names),)
 
     def shifts(self, point: np.ndarray) -> Shifts:
@@ -56,10 +59,17 @@ class Box:
                 {"target": "dynamics", "mode": "scale", "params": params | {"factor": factor}}
                 for params, factor in scaled
             ),
-            {"target": "observation", "mode": "shift", "params": {"shift": rounded(self._bias * bias)}},
+            {
+                "target": "observation",
+                "mode": "shift",
+                "params": {"shift": rounded(self._bias * bias)},
+            },
         ]
 
     def tuned(self, points: Array) -> list[dict[str, Array]]:
         """The same, as a differentiable rollout's inputs, for one point per episode."""
         factors, bias = jnp.split(points, [len(self._scaled)], axis=1)
-        return [*({"factor": 1 + self._radius * factor} for factor in factors.T), {"shift": bias * self._bias[None]}]
+        return [
+            *({"factor": 1 + self._radius * factor} for factor in factors.T),
+            {"shift": bias * self._bias[None]},
+        ]

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbench_jax.probes.bench import Bench, Shifts
-from rbench_jax.symbolic import xla_cpu
+from rbench_jax.probes.context import ProbeContext, Shifts
+from rbench_jax.symbolic import jit
 
 RESTARTS, SEEDS = 16, 4
 _SNAPSHOTS = 4
@@ -32,9 +32,13 @@ class Space(Protocol):
     def tuned(self, points: Array) -> list[dict[str, Array]]: ...
 
 
-def descend(bench: Bench, space: Space, steps: int, window: int, iterations: int) -> np.ndarray:
+def descend(
+    context: ProbeContext, space: Space, steps: int, window: int, iterations: int
+) -> np.ndarray:
     """Candidates: every restart's point, at a few moments of its descent."""
-    rollout = bench.differentiable(space.shifts(np.zeros(space.shape)), [0] * (RESTARTS * SEEDS), steps, window)
+    rollout = context.differentiable(
+        space.shifts(np.zeros(space.shape)), [0] * (RESTARTS * SEEDS), steps, window
+    )
 
     def damage(points: Array, starts: Array) -> Array:
         seen = rollout.trajectory(rollout.inputs._replace(shifts=space.tuned(points), start=starts))
@@ -47,24 +51,34 @@ def descend(bench: Bench, space: Space, steps: int, window: int, iterations: int
         own = aims[np.arange(len(points)) // (2 * SEEDS) % len(aims), :, np.arange(len(points))]
         return jnp.sum(jnp.where(seen.running.T, own, 0))
 
-    generator, gradient = np.random.default_rng(0), xla_cpu.jit(jax.grad(damage))
+    generator, gradient = np.random.default_rng(0), jit(jax.grad(damage))
     velocity: Any
-    points, velocity, candidates = _smoothed(generator.uniform(-0.5, 0.5, (RESTARTS, *space.shape))), 0.0, []
+    points, velocity, candidates = (
+        _smoothed(generator.uniform(-0.5, 0.5, (RESTARTS, *space.shape))),
+        0.0,
+        [],
+    )
     for iteration in range(1, iterations + 1):
-        starts = np.tile([bench.task.start(seed) for seed in bench.fresh_seeds(SEEDS)], (RESTARTS, 1))
+        starts = np.tile(
+            [context.task.start(seed) for seed in context.fresh_seeds(SEEDS)], (RESTARTS, 1)
+        )
         given = [jnp.asarray(part) for part in (points.repeat(SEEDS, axis=0), starts)]
         if iteration == 1:  # compile, off the clock
             jax.block_until_ready(gradient(*given))
         started = time.perf_counter()
-        slopes = np.nan_to_num(np.asarray(gradient(*given), float), posinf=0, neginf=0).reshape(RESTARTS, SEEDS, -1)
-        bench.seconds += time.perf_counter() - started
+        slopes = np.nan_to_num(np.asarray(gradient(*given), float), posinf=0, neginf=0).reshape(
+            RESTARTS, SEEDS, -1
+        )
+        context.seconds += time.perf_counter() - started
         # Each episode gets one vote, so that an exploded gradient counts no more than a calm one.
         votes = slopes / np.maximum(np.linalg.norm(slopes, axis=-1, keepdims=True), 1e-30)
         velocity = _MOMENTUM * velocity + _smoothed(votes.mean(axis=1).reshape(points.shape))
-        points = np.clip(points - _FIRST_STRIDE * (1.1 - iteration / iterations) * np.sign(velocity), -1, 1)
+        points = np.clip(
+            points - _FIRST_STRIDE * (1.1 - iteration / iterations) * np.sign(velocity), -1, 1
+        )
         if iteration * _SNAPSHOTS % iterations < _SNAPSHOTS:
             candidates.append(points)
-    bench.steps += GRADIENT_COST * iterations * steps * RESTARTS * SEEDS
+    context.steps += GRADIENT_COST * iterations * steps * RESTARTS * SEEDS
     return np.concatenate(candidates)
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import yaml
 
 from rbench_jax.errors import InputError, located
+from rbench_jax.evaluation.record import header
 from rbench_jax.files.atomic import locked, replacing
-from rbench_jax.probes.bench import Bench, Shifts, mean_and_error
-from rbench_jax.protocol.record import header
+from rbench_jax.probes.context import ProbeContext, Shifts, mean_and_error
 from rbench_jax.reporting import drawing
 
 
@@ -26,7 +26,11 @@ class Finding:
     grid: dict[str, Any] | None = field(default=None, repr=False)
 
     def write(self, stem: Path) -> list[Path]:
-        paths = [stem.with_suffix(".json"), stem.with_suffix(".png"), *[_grid_path(stem)] * bool(self.grid)]
+        paths = [
+            stem.with_suffix(".json"),
+            stem.with_suffix(".png"),
+            *[_grid_path(stem)] * bool(self.grid),
+        ]
         with located(stem.parent), locked(stem.parent):
             with replacing(paths[0]) as file:
                 json.dump(self.data, file, indent=1, allow_nan=False)
@@ -35,7 +39,12 @@ class Finding:
             if self.grid:
                 with replacing(paths[2]) as file:
                     yaml.safe_dump(
-                        self.grid, file, sort_keys=False, default_flow_style=None, allow_unicode=True, width=160
+                        self.grid,
+                        file,
+                        sort_keys=False,
+                        default_flow_style=None,
+                        allow_unicode=True,
+                        width=160,
                     )
         return paths
 
@@ -45,17 +54,19 @@ def _grid_path(stem: Path) -> Path:
     return stem.with_name(f"{stem.name}_grid.yaml")
 
 
-def probe_header(bench: Bench, name: str, settings: dict[str, Any]) -> dict[str, Any]:
-    known = header(bench.job)
+def probe_header(context: ProbeContext, name: str, settings: dict[str, Any]) -> dict[str, Any]:
+    known = header(context.job)
     provenance = {
-        key: value for key, value in known.pop("provenance").items() if not key.startswith(("grid", "tracking"))
+        key: value
+        for key, value in known.pop("provenance").items()
+        if not key.startswith(("grid", "tracking"))
     }
     own = {
         "probe": name,
         "settings": settings,
         "diagnostic": True,
-        "measure": bench.measure,
-        "episodes": len(bench.held_out),
+        "measure": context.measure,
+        "episodes": len(context.held_out),
     }
     return known | own | {"provenance": provenance}
 
@@ -65,30 +76,44 @@ def check_destination(stem: Path, new: dict[str, Any], overwrite: bool) -> None:
 
     def identity(data: dict[str, Any]) -> list[Any]:
         return [
-            *(data["provenance"][key] for key in ("checkpoint_digests", "model_digests", "version")),
+            *(
+                data["provenance"][key]
+                for key in ("checkpoint_digests", "model_digests", "version")
+            ),
             *(data[key] for key in ("probe", "settings", "task", "seed", "episodes", "horizon")),
         ]
 
     with located(stem.parent):
         if overwrite or not any(
-            path.exists() for path in (stem.with_suffix(".json"), stem.with_suffix(".png"), _grid_path(stem))
+            path.exists()
+            for path in (stem.with_suffix(".json"), stem.with_suffix(".png"), _grid_path(stem))
         ):
             stem.parent.mkdir(parents=True, exist_ok=True)
             return
     try:
-        same = identity(json.loads(stem.with_suffix(".json").read_bytes())) == json.loads(json.dumps(identity(new)))
+        same = identity(json.loads(stem.with_suffix(".json").read_bytes())) == json.loads(
+            json.dumps(identity(new))
+        )
     except (OSError, ValueError, LookupError, TypeError):
         same = False
     if not same:
         raise InputError(
-            "already holds another finding. Choose another --out, or pass --overwrite", str(stem.with_suffix(".json"))
+            "already holds another finding. Choose another --out, or pass --overwrite",
+            str(stem.with_suffix(".json")),
         )
 
 
-def confirm(bench: Bench, found: dict[str, Shifts]) -> tuple[dict[str, Any], dict[str, Any]]:
+def confirm(
+    context: ProbeContext, found: dict[str, Shifts]
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Score these conditions beside nominal on the held-out seeds. Also gives the grid that does the same."""
     conditions = {"nominal": [], **found}
-    scores = bench.scores(list(conditions.values()), bench.held_out)
+    scores = context.scores(list(conditions.values()), context.held_out)
     grid = [{"name": name, "shifts": shifts} for name, shifts in conditions.items()]
-    whole = {"episodes": len(bench.held_out), "seed": bench.held_out.start, "diagnostic": True, "grid": grid}
+    whole = {
+        "episodes": len(context.held_out),
+        "seed": context.held_out.start,
+        "diagnostic": True,
+        "grid": grid,
+    }
     return dict(zip(conditions, map(mean_and_error, scores), strict=True)), whole

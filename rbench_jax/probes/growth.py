@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbench_jax.errors import InputError
-from rbench_jax.probes.bench import Bench
+from rbench_jax.probes.context import ProbeContext
 from rbench_jax.rollout.differentiable import Trajectory
-from rbench_jax.symbolic import xla_cpu
+from rbench_jax.symbolic import jit
 
 EPISODES = 32
 WINDOWS = (4, 8, 16, 32, 64)
@@ -35,26 +35,32 @@ class Walk(NamedTuple):
     growth: Growth
 
 
-def walk(bench: Bench) -> Walk:
+def walk(context: ProbeContext) -> Walk:
     span, generator = WINDOWS[-1], np.random.default_rng(0)
-    rollout = bench.differentiable([], bench.fresh_seeds(EPISODES), span)
-    advance = xla_cpu.jit(
+    rollout = context.differentiable([], context.fresh_seeds(EPISODES), span)
+    advance = jit(
         lambda start, t, memory: rollout.trajectory(
             rollout.inputs._replace(start=start), (jnp.full(EPISODES, t), memory)
         )
     )
     state, memory = (
         np.array(rollout.inputs.start),
-        np.zeros((EPISODES, bench.policy.network.memory_size), rollout.inputs.start.dtype),
+        np.zeros((EPISODES, context.policy.network.memory_size), rollout.inputs.start.dtype),
     )
     alive, pieces, factors = np.ones(EPISODES, bool), [(state[None], memory[None])], []
-    running, moving = [], bench.task.model.nq + bench.task.model.nv
-    for t in range(0, bench.nominal.horizon, span):
-        state[:, list(bench.task.travelling)] = 0  # far from the origin, float32 would swamp the nudge
+    running, moving = [], context.task.model.nq + context.task.model.nv
+    for t in range(0, context.nominal.horizon, span):
+        state[:, list(context.task.travelling)] = (
+            0  # far from the origin, float32 would swamp the nudge
+        )
         direction = generator.normal(size=state.shape) * (np.arange(state.shape[1]) < moving)
-        nudged = state + (_NUDGE * direction / np.linalg.norm(direction, axis=1, keepdims=True)).astype(state.dtype)
+        nudged = state + (
+            _NUDGE * direction / np.linalg.norm(direction, axis=1, keepdims=True)
+        ).astype(state.dtype)
         own: Trajectory
-        own, other = (jax.tree.map(np.asarray, advance(start, t, memory)) for start in (state, nudged))
+        own, other = (
+            jax.tree.map(np.asarray, advance(start, t, memory)) for start in (state, nudged)
+        )
         counted = own.running & alive & np.isfinite(own.reward)
         factors.append(
             np.where(
@@ -65,7 +71,11 @@ def walk(bench: Bench) -> Walk:
         )
         pieces.append((own.state, own.policy_memory))
         running.append(counted)
-        state, memory, alive = own.state[-1].copy(), own.policy_memory[-1], counted[-1] & ~own.ended[-1]
+        state, memory, alive = (
+            own.state[-1].copy(),
+            own.policy_memory[-1],
+            counted[-1] & ~own.ended[-1],
+        )
         if not alive.any():
             break
     states, memories = (np.concatenate(part)[:-1] for part in zip(*pieces, strict=True))
@@ -83,4 +93,6 @@ def _growth(factors: np.ndarray) -> Growth:
     linear = max(2, int(np.sum(np.maximum.accumulate(median) * _NUDGE < 0.3)))
     rate = np.polyfit(np.arange(linear), np.log(np.maximum(median[:linear], 1e-6)), 1)[0]
     calm = int(np.sum(np.maximum.accumulate(upper) < TOLERATED_GROWTH))
-    return Growth(upper, float(rate), max(window for window in WINDOWS if window <= max(calm, WINDOWS[0])))
+    return Growth(
+        upper, float(rate), max(window for window in WINDOWS if window <= max(calm, WINDOWS[0]))
+    )

@@ -7,8 +7,8 @@ from jax import Array
 from pydantic import Field
 
 from rbench_jax.files.schema import Integer, Positive, Schema
-from rbench_jax.probes.bench import Bench, Shifts, shown
 from rbench_jax.probes.box import Box, rounded
+from rbench_jax.probes.context import ProbeContext, Shifts, shown
 from rbench_jax.probes.descent import GRADIENT_COST, RESTARTS, SEEDS, Space, descend
 from rbench_jax.probes.finding import Finding, confirm
 from rbench_jax.probes.growth import walk
@@ -31,22 +31,25 @@ class Settings(Schema):
 
 
 class Sequence:
-    def __init__(self, bench: Bench, settings: Settings) -> None:
+    def __init__(self, context: ProbeContext, settings: Settings) -> None:
         if settings.over == "pushes":
-            root = robot_root(bench.task.model)
+            root = robot_root(context.task.model)
             planar = (
-                not bench.task.model.jnt_axis[bench.task.model.jnt_type == 2, 1].any()
-                and len(bench.task.travelling) == 1
+                not context.task.model.jnt_axis[context.task.model.jnt_type == 2, 1].any()
+                and len(context.task.travelling) == 1
             )
             self.target, self.bounds = "dynamics", settings.force * np.array([1.0, not planar, 0.0])
-            self.params: dict[str, Any] = {"body": bench.task.model.body(root).name or str(root)}
+            self.params: dict[str, Any] = {"body": context.task.model.body(root).name or str(root)}
         else:
             self.target, self.bounds, self.params = (
                 "observation",
-                np.full(len(bench.task.shifted_columns), settings.eps),
+                np.full(len(context.task.shifted_columns), settings.eps),
                 {},
             )
-        self.shape: tuple[int, ...] = (min(settings.steps, bench.nominal.horizon), len(self.bounds))
+        self.shape: tuple[int, ...] = (
+            min(settings.steps, context.nominal.horizon),
+            len(self.bounds),
+        )
 
     def shifts(self, point: np.ndarray) -> Shifts:
         params = self.params | {"repeat": True, "values": rounded(point * self.bounds)}
@@ -56,30 +59,39 @@ class Sequence:
         return [{"values": points * self.bounds[None, None]}]
 
 
-def _mean_scores(bench: Bench, space: Space, points: np.ndarray, episodes: int) -> np.ndarray:
+def _mean_scores(
+    context: ProbeContext, space: Space, points: np.ndarray, episodes: int
+) -> np.ndarray:
     """A point where the physics diverges has no score, so it is never the worst."""
     return np.nan_to_num(
-        bench.scores(list(map(space.shifts, points)), bench.fresh_seeds(episodes)).mean(axis=1), nan=np.inf
+        context.scores(list(map(space.shifts, points)), context.fresh_seeds(episodes)).mean(axis=1),
+        nan=np.inf,
     )
 
 
-def _worst_of(bench: Bench, space: Space, points: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _worst_of(
+    context: ProbeContext, space: Space, points: np.ndarray, scores: np.ndarray
+) -> np.ndarray:
     """The lowest of a few noisy scores owes much to luck, so the leaders play again."""
     finalists = points[np.argsort(scores, kind="stable")[:_FINALISTS]]
-    return finalists[_mean_scores(bench, space, finalists, _FINAL_EPISODES).argmin()]
+    return finalists[_mean_scores(context, space, finalists, _FINAL_EPISODES).argmin()]
 
 
-def search_box(bench: Bench, box: Box, method: str, budget: int) -> np.ndarray:
+def search_box(context: ProbeContext, box: Box, method: str, budget: int) -> np.ndarray:
     """The cross-entropy method. `gradient` starts it from descents through the physics, and `random` never adapts."""
-    generator, limit = np.random.default_rng(0), bench.steps + budget
+    generator, limit = np.random.default_rng(0), context.steps + budget
     population = generator.uniform(-1, 1, (_POPULATION, *box.shape))
     if method == "gradient":
-        steps = min(_GRADIENT_STEPS, bench.nominal.horizon)
-        iterations = int(np.clip(_GRADIENT_SHARE * budget / (GRADIENT_COST * steps * RESTARTS * SEEDS), 4, 40))
-        population = descend(bench, box, steps, walk(bench).growth.window, iterations)[-_POPULATION:]
+        steps = min(_GRADIENT_STEPS, context.nominal.horizon)
+        iterations = int(
+            np.clip(_GRADIENT_SHARE * budget / (GRADIENT_COST * steps * RESTARTS * SEEDS), 4, 40)
+        )
+        population = descend(context, box, steps, walk(context).growth.window, iterations)[
+            -_POPULATION:
+        ]
     points, scores, spread = population[:0], np.zeros(0), np.ones(box.shape)
-    while not len(points) or (bench.steps < limit and len(points) < budget / _EPISODES / 100):
-        latest = _mean_scores(bench, box, population, _EPISODES)
+    while not len(points) or (context.steps < limit and len(points) < budget / _EPISODES / 100):
+        latest = _mean_scores(context, box, population, _EPISODES)
         points, scores = np.concatenate([points, population]), np.concatenate([scores, latest])
         if method == "random":
             population = generator.uniform(-1, 1, population.shape)
@@ -88,43 +100,63 @@ def search_box(bench: Bench, box: Box, method: str, budget: int) -> np.ndarray:
             spread = np.maximum((spread + elite.std(axis=0)) / 2, 0.25)
             # Half breed from the elite, and half from its centre, pushed out since damage peaks on the box's faces.
             parents = np.where(
-                np.arange(_POPULATION)[:, None] % 2, 1.2 * elite.mean(axis=0), np.resize(elite, population.shape)
+                np.arange(_POPULATION)[:, None] % 2,
+                1.2 * elite.mean(axis=0),
+                np.resize(elite, population.shape),
             )
             population = np.clip(parents + spread * generator.normal(size=population.shape), -1, 1)
-    return _worst_of(bench, box, points, scores)
+    return _worst_of(context, box, points, scores)
 
 
-def _search_sequence(bench: Bench, space: Sequence) -> np.ndarray:
-    candidates = descend(bench, space, space.shape[0], max(walk(bench).growth.window, 16), _SEQUENCE_ITERATIONS)
-    return _worst_of(bench, space, candidates, _mean_scores(bench, space, candidates, 4 * _EPISODES))
+def _search_sequence(context: ProbeContext, space: Sequence) -> np.ndarray:
+    candidates = descend(
+        context, space, space.shape[0], max(walk(context).growth.window, 16), _SEQUENCE_ITERATIONS
+    )
+    return _worst_of(
+        context, space, candidates, _mean_scores(context, space, candidates, 4 * _EPISODES)
+    )
 
 
-def _draw(bench: Bench, space: Box | Sequence, point: np.ndarray, confirmed: dict[str, Any]) -> Any:
+def _draw(
+    context: ProbeContext, space: Box | Sequence, point: np.ndarray, confirmed: dict[str, Any]
+) -> Any:
     height = max(3.0, 0.18 * point.shape[-1])
-    figure, (found, scores) = drawing.panels(2, f"{bench.job.subject.method}: worst case", size=(4.6, height))
+    figure, (found, scores) = drawing.panels(
+        2, f"{context.job.subject.method}: worst case", size=(4.6, height)
+    )
     if isinstance(space, Box):
         found.barh(space.names, point)
         found.set(xlabel="position in the box", xlim=(-1, 1), ylim=(len(point), -1))
     else:
         figure.colorbar(
-            found.imshow((point * space.bounds).T, cmap="RdBu_r", aspect="auto", interpolation="nearest"), ax=found
+            found.imshow(
+                (point * space.bounds).T, cmap="RdBu_r", aspect="auto", interpolation="nearest"
+            ),
+            ax=found,
         )
         found.set(xlabel="control step", ylabel="entry")
     means, errors = np.array([list(estimate.values()) for estimate in confirmed.values()], float).T
     scores.bar(list(confirmed), means, yerr=errors)
-    scores.set(ylabel=f"{bench.measure} on fresh seeds")
+    scores.set(ylabel=f"{context.measure} on fresh seeds")
     return figure
 
 
-def worst_case(bench: Bench, settings: Settings) -> Finding:
-    space = Box(bench, settings.radius) if settings.over == "parameters" else Sequence(bench, settings)
-    before = bench.seconds
-    point = (
-        search_box(bench, space, settings.method, settings.budget)
-        if isinstance(space, Box)
-        else _search_sequence(bench, space)
+def worst_case(context: ProbeContext, settings: Settings) -> Finding:
+    space = (
+        Box(context, settings.radius)
+        if settings.over == "parameters"
+        else Sequence(context, settings)
     )
-    data: dict[str, Any] = {"simulation_seconds": bench.seconds - before, "search_steps": bench.steps}
+    before = context.seconds
+    point = (
+        search_box(context, space, settings.method, settings.budget)
+        if isinstance(space, Box)
+        else _search_sequence(context, space)
+    )
+    data: dict[str, Any] = {
+        "simulation_seconds": context.seconds - before,
+        "search_steps": context.steps,
+    }
     found, notes = (
         {"worst_case": space.shifts(point)},
         [
@@ -132,7 +164,7 @@ def worst_case(bench: Bench, settings: Settings) -> Finding:
             "A search finds a bad case; a worse one may exist."
         ],
     )
-    if settings.over == "observations" and not bench.policy.network.memory_size:
+    if settings.over == "observations" and not context.policy.network.memory_size:
         found["action_difference_attack"] = [
             {"target": "observation", "mode": "adversarial", "params": {"eps": settings.eps}}
         ]
@@ -141,8 +173,18 @@ def worst_case(bench: Bench, settings: Settings) -> Finding:
     if isinstance(space, Box):
         data["point"] = dict(zip(space.names, rounded(point), strict=True))
         notes.append(
-            "In the box, from -1 to 1: " + ", ".join(f"{name} {value:+.2f}" for name, value in data["point"].items())
+            "In the box, from -1 to 1: "
+            + ", ".join(f"{name} {value:+.2f}" for name, value in data["point"].items())
         )
-    confirmed, grid = confirm(bench, found)
-    rows = [["condition", bench.measure], *([name, shown(estimate)] for name, estimate in confirmed.items())]
-    return Finding(data | {"held_out": confirmed}, rows, notes, lambda: _draw(bench, space, point, confirmed), grid)
+    confirmed, grid = confirm(context, found)
+    rows = [
+        ["condition", context.measure],
+        *([name, shown(estimate)] for name, estimate in confirmed.items()),
+    ]
+    return Finding(
+        data | {"held_out": confirmed},
+        rows,
+        notes,
+        lambda: _draw(context, space, point, confirmed),
+        grid,
+    )

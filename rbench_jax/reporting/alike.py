@@ -45,14 +45,18 @@ _SHARED_BY_ALL: dict[str, Property] = {
     "measure": lambda entry: entry.result.measure,
     "env_kwargs": _arguments,
     "xml_file": _model_file,
-    "collision mode": lambda entry: entry.card.get("collision", "end") if entry.result.provenance else None,
+    "collision mode": lambda entry: (
+        entry.card.get("collision", "end") if entry.result.provenance else None
+    ),
 }
 _SHARED_BY_A_METHOD: dict[str, Property] = {
     # The protocol lets each method declare its own rule.
     "checkpoint rule": lambda entry: entry.result.data.get("checkpoint_rule"),
     "algorithm": lambda entry: entry.algorithm,
     "observation keys": lambda entry: (entry.card.get("observation") or {}).get("keys"),
-    "skipped conditions": lambda entry: {name for name, cell in entry.result.cells.items() if cell.skipped},
+    "skipped conditions": lambda entry: {
+        name for name, cell in entry.result.cells.items() if cell.skipped
+    },
 }
 
 
@@ -94,7 +98,11 @@ def _require_equal_models(entries: Sequence[Entry]) -> None:
         return {digest[:12] for digest in digests}
 
     def current(entry: Entry) -> set[str] | None:
-        return None if entry.result.predates_run_names else shortened(entry.result.provenance["model_digests"])
+        return (
+            None
+            if entry.result.predates_run_names
+            else shortened(entry.result.provenance["model_digests"])
+        )
 
     def early(entry: Entry) -> set[str]:
         provenance = entry.result.provenance

@@ -12,7 +12,7 @@ from rbench_jax.errors import InputError, located
 from rbench_jax.files.atomic import LOCK_FILE
 from rbench_jax.files.names import family
 from rbench_jax.files.yaml_text import read_yaml
-from rbench_jax.protocol.result import EPISODES_FILE, METRICS_FILE, Result
+from rbench_jax.results.result import EPISODES_FILE, METRICS_FILE, Result
 
 UNKNOWN_TASK = "unknown task"
 _CONFIG = "config.yaml"
@@ -48,7 +48,10 @@ def _without_task(name: str, task: str) -> str:
     if re.fullmatch(r"\w+-v\d", name):
         return name
     own = re.escape(family(task))
-    return re.sub(rf"^{own}(-v\d)?[-_ ]|[-_ ]{own}(-v\d)?(?=$|[-_ ])", "", name, flags=re.IGNORECASE) or name
+    return (
+        re.sub(rf"^{own}(-v\d)?[-_ ]|[-_ ]{own}(-v\d)?(?=$|[-_ ])", "", name, flags=re.IGNORECASE)
+        or name
+    )
 
 
 def _section(config: object, key: str) -> dict[str, Any]:
@@ -72,8 +75,14 @@ def _run_around(path: Path) -> Path | None:
 
 def _recorded_run(result: Result) -> Path | None:
     """For a result that was saved elsewhere: the run that it, or its checkpoint's path, names."""
-    folders = [Path(result.source), *(Path(checkpoint).parent.parent for checkpoint in result.checkpoints)]
-    return next((folder.resolve() for folder in folders if folder.name and (folder / _CONFIG).is_file()), None)
+    folders = [
+        Path(result.source),
+        *(Path(checkpoint).parent.parent for checkpoint in result.checkpoints),
+    ]
+    return next(
+        (folder.resolve() for folder in folders if folder.name and (folder / _CONFIG).is_file()),
+        None,
+    )
 
 
 def _our_entry(path: Path, result: Result) -> Entry:
@@ -117,8 +126,13 @@ def _upstream_entry(path: Path, result: Result) -> Entry:
 
 def _check_numbers(result: Result) -> None:
     for name, entry in result.conditions.items():
-        if "skipped" not in entry and not isinstance(entry.get(result.measure, ""), int | float | None):
-            raise InputError(f"has no number under {result.measure!r}. Score the run again", f"condition {name!r}")
+        if "skipped" not in entry and not isinstance(
+            entry.get(result.measure, ""), int | float | None
+        ):
+            raise InputError(
+                f"has no number under {result.measure!r}. Score the run again",
+                f"condition {name!r}",
+            )
 
 
 def _results_in(folder: Path) -> Iterator[tuple[Path, Result]]:
@@ -148,7 +162,9 @@ def _named_across_tasks(entries: list[Entry]) -> list[Entry]:
     """Take the task out of each name, unless that merges two: `ppo_hopper` and `hopper_ppo`."""
     merging = _names_shared(entries, lambda entry: entry.method)
     return [
-        entry if entry in merging else replace(entry, method=_without_task(entry.method, entry.task))
+        entry
+        if entry in merging
+        else replace(entry, method=_without_task(entry.method, entry.task))
         for entry in entries
     ]
 
@@ -170,7 +186,9 @@ def _with_lone_policies_apart(entries: list[Entry]) -> list[Entry]:
     for renamed in renamings:
         sharing = _names_shared(entries, lone_policy)
         entries = [
-            replace(entry, method=renamed(entry)) if entry in sharing and lone_policy(entry) else entry
+            replace(entry, method=renamed(entry))
+            if entry in sharing and lone_policy(entry)
+            else entry
             for entry in entries
         ]
     return entries
@@ -180,15 +198,20 @@ def collect(sources: Sequence[str | Path]) -> list[Entry]:
     entries: dict[Path, Entry] = {}
     for source in map(Path, sources):
         for match in (
-            [source] if source.exists() else sorted(map(Path, glob.glob(str(source), recursive=True))) or [source]
+            [source]
+            if source.exists()
+            else sorted(map(Path, glob.glob(str(source), recursive=True))) or [source]
         ):
-            for path, result in _results_in(match) if match.is_dir() else [(match, Result.load(match))]:
+            for path, result in (
+                _results_in(match) if match.is_dir() else [(match, Result.load(match))]
+            ):
                 with located(path):
                     _check_numbers(result)
                 read = _our_entry if result.provenance else _upstream_entry
                 entries.setdefault(path.resolve(), read(path, result))
     if not entries:
         raise InputError(
-            "no result files here. Score the runs first, with python -m rbench_jax.eval", *map(str, sources)
+            "no result files here. Score the runs first, with python -m rbench_jax.eval",
+            *map(str, sources),
         )
     return _named_across_tasks(_with_lone_policies_apart(list(entries.values())))

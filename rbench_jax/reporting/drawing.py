@@ -25,7 +25,8 @@ def style() -> Iterator[None]:
     """Figures must be both built and saved inside."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings(
-            "ignore", "Glyph .* missing|Matplotlib currently does not support|constrained_layout not applied"
+            "ignore",
+            "Glyph .* missing|Matplotlib currently does not support|constrained_layout not applied",
         )
         yield
 

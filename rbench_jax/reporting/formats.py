@@ -14,7 +14,9 @@ from rbench_jax.reporting.statistics import Estimate
 _COLUMNS_ON_A_PAGE = 6
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
-    **{character: f"{{{character}}}" for character in "[]*"},  # at the start of a row these would modify \\
+    **{
+        character: f"{{{character}}}" for character in "[]*"
+    },  # at the start of a row these would modify \\
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -31,7 +33,11 @@ def cell_text(cell: Estimate | str, decimals: int) -> str:
     if cell.value is None:
         return "diverged" if cell.diverged else "skipped" if cell.skipped else ""
     spread = "" if cell.sd is None else f" ± {cell.sd:.{decimals}f}"
-    interval = f" [{cell.interval[0]:.{decimals}f}, {cell.interval[1]:.{decimals}f}]" if cell.interval else ""
+    interval = (
+        f" [{cell.interval[0]:.{decimals}f}, {cell.interval[1]:.{decimals}f}]"
+        if cell.interval
+        else ""
+    )
     return f"{cell.value:.{decimals}f}{spread}{interval}" + "*" * bool(cell.skipped)
 
 
@@ -44,8 +50,12 @@ def text_rows(sheet: Sheet, columns: Sequence[str]) -> list[list[str]]:
 
 
 def caption(sheet: Sheet) -> str:
-    cells = [cell for row in sheet.rows.values() for cell in row.values() if isinstance(cell, Estimate)]
-    skipped = dict.fromkeys(name for cell in cells if cell.value is not None for name in cell.skipped)
+    cells = [
+        cell for row in sheet.rows.values() for cell in row.values() if isinstance(cell, Estimate)
+    ]
+    skipped = dict.fromkeys(
+        name for cell in cells if cell.value is not None for name in cell.skipped
+    )
     diverged = dict.fromkeys(name for cell in cells for name in cell.diverged)
     return (
         f"{sheet.about}."
@@ -66,13 +76,28 @@ def _pages(sheet: Sheet) -> Iterator[list[list[str]]]:
 
 def terminal(sheets: Sequence[Sheet]) -> Iterator[str]:
     for sheet in sheets:
-        yield f"{printable(heading(sheet))}\n{printable(caption(sheet))}\n" + "\n\n".join(map(table, _pages(sheet)))
+        yield f"{printable(heading(sheet))}\n{printable(caption(sheet))}\n" + "\n\n".join(
+            map(table, _pages(sheet))
+        )
 
 
 def write_csv(file: TextIO, sheets: Sequence[Sheet], _notes: Sequence[str]) -> None:
     writer = csv.writer(file)
     writer.writerow(
-        ["grid", "task", "table", "row", "column", "value", "sd", "low", "high", "seeds", "skipped", "diverged"]
+        [
+            "grid",
+            "task",
+            "table",
+            "row",
+            "column",
+            "value",
+            "sd",
+            "low",
+            "high",
+            "seeds",
+            "skipped",
+            "diverged",
+        ]
     )
     for sheet in sheets:
         for name, row in sheet.rows.items():
@@ -80,7 +105,16 @@ def write_csv(file: TextIO, sheets: Sequence[Sheet], _notes: Sequence[str]) -> N
                 place = list(map(csv_text, (sheet.grid, sheet.task, sheet.title, name, column)))
                 if isinstance(cell, Estimate):
                     gaps = (csv_text("; ".join(names)) for names in (cell.skipped, cell.diverged))
-                    writer.writerow([*place, cell.value, cell.sd, *(cell.interval or (None, None)), cell.seeds, *gaps])
+                    writer.writerow(
+                        [
+                            *place,
+                            cell.value,
+                            cell.sd,
+                            *(cell.interval or (None, None)),
+                            cell.seeds,
+                            *gaps,
+                        ]
+                    )
                 elif cell:
                     writer.writerow([*place, csv_text(cell), *[None] * 6])
 
@@ -92,7 +126,9 @@ def _markdown(text: str) -> str:
 def write_markdown(file: TextIO, sheets: Sequence[Sheet], notes: Sequence[str]) -> None:
     file.write("# Robustness report\n\n" + "".join(f"- {_markdown(note)}\n" for note in notes))
     for sheet in sheets:
-        head, *body = (f"| {' | '.join(map(_markdown, row))} |\n" for row in text_rows(sheet, sheet.columns))
+        head, *body = (
+            f"| {' | '.join(map(_markdown, row))} |\n" for row in text_rows(sheet, sheet.columns)
+        )
         file.write(f"\n## {_markdown(heading(sheet))}\n\n{_markdown(caption(sheet))}\n\n")
         file.writelines([head, "|---|" + "--:|" * len(sheet.columns) + "\n", *body])
 
@@ -102,10 +138,15 @@ def _latex(text: str) -> str:
 
 
 def write_latex(file: TextIO, sheets: Sequence[Sheet], notes: Sequence[str]) -> None:
-    file.write("% Needs \\usepackage{booktabs,longtable}.\n" + "".join(f"% {printable(note)}\n" for note in notes))
+    file.write(
+        "% Needs \\usepackage{booktabs,longtable}.\n"
+        + "".join(f"% {printable(note)}\n" for note in notes)
+    )
     for sheet in sheets:
         for rows in _pages(sheet):
             head, *body = (" & ".join(map(_latex, row)) + " \\\\\n" for row in rows)
             file.write(f"\n\\begin{{longtable}}{{l{'r' * (len(rows[0]) - 1)}}}\n")
             file.write(f"\\caption{{{_latex(f'{heading(sheet)}; {caption(sheet)}')}}} \\\\\n")
-            file.writelines(["\\toprule\n", head, "\\midrule\n", *body, "\\bottomrule\n\\end{longtable}\n"])
+            file.writelines(
+                ["\\toprule\n", head, "\\midrule\n", *body, "\\bottomrule\n\\end{longtable}\n"]
+            )

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from rbench_jax.protocol.rollup import Mean, combine
 from rbench_jax.reporting.pooling import Panel
 from rbench_jax.reporting.sheets import Row, Sheet, comparisons, panel_sheets, rollup_estimates
 from rbench_jax.reporting.statistics import Estimate
+from rbench_jax.results.rollup import Mean, combine
 
 ALL_TASKS = "all tasks"
 _PART_1 = "part1"
@@ -38,7 +38,9 @@ def _task_means(panels: Sequence[Panel], grid: str) -> Iterator[Sheet]:
                 for column, estimate in row.items():
                     parts.setdefault(method, {}).setdefault(column, []).append(estimate)
         rows: dict[str, Row] = {
-            method: {column: _mean_of_tasks(estimates) for column, estimates in parts[method].items()}
+            method: {
+                column: _mean_of_tasks(estimates) for column, estimates in parts[method].items()
+            }
             for method in sorted(parts)
         }
         about = "score, mean of those of a method's tasks that have the column"
@@ -46,14 +48,18 @@ def _task_means(panels: Sequence[Panel], grid: str) -> Iterator[Sheet]:
 
 
 def _overall_sheets(panels: Sequence[Panel], notes: list[str]) -> Iterator[Sheet]:
-    by_task = {panel.task: panel for panel in panels}  # a task's own Part 1 grid sorts last, and wins
+    by_task = {
+        panel.task: panel for panel in panels
+    }  # a task's own Part 1 grid sorts last, and wins
     scored = [panel for panel in by_task.values() if panel.measure == "score"]
     if len(scored) < 2:
         return
     grids = {panel.grid for panel in scored}
     grid = grids.pop() if len(grids) == 1 else _PART_1
     methods = sorted({method for panel in scored for method in panel.seeds})
-    tasks = {method: [panel.task for panel in scored if method in panel.seeds] for method in methods}
+    tasks = {
+        method: [panel.task for panel in scored if method in panel.seeds] for method in methods
+    }
     if partial := [method for method in methods if len(tasks[method]) < len(scored)]:
         notes.append(
             f"{grid}: '{ALL_TASKS}' spans each method's own tasks, so compare rows only where "
@@ -65,7 +71,9 @@ def _overall_sheets(panels: Sequence[Panel], notes: list[str]) -> Iterator[Sheet
             f"It leaves out {', '.join(left_out)}"
         )
     rows: dict[str, Row] = {method: {"tasks": ", ".join(tasks[method])} for method in methods}
-    yield Sheet(grid, ALL_TASKS, "methods", "the tasks that each method was scored on", "method", rows)
+    yield Sheet(
+        grid, ALL_TASKS, "methods", "the tasks that each method was scored on", "method", rows
+    )
     yield from _task_means(scored, grid)
     yield from comparisons(scored, grid, ALL_TASKS)
 

@@ -33,7 +33,7 @@ tbody tr:nth-child(even) { background: #f5f7fa }
 </style>
 <h1>Robustness report</h1>
 """
-_FOOT = "<h2>Credit</h2><p>Scored with rbench-jax, under the evaluation protocol of RobustRLlib.</p></html>\n"
+_FOOT = "<h2>Credit</h2><p>JobResults with rbench-jax, under the evaluation protocol of RobustRLlib.</p></html>\n"
 
 
 def _table(sheet: Sheet) -> Iterator[str]:
@@ -46,7 +46,10 @@ def _table(sheet: Sheet) -> Iterator[str]:
 
 
 def write_page(file: TextIO, sheets: Sequence[Sheet], notes: Sequence[str], images: Images) -> None:
-    sections = {place: list(own) for place, own in itertools.groupby(sheets, lambda sheet: (sheet.grid, sheet.task))}
+    sections = {
+        place: list(own)
+        for place, own in itertools.groupby(sheets, lambda sheet: (sheet.grid, sheet.task))
+    }
     titles = [escape(", ".join(place)) for place in sections]
     file.write(
         _HEAD
@@ -55,10 +58,14 @@ def write_page(file: TextIO, sheets: Sequence[Sheet], notes: Sequence[str], imag
         + "</nav>\n"
     )
     if notes:
-        file.write('<ul class="notes">' + "".join(f"<li>{escape(note)}</li>" for note in notes) + "</ul>\n")
+        file.write(
+            '<ul class="notes">' + "".join(f"<li>{escape(note)}</li>" for note in notes) + "</ul>\n"
+        )
     for number, (place, own) in enumerate(sections.items()):
         file.write(f'<h2 id="s{number}">{titles[number]}</h2>\n')
         for name, svg in images.get(place, []):
-            file.write(f'<img alt="{escape(name)}" src="data:image/svg+xml;base64,{base64.b64encode(svg).decode()}">\n')
+            file.write(
+                f'<img alt="{escape(name)}" src="data:image/svg+xml;base64,{base64.b64encode(svg).decode()}">\n'
+            )
         file.writelines(piece for sheet in own for piece in _table(sheet))
     file.write(_FOOT)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rbench_jax.errors import InputError
-from rbench_jax.protocol.result import NEAR_RANDOM
-from rbench_jax.protocol.rollup import Labels, Mean, Table, roll_up
 from rbench_jax.reporting.alike import require_alike
 from rbench_jax.reporting.collect import UNKNOWN_TASK, Entry
 from rbench_jax.reporting.seeds import distinct_seeds
+from rbench_jax.results.result import NEAR_RANDOM
+from rbench_jax.results.rollup import Labels, Mean, Table, roll_up
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,20 +36,30 @@ class Panel:
 
     @cached_property
     def cells(self) -> dict[str, list[dict[str, Mean]]]:
-        return {method: [entry.result.cells for entry in entries] for method, entries in self.seeds.items()}
+        return {
+            method: [entry.result.cells for entry in entries]
+            for method, entries in self.seeds.items()
+        }
 
     @cached_property
     def rollups(self) -> dict[str, list[dict[str, Table]]]:
-        return {method: [roll_up(cells, self.labels) for cells in seeds] for method, seeds in self.cells.items()}
+        return {
+            method: [roll_up(cells, self.labels) for cells in seeds]
+            for method, seeds in self.cells.items()
+        }
 
 
 def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
     """The panels, and what the reader should know about them."""
     notes = [
-        f"left out {entry.path}: it is a diagnostic, not a protocol result" for entry in entries if entry.is_diagnostic
+        f"left out {entry.path}: it is a diagnostic, not a protocol result"
+        for entry in entries
+        if entry.is_diagnostic
     ]
     groups: dict[tuple[str, str], dict[str, list[Entry]]] = {}
-    for entry in sorted((entry for entry in entries if not entry.is_diagnostic), key=lambda entry: entry.method):
+    for entry in sorted(
+        (entry for entry in entries if not entry.is_diagnostic), key=lambda entry: entry.method
+    ):
         groups.setdefault((entry.grid, entry.task), {}).setdefault(entry.method, []).append(entry)
     if not groups:
         raise InputError(
@@ -67,7 +77,11 @@ def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
         seeds = {method: distinct_seeds(results, notes) for method, results in methods.items()}
         panels.append(Panel(grid, task, seeds))
     versions = sorted(
-        {entry.result.provenance.get("mujoco", "unrecorded") for panel in panels for entry in panel.entries}
+        {
+            entry.result.provenance.get("mujoco", "unrecorded")
+            for panel in panels
+            for entry in panel.entries
+        }
     )
     if len(versions) > 1:
         notes.append(

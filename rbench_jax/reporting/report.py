@@ -43,10 +43,14 @@ class Report:
     def _write_figures(self, folder: Path) -> page.Images:
         images: page.Images = {}
         with drawing.style():
-            for grid, task, name, figure in (plate for panel in self.panels for plate in figures.draw(panel)):
+            for grid, task, name, figure in (
+                plate for panel in self.panels for plate in figures.draw(panel)
+            ):
                 folder.mkdir(parents=True, exist_ok=True)
                 figure.savefig(svg := io.BytesIO(), format="svg")
-                figure.set_layout_engine("none")  # laying out is most of the cost, and once is enough
+                figure.set_layout_engine(
+                    "none"
+                )  # laying out is most of the cost, and once is enough
                 for suffix in ("pdf", "png"):
                     figure.savefig(folder / f"{file_name(f'{grid}_{task}_{name}')}.{suffix}")
                 images.setdefault((grid, task), []).append((name, svg.getvalue()))

@@ -47,7 +47,9 @@ def distinct_seeds(entries: list[Entry], notes: list[str]) -> list[Entry]:
     """A policy that was scored twice counts once, and two policies of one seed are refused."""
     kept: list[Entry] = []
     # Of two results of one policy, keep ours before RobustRLlib's, and the newer layout first.
-    for entry in sorted(entries, key=lambda entry: (not entry.result.provenance, entry.result.predates_run_names)):
+    for entry in sorted(
+        entries, key=lambda entry: (not entry.result.provenance, entry.result.predates_run_names)
+    ):
         if earlier := next((other for other in kept if _same_policy(other, entry)), None):
             notes.append(f"left out {entry.path}: it scores the same policy as {earlier.path}")
             continue

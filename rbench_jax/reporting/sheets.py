@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from rbench_jax.protocol.rollup import ALL, Mean, combine, retention
 from rbench_jax.reporting.pooling import Panel
 from rbench_jax.reporting.statistics import (
     FEWEST_SEEDS,
@@ -18,6 +17,7 @@ from rbench_jax.reporting.statistics import (
     over_seeds,
     probability_of_improvement,
 )
+from rbench_jax.results.rollup import ALL, Mean, combine, retention
 
 Row = dict[str, Estimate | str]
 
@@ -37,7 +37,11 @@ class Sheet:
     @property
     def columns(self) -> list[str]:
         return list(
-            dict.fromkeys(column for row in sorted(self.rows.values(), key=len, reverse=True) for column in row)
+            dict.fromkeys(
+                column
+                for row in sorted(self.rows.values(), key=len, reverse=True)
+                for column in row
+            )
         )
 
 
@@ -52,7 +56,9 @@ def _flat_rollups(tables: dict[str, dict[str, dict[str, Mean]]]) -> dict[str, di
         flat["by channel"] = {name: row["mean"] for name, row in tables["channel"].items()}
     if "across" in tables:
         *axes, (_, overall) = tables["across"].items()
-        flat["across conditions"] = overall | {f"area, {axis}": row["area"] for axis, row in axes if "area" in row}
+        flat["across conditions"] = overall | {
+            f"area, {axis}": row["area"] for axis, row in axes if "area" in row
+        }
     return flat
 
 
@@ -71,14 +77,19 @@ def rollup_estimates(panel: Panel) -> dict[str, dict[str, dict[str, Estimate]]]:
 
 def condition_estimates(panel: Panel) -> dict[str, dict[str, Estimate]]:
     return {
-        name: {method: over_seeds([seed[name] for seed in seeds]) for method, seeds in panel.cells.items()}
+        name: {
+            method: over_seeds([seed[name] for seed in seeds])
+            for method, seeds in panel.cells.items()
+        }
         for name in panel.labels
     }
 
 
 def _retention(estimates: dict[str, Estimate]) -> Row:
     """A ratio of means over seeds. A mean of ratios would let one weak seed decide it."""
-    means = {name: Mean(cell.value, cell.skipped, cell.diverged) for name, cell in estimates.items()}
+    means = {
+        name: Mean(cell.value, cell.skipped, cell.diverged) for name, cell in estimates.items()
+    }
     if "nominal" not in means:
         return {}
     nominal = means.pop("nominal")
@@ -87,7 +98,9 @@ def _retention(estimates: dict[str, Estimate]) -> Row:
         (kept,) = columns.values()
         cell = estimates.get(name, Estimate(None, estimates["nominal"].seeds))
         sd = 100 * cell.sd / nominal.value if cell.sd is not None and nominal.value else None
-        row[name] = Estimate(kept.value, cell.seeds, sd, skipped=kept.skipped, diverged=kept.diverged)
+        row[name] = Estimate(
+            kept.value, cell.seeds, sd, skipped=kept.skipped, diverged=kept.diverged
+        )
     return row
 
 
@@ -99,7 +112,9 @@ def panel_sheets(panel: Panel) -> Iterator[Sheet]:
             "seeds": str(len(entries)),
             "checkpoint rule": str(entries[0].result.data.get("checkpoint_rule")),
             "episodes": str(entries[0].result.data.get("episodes")),
-            "engine": ", ".join(sorted({entry.result.data.get("engine", "RobustRLlib") for entry in entries})),
+            "engine": ", ".join(
+                sorted({entry.result.data.get("engine", "RobustRLlib") for entry in entries})
+            ),
         }
         for method, entries in panel.seeds.items()
     }
@@ -119,11 +134,25 @@ def panel_sheets(panel: Panel) -> Iterator[Sheet]:
         if (row := _retention({name: cells[method] for name, cells in estimates.items()}))
     }
     if kept:
-        ratio = f"mean {panel.measure} ± sample sd over training seeds, as a share of the nominal mean"
+        ratio = (
+            f"mean {panel.measure} ± sample sd over training seeds, as a share of the nominal mean"
+        )
         yield Sheet(*place, "retention, % of nominal", ratio, "method", kept)
-    yield Sheet(*place, "by condition", about, "condition", {name: dict(row) for name, row in estimates.items()})
+    yield Sheet(
+        *place,
+        "by condition",
+        about,
+        "condition",
+        {name: dict(row) for name, row in estimates.items()},
+    )
     if falls := _falls(panel):
-        yield Sheet(*place, "falls", "share of episodes that fell, and through which predicate", "condition", falls)
+        yield Sheet(
+            *place,
+            "falls",
+            "share of episodes that fell, and through which predicate",
+            "condition",
+            falls,
+        )
     yield from comparisons([panel], *place)
 
 
@@ -131,12 +160,20 @@ def _falls(panel: Panel) -> dict[str, Row]:
     def shares(cells: list[dict[str, Any]]) -> str:
         if any(cell.get("fall_rate") is None for cell in cells):
             return ""
-        causes = {name: np.mean([cell["fall_causes"][name] for cell in cells]) for name in cells[0]["fall_causes"]}
+        causes = {
+            name: np.mean([cell["fall_causes"][name] for cell in cells])
+            for name in cells[0]["fall_causes"]
+        }
         listed = ", ".join(f"{name} {share:.0%}" for name, share in causes.items() if share)
-        return f"{np.mean([cell['fall_rate'] for cell in cells]):.0%}" + f" ({listed})" * bool(listed)
+        return f"{np.mean([cell['fall_rate'] for cell in cells]):.0%}" + f" ({listed})" * bool(
+            listed
+        )
 
     rows: dict[str, Row] = {
-        name: {method: shares([entry.result[name] for entry in entries]) for method, entries in panel.seeds.items()}
+        name: {
+            method: shares([entry.result[name] for entry in entries])
+            for method, entries in panel.seeds.items()
+        }
         for name in panel.labels
     }
     return rows if any(any(row.values()) for row in rows.values()) else {}
@@ -144,7 +181,9 @@ def _falls(panel: Panel) -> dict[str, Row]:
 
 def _scores(panel: Panel, method: str) -> np.ndarray:
     """Seeds x shifted conditions, with NaN where there is no score."""
-    return np.array([[seed[name].value for name in _shifted(panel)] for seed in panel.cells[method]], float)
+    return np.array(
+        [[seed[name].value for name in _shifted(panel)] for seed in panel.cells[method]], float
+    )
 
 
 def _shifted(panel: Panel) -> list[str]:
@@ -155,7 +194,11 @@ def _compare(panels: Sequence[Panel], *methods: str) -> Estimate:
     """One method's interquartile mean, or its chance to beat a second, on the tasks of both."""
     shared = [panel for panel in panels if all(method in panel.seeds for method in methods)]
     missing = combine(
-        seed[name] for method in methods for panel in shared for seed in panel.cells[method] for name in _shifted(panel)
+        seed[name]
+        for method in methods
+        for panel in shared
+        for seed in panel.cells[method]
+        for name in _shifted(panel)
     )
     tasks = []
     for panel in shared:
@@ -176,7 +219,11 @@ def comparisons(panels: Sequence[Panel], grid: str, task: str) -> Iterator[Sheet
     """The interquartile means and the probabilities of improvement, over these panels together."""
     methods = sorted({method for panel in panels for method in panel.seeds})
     measure = panels[0].measure
-    enough = f"from {FEWEST_SEEDS} seeds on" if measure == "score" else "if the seeds are enough to bound it"
+    enough = (
+        f"from {FEWEST_SEEDS} seeds on"
+        if measure == "score"
+        else "if the seeds are enough to bound it"
+    )
     about = f"{measure} over seeds and shifted conditions [95% interval, {enough}]"
     means: dict[str, Row] = {method: {"IQM": _compare(panels, method)} for method in methods}
     yield Sheet(grid, task, "interquartile mean", about, "method", means)
@@ -192,4 +239,8 @@ def comparisons(panels: Sequence[Panel], grid: str, task: str) -> Iterator[Sheet
 
 def _complement(chance: Estimate) -> Estimate:
     interval = chance.interval and (1 - chance.interval[1], 1 - chance.interval[0])
-    return chance if chance.value is None else chance._replace(value=1 - chance.value, interval=interval)
+    return (
+        chance
+        if chance.value is None
+        else chance._replace(value=1 - chance.value, interval=interval)
+    )

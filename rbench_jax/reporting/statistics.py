@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbench_jax.protocol.rollup import Mean, combine
+from rbench_jax.results.rollup import Mean, combine
 
 RESAMPLES = 2000
 #: With fewer, the interval of an interquartile mean would span nearly the whole scale.
@@ -36,7 +36,9 @@ def over_seeds(seeds: Sequence[Mean]) -> Estimate:
     """Mean and sample standard deviation. One seed has no spread."""
     pooled, values = combine(seeds), [seed.value for seed in seeds if seed.value is not None]
     sd = statistics.stdev(values) if pooled.value is not None and len(values) > 1 else None
-    return Estimate(pooled.value, len(values) or len(seeds), sd, None, pooled.skipped, pooled.diverged)
+    return Estimate(
+        pooled.value, len(values) or len(seeds), sd, None, pooled.skipped, pooled.diverged
+    )
 
 
 def _weights(generator: np.random.Generator, seeds: int) -> np.ndarray:
@@ -52,20 +54,26 @@ def _lowest_interquartile_mean(tasks: Sequence[np.ndarray], floor: float) -> flo
     """The lower end of the interval, where each imagined seed has `floor` in every cell."""
     generator = np.random.default_rng(0)
     cells = np.concatenate([task.ravel() for task in tasks])
-    cell_weights = np.hstack([_weights(generator, len(task)) * len(task) / cells.size for task in tasks])
+    cell_weights = np.hstack(
+        [_weights(generator, len(task)) * len(task) / cells.size for task in tasks]
+    )
     conditions = [task.shape[1] for task in tasks for _ in task]
     order = np.argsort(cells)
     seed_of_cell = np.repeat(np.arange(len(conditions)), conditions)[order]
     imagined = 1 - cell_weights @ conditions
     # The weight up to each cell, held to the middle half, grows by that cell's part in the mean.
-    reached = np.column_stack([imagined, cell_weights[:, seed_of_cell]]).cumsum(axis=1).clip(0.25, 0.75)
+    reached = (
+        np.column_stack([imagined, cell_weights[:, seed_of_cell]]).cumsum(axis=1).clip(0.25, 0.75)
+    )
     totals = np.diff(reached) @ cells[order]
     counts = imagined > 0.25
     totals[counts] += (reached[counts, 0] - 0.25) * min(floor, cells.min())
     return _lower_end(2 * totals)
 
 
-def interquartile_mean(tasks: Sequence[np.ndarray], scale: tuple[float, float] = SCORE_SCALE) -> Estimate:
+def interquartile_mean(
+    tasks: Sequence[np.ndarray], scale: tuple[float, float] = SCORE_SCALE
+) -> Estimate:
     """Over all cells of all tasks, each given as seeds x conditions.
 
     An unseen seed is taken to lie within `scale`, or within the cells' range if that is wider.
@@ -94,9 +102,15 @@ def _lowest_chance(tasks: Sequence[np.ndarray]) -> float:
 def probability_of_improvement(tasks: Sequence[tuple[np.ndarray, np.ndarray]]) -> Estimate:
     """The chance that a seed of the first method beats one of the second, on a random task and condition."""
     # Per task, seeds of the first x seeds of the second. A tie counts half.
-    wins = [(1 + np.sign(first[:, None] - second[None]).mean(axis=-1)) / 2 for first, second in tasks]
+    wins = [
+        (1 + np.sign(first[:, None] - second[None]).mean(axis=-1)) / 2 for first, second in tasks
+    ]
     value = float(np.mean([task.mean() for task in wins]))
     seeds = min(min(task.shape) for task in wins)
     if seeds == 1:
         return Estimate(value, seeds)
-    return Estimate(value, seeds, interval=(_lowest_chance(wins), 1 - _lowest_chance([1 - task for task in wins])))
+    return Estimate(
+        value,
+        seeds,
+        interval=(_lowest_chance(wins), 1 - _lowest_chance([1 - task for task in wins])),
+    )

@@ -41,7 +41,9 @@ def _processor() -> str:
     if not _CPUINFO.exists():
         return digest([platform.machine(), platform.node()])
     with _CPUINFO.open() as file:
-        first_core = [line for line in itertools.takewhile(str.strip, file) if not _VOLATILE.match(line)]
+        first_core = [
+            line for line in itertools.takewhile(str.strip, file) if not _VOLATILE.match(line)
+        ]
     return digest([platform.machine(), first_core])
 
 
@@ -88,4 +90,6 @@ def mending_damage() -> Iterator[None]:
                 for entry in Path(jax.config.jax_compilation_cache_dir).glob(f"{unreadable[1]}-*"):
                     entry.unlink()
         elif "persistent compilation cache" not in str(warning.message):
-            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+            warnings.warn_explicit(
+                warning.message, warning.category, warning.filename, warning.lineno
+            )

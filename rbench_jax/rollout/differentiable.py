@@ -15,7 +15,7 @@ from rbench_jax.physics.doubt import TOO_ILL_CONDITIONED
 from rbench_jax.policies.policy import Policy
 from rbench_jax.rollout.agent import Agent
 from rbench_jax.rollout.environment import Episode, State
-from rbench_jax.rollout.scenario import Ensemble, Scenario
+from rbench_jax.rollout.scenario import ConditionBatch, Scenario
 from rbench_jax.shifts.draws import EpisodeDraws
 from rbench_jax.shifts.dynamics import Set, Translate
 from rbench_jax.shifts.observation import lacks_ref_std
@@ -49,14 +49,22 @@ class DifferentiableRollout:
     """
 
     def __init__(
-        self, scenario: Scenario, policy: Policy, seeds: Sequence[int], steps: int, window: int | None = None
+        self,
+        scenario: Scenario,
+        policy: Policy,
+        seeds: Sequence[int],
+        steps: int,
+        window: int | None = None,
     ) -> None:
         task, dtype = scenario.task, jax.dtypes.canonicalize_dtype(float)
-        for number, (shift, effect) in enumerate(zip(scenario.shifts, scenario.effects, strict=True), 1):
+        for number, (shift, effect) in enumerate(
+            zip(scenario.shifts, scenario.effects, strict=True), 1
+        ):
             if effect.stage.costly or lacks_ref_std(shift.params):
                 remedy = "Remove it" if effect.stage.costly else "Give its 'ref_std'"
                 raise InputError(
-                    f"{shift.target}/{shift.mode} cannot be differentiated as it is. {remedy}", f"shift {number}"
+                    f"{shift.target}/{shift.mode} cannot be differentiated as it is. {remedy}",
+                    f"shift {number}",
                 )
         if missing := DIFFERENTIABLE_ENGINE.lacks(task.model, task.reads):
             raise InputError(
@@ -73,17 +81,25 @@ class DifferentiableRollout:
             else effect
             for shift, effect in zip(scenario.shifts, scenario.effects, strict=True)
         ]
-        ensemble = Ensemble.of([replace(scenario, effects=effects)], DIFFERENTIABLE_ENGINE, dtype)
-        self.steps, self.window, self._ensemble = steps, window or steps, ensemble
+        conditions = ConditionBatch.of(
+            [replace(scenario, effects=effects)], DIFFERENTIABLE_ENGINE, dtype
+        )
+        self.steps, self.window, self._conditions = steps, window or steps, conditions
         self._architecture = replace(policy.architecture, dtype=dtype)
         self._weights = policy.weights(task.action_low, task.action_high, dtype)
         self._positions = [
-            next(place for place, placed in ensemble.placed[0].items() if placed is effect) for effect in effects
+            next(place for place, placed in conditions.placed[0].items() if placed is effect)
+            for effect in effects
         ]
         self._keys = [shift.params.tunable for shift in scenario.shifts]
         self._seeds = np.array(seeds).astype(np.uint32)
-        draws = [EpisodeDraws(ensemble.environment.pipeline, ensemble.placed[0], seed) for seed in seeds]
-        self._draws = np.zeros((len(seeds), steps, ensemble.environment.pipeline.draw_sizes[1]), dtype)
+        draws = [
+            EpisodeDraws(conditions.environment.pipeline, conditions.placed[0], seed)
+            for seed in seeds
+        ]
+        self._draws = np.zeros(
+            (len(seeds), steps, conditions.environment.pipeline.draw_sizes[1]), dtype
+        )
         for rows, own in zip(self._draws, draws, strict=True):
             own.fill(rows, 0)
 
@@ -96,16 +112,22 @@ class DifferentiableRollout:
             [own.for_reset for own in draws],
         )
         self._episode = Episode(
-            jax.tree.map(per_episode, ensemble.settings[0]), *(np.array(part, dtype) for part in fixed)
+            jax.tree.map(per_episode, conditions.settings[0]),
+            *(np.array(part, dtype) for part in fixed),
         )
         given = [
-            shift.params.model_dump(include=set(shift.params.tunable), exclude_none=True) for shift in scenario.shifts
+            shift.params.model_dump(include=set(shift.params.tunable), exclude_none=True)
+            for shift in scenario.shifts
         ]
         weights = jax.tree.map(
-            lambda leaf: jnp.asarray(leaf, dtype if jnp.issubdtype(leaf.dtype, jnp.floating) else None),
+            lambda leaf: jnp.asarray(
+                leaf, dtype if jnp.issubdtype(leaf.dtype, jnp.floating) else None
+            ),
             policy.parameters,
         )
-        shifts = [{name: jnp.asarray(per_episode(value)) for name, value in own.items()} for own in given]
+        shifts = [
+            {name: jnp.asarray(per_episode(value)) for name, value in own.items()} for own in given
+        ]
         #: The inputs as they were given: edit them with `_replace`.
         self.inputs = Inputs(shifts, jnp.asarray(self._episode.start), weights)
 
@@ -116,19 +138,27 @@ class DifferentiableRollout:
         """`resume` is the step count and the policy's memory, where `inputs.start` lies partway through an episode."""
         weights = self._weights._replace(network=inputs.weights)
         agent = Agent(
-            self._ensemble.environment, self._architecture, weights, self._episode_for(inputs), jnp.asarray(self._seeds)
+            self._conditions.environment,
+            self._architecture,
+            weights,
+            self._episode_for(inputs),
+            jnp.asarray(self._seeds),
         )
         state, memory = agent.reset()
         if resume:
             state, memory = state._replace(t=resume[0].astype(state.t.dtype)), resume[1]
 
         @jax.checkpoint  # the backward pass keeps only each step's state
-        def step(carry: tuple[State, Array, Array], given: tuple[Array, Array]) -> tuple[Any, Trajectory]:
+        def step(
+            carry: tuple[State, Array, Array], given: tuple[Array, Array]
+        ) -> tuple[Any, Trajectory]:
             (before, memory, running), (number, draws) = carry, given
             if self.window < self.steps:
                 cut = (number > 0) & (number % self.window == 0)
                 moving = (before.physics, before.observation, before.memory, memory)
-                *kept, memory = jax.tree.map(lambda leaf: jnp.where(cut, lax.stop_gradient(leaf), leaf), moving)
+                *kept, memory = jax.tree.map(
+                    lambda leaf: jnp.where(cut, lax.stop_gradient(leaf), leaf), moving
+                )
                 before = before._replace(physics=kept[0], observation=kept[1], memory=kept[2])
             _, memory, after, outcome = agent.step(before, memory, draws, running)
             reward = jnp.where(running, jnp.where(outcome.diverged, jnp.nan, outcome.reward), 0)
@@ -139,7 +169,7 @@ class DifferentiableRollout:
                 ended,
                 agent.environment.task.as_starts(after.physics),
                 after.observation,
-                outcome.verdict.health,
+                outcome.step_result.health,
                 memory,
             )
             return (after, memory, running & ~ended), seen
@@ -155,6 +185,8 @@ class DifferentiableRollout:
             for name, value in given.items():
                 held = episode.setting.shifts[position][keys[name]]
                 value = jnp.broadcast_to(value, original[name].shape).astype(held.dtype)
-                aligned = value.reshape(len(held), *(1,) * (held.ndim - value.ndim), *value.shape[1:])
+                aligned = value.reshape(
+                    len(held), *(1,) * (held.ndim - value.ndim), *value.shape[1:]
+                )
                 episode.setting.shifts[position][keys[name]] = jnp.broadcast_to(aligned, held.shape)
         return episode._replace(start=jnp.broadcast_to(inputs.start, episode.start.shape))

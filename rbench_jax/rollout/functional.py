@@ -13,7 +13,7 @@ from rbench_jax.errors import InputError
 from rbench_jax.physics.choose import REFERENCE_ENGINE, engine_class
 from rbench_jax.physics.doubt import TOO_ILL_CONDITIONED
 from rbench_jax.rollout.environment import Episode, State
-from rbench_jax.rollout.scenario import Ensemble, Scenario
+from rbench_jax.rollout.scenario import ConditionBatch, Scenario
 from rbench_jax.shifts.draws import draw_with_key
 from rbench_jax.shifts.modes import parse_shifts
 from rbench_jax.shifts.observation import lacks_ref_std
@@ -63,37 +63,54 @@ class ShiftedEnv:
     def __init__(self, scenarios: Sequence[Scenario], engine: str = "auto") -> None:
         self.task = scenarios[0].task
         if any(scenario.task != self.task for scenario in scenarios):
-            raise InputError("one environment needs one model and observation, but the conditions have several")
+            raise InputError(
+                "one environment needs one model and observation, but the conditions have several"
+            )
         if any(lacks_ref_std(shift.params) for scenario in scenarios for shift in scenario.shifts):
-            raise InputError("mode 'relative' needs 'ref_std' here, as there is no frozen policy to measure it with")
-        chosen, dtype = engine_class(engine, [self.task.model], self.task.reads), jax.dtypes.canonicalize_dtype(float)
+            raise InputError(
+                "mode 'relative' needs 'ref_std' here, as there is no frozen policy to measure it with"
+            )
+        chosen, dtype = (
+            engine_class(engine, [self.task.model], self.task.reads),
+            jax.dtypes.canonicalize_dtype(float),
+        )
         if any(scenario.needs_more_than(chosen, dtype) for scenario in scenarios):
             if engine != "auto":
                 raise InputError(f"{TOO_ILL_CONDITIONED.format(dtype)}. Leave the engine on 'auto'")
             chosen = REFERENCE_ENGINE
-        ensemble = Ensemble.of(scenarios, chosen, dtype)
-        self._environment = ensemble.environment
-        self._settings = jax.tree.map(lambda *values: np.array(values, dtype), *ensemble.settings)
+        conditions = ConditionBatch.of(scenarios, chosen, dtype)
+        self._environment = conditions.environment
+        self._settings = jax.tree.map(lambda *values: np.array(values, dtype), *conditions.settings)
         tasks = {id(scenario.task): scenario.task for scenario in scenarios}
-        self._starts = np.array([[task.start(seed) for seed in START_SEEDS] for task in tasks.values()], dtype)
-        self._start_table = np.array([list(tasks).index(id(scenario.task)) for scenario in scenarios])
+        self._starts = np.array(
+            [[task.start(seed) for seed in START_SEEDS] for task in tasks.values()], dtype
+        )
+        self._start_table = np.array(
+            [list(tasks).index(id(scenario.task)) for scenario in scenarios]
+        )
         self.observation_size, self.action_size = self.task.observation_size, self.task.action_size
         self.action_low, self.action_high = self.task.action_low, self.task.action_high
 
     def reset(self, key: Array, actor: Actor | None = None) -> EnvState:
         """Start one episode per key. `actor` is needed only by the adversarial observation shift."""
-        typed = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+        typed = (
+            key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+        )
         keys, episode = jax.vmap(self._draw_episode)(typed.reshape(-1))
         inner = self._environment.reset(episode, _for_lanes(actor))
         zero, no = jnp.zeros_like(inner.t), jnp.zeros_like(inner.model.possible)
         state = EnvState(inner.observation, zero, no, no, no, {}, keys, episode, inner)
-        info = jax.eval_shape(lambda: self._step(state, jnp.zeros((len(zero), self.action_size)), actor).info)
+        info = jax.eval_shape(
+            lambda: self._step(state, jnp.zeros((len(zero), self.action_size)), actor).info
+        )
         return _reshaped(state._replace(info=dict.fromkeys(info, zero)), 1, typed.shape)
 
     def step(self, state: EnvState, action: Array, actor: Actor | None = None) -> EnvState:
         batch = state.reward.shape
         if jnp.shape(action) != (*batch, self.action_size):
-            raise InputError(f"the action has shape {jnp.shape(action)}, but should have {(*batch, self.action_size)}")
+            raise InputError(
+                f"the action has shape {jnp.shape(action)}, but should have {(*batch, self.action_size)}"
+            )
         flat, action = _reshaped((state, jnp.asarray(action)), len(batch), (state.reward.size,))
         return _reshaped(self._step(flat, action, actor), 1, batch)
 
@@ -110,7 +127,9 @@ class ShiftedEnv:
         )
 
     def _draw(self, values: Any, key: Array, per_step: bool = True) -> Array:
-        return draw_with_key(self._environment.pipeline, values, key, self._environment.dtype, per_step)
+        return draw_with_key(
+            self._environment.pipeline, values, key, self._environment.dtype, per_step
+        )
 
     def _step(self, state: EnvState, action: Array, actor: Actor | None) -> EnvState:
         keys = jax.vmap(jax.random.fold_in)(state.key, state.inner.t.astype(jnp.uint32))
@@ -118,7 +137,10 @@ class ShiftedEnv:
         inner, outcome = self._environment.step(
             state.episode, state.inner, action, draws, ~state.diverged, _for_lanes(actor)
         )
-        info, diverged = outcome.verdict.reward_terms | outcome.info, state.diverged | outcome.diverged
+        info, diverged = (
+            outcome.step_result.reward_terms | outcome.info,
+            state.diverged | outcome.diverged,
+        )
         return EnvState(
             inner.observation,
             outcome.reward,
@@ -140,8 +162,12 @@ def _reshaped(tree: Any, axes: int, batch: tuple[int, ...]) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape((*batch, *leaf.shape[axes:])), tree)
 
 
-def make(task: str | Path | TaskCard, shifts: Sequence[dict[str, Any]] = (), *, engine: str = "auto") -> ShiftedEnv:
+def make(
+    task: str | Path | TaskCard, shifts: Sequence[dict[str, Any]] = (), *, engine: str = "auto"
+) -> ShiftedEnv:
     """A task under a list of shifts, written as in a grid file."""
     card = load_card(task)
-    scenario = Scenario.bind(task_of(card), parse_shifts(list(shifts)), None, card.max_episode_steps, card.collision)
+    scenario = Scenario.bind(
+        task_of(card), parse_shifts(list(shifts)), None, card.max_episode_steps, card.collision
+    )
     return ShiftedEnv([scenario], engine)

@@ -9,11 +9,11 @@ from rbench_jax.errors import InputError, unknown
 from rbench_jax.physics.c_mujoco import CONCURRENT_BLOCKS
 from rbench_jax.physics.cores import cores
 from rbench_jax.physics.engine import Engine
-from rbench_jax.rollout.scenario import Ensemble
-from rbench_jax.symbolic import xla_cpu
+from rbench_jax.rollout.scenario import ConditionBatch
 
 # C steps a block on its own threads, and is handed it once per control step.
 _C_LANES = 256
+_CPU_LANES = 64
 _ACCELERATOR_LANES = (1024, 8192, 65536)
 
 
@@ -45,7 +45,9 @@ class Hardware:
         devices = find_devices(device)
         if engine.runs_on_host:
             return cls(
-                engine, np.dtype(precision or "float64"), (find_devices("cpu")[0],) * min(CONCURRENT_BLOCKS, cores())
+                engine,
+                np.dtype(precision or "float64"),
+                (find_devices("cpu")[0],) * min(CONCURRENT_BLOCKS, cores()),
             )
         workers = [devices[0]] * cores() if devices[0].platform == "cpu" else devices
         return cls(engine, np.dtype(precision or "float32"), tuple(workers))
@@ -54,13 +56,16 @@ class Hardware:
     def platform(self) -> str:
         return self.workers[0].platform
 
-    def lanes(self, ensemble: Ensemble, episodes: int) -> int:
+    def lanes(self, conditions: ConditionBatch, episodes: int) -> int:
         """On a CPU the size of the job plays no part, so that it changes neither the program nor any episode."""
         if self.engine.runs_on_host:
             return _C_LANES
         if self.platform == "cpu":
             # The few lanes with a costly stage have blocks of their own, and pay for the idle lanes there too.
-            return xla_cpu.BLOCK // (2 if any(stage.costly for stage in ensemble.environment.pipeline.stages) else 1)
+            return _CPU_LANES // (
+                2 if any(stage.costly for stage in conditions.environment.pipeline.stages) else 1
+            )
         return next(
-            (size for size in _ACCELERATOR_LANES if size * len(self.workers) >= episodes), _ACCELERATOR_LANES[-1]
+            (size for size in _ACCELERATOR_LANES if size * len(self.workers) >= episodes),
+            _ACCELERATOR_LANES[-1],
         )

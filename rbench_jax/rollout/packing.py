@@ -17,7 +17,8 @@ class Packing:
 
     def pack(self, tree: Any) -> Any:
         columns = [
-            leaf.reshape(len(leaf), math.prod(leaf.shape[1:])).astype(self.dtype) for leaf in jax.tree.leaves(tree)
+            leaf.reshape(len(leaf), math.prod(leaf.shape[1:])).astype(self.dtype)
+            for leaf in jax.tree.leaves(tree)
         ]
         return columns[0].__array_namespace__().concatenate(columns, axis=1)
 

@@ -2,8 +2,6 @@
 
 import enum
 import functools
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,12 +13,10 @@ from jax import Array, lax
 from rbench_jax.policies.function import TracedFunction
 from rbench_jax.policies.policy import Architecture, Weights
 from rbench_jax.rollout.agent import Agent
-from rbench_jax.rollout.compile_cache import mending_damage
 from rbench_jax.rollout.environment import Environment, Episode, State, choose_lanes
-from rbench_jax.rollout.executables import remembered
+from rbench_jax.rollout.executables import Unit, load_or_compile
 from rbench_jax.rollout.packing import Packing
 from rbench_jax.rollout.tracker import Tracker, Transition
-from rbench_jax.symbolic import xla_cpu
 
 #: Control steps between the host's visits. A lane that ends idles until the next one.
 SEGMENT = 64
@@ -71,13 +67,18 @@ class Layout:
         network = self.architecture.network
         if isinstance(network, TracedFunction) and network.opaque:
             return None
-        ours = type(self.environment.task).__module__.startswith("rbench_jax.") and self.tracker.is_built_in
+        ours = (
+            type(self.environment.task).__module__.startswith("rbench_jax.")
+            and self.tracker.is_built_in
+        )
         return repr(self) if ours and self.environment.engine_class.is_cacheable else None
 
 
 def shapes_of(tree: Any) -> tuple[tuple[jax.ShapeDtypeStruct, ...], Any]:
     leaves, structure = jax.tree.flatten(tree)
-    return tuple(jax.ShapeDtypeStruct(np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves), structure
+    return tuple(
+        jax.ShapeDtypeStruct(np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves
+    ), structure
 
 
 def _summary_moved(carried: Carried, lanes_from: int, lanes_to: int) -> Carried:
@@ -92,18 +93,24 @@ class Program:
         self._compiled: dict[jax.Device, Any] = {}
         self.episodes = Packing(layout.episode_shapes[1].unflatten(layout.episode_shapes[0]), dtype)
         self._weights = layout.weight_shapes[1].unflatten(layout.weight_shapes[0])
-        self._start = jax.jit(self._start_lanes, inline=True)  # traced once, for its shapes and for the program
+        self._start = jax.jit(
+            self._start_lanes, inline=True
+        )  # traced once, for its shapes and for the program
         episodes, seeds = (
             jax.ShapeDtypeStruct((lanes, self.episodes.width), dtype),
             jax.ShapeDtypeStruct((lanes,), np.uint32),
         )
         started = self._start.eval_shape(self._weights, episodes, seeds)
-        one_lane = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), started)
+        one_lane = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), started
+        )
         self.carried, self._summary = Packing(one_lane, dtype), Packing(one_lane.summary, dtype)
         self._block = Block(
             episodes,
             jax.ShapeDtypeStruct((lanes, self.carried.width), dtype),
-            jax.ShapeDtypeStruct((lanes, SEGMENT, layout.environment.pipeline.draw_sizes[1]), dtype),
+            jax.ShapeDtypeStruct(
+                (lanes, SEGMENT, layout.environment.pipeline.draw_sizes[1]), dtype
+            ),
             seeds,
             jax.ShapeDtypeStruct((), np.int32),
         )
@@ -115,26 +122,13 @@ class Program:
     def compiled_for(self, device: jax.Device) -> list[Any]:
         """`start` and `advance`."""
         if device not in self._compiled:
-            build, structure = functools.partial(self._compile, device), self.layout.description()
-            self._compiled[device] = (
-                remembered(structure, device, self.argument_shapes, build) if structure else build("")
+            sharding = jax.sharding.SingleDeviceSharding(device)
+            arguments = jax.tree.map(
+                lambda leaf: leaf.update(sharding=sharding), self.argument_shapes
             )
+            units = [Unit(self.start, arguments), Unit(self.advance, arguments)]
+            self._compiled[device] = load_or_compile(self.layout.description(), [device], units)
         return self._compiled[device]
-
-    def _compile(self, device: jax.Device, prefix: str) -> list[Any]:
-        """Much of compiling `advance` uses one core, so `start` is compiled meanwhile."""
-        sharding = jax.device_put(np.zeros(()), device).sharding
-        options = xla_cpu.COMPILER_OPTIONS if device.platform == "cpu" else None
-
-        def lowered(method: Callable[[Weights, Block], Any]) -> Any:
-            function = functools.partial(method)
-            function.__name__ = prefix + method.__name__  # type: ignore[attr-defined]
-            return jax.jit(function, in_shardings=sharding).lower(*self.argument_shapes)
-
-        with mending_damage(), ThreadPoolExecutor(1) as other:
-            start = other.submit(lowered(self.start).compile, options)
-            advance = lowered(self.advance).compile(options)
-            return [start.result(), advance]
 
     @functools.cached_property
     def blank_summary(self) -> Any:
@@ -152,16 +146,22 @@ class Program:
         lanes, dtype = self.layout.lanes, self.layout.environment.dtype
         episode = self.episodes.unpack(block.episodes)
         step = jax.jit(self._step, inline=True)
-        status = jnp.where(jnp.arange(lanes) < block.live_lanes, int(Status.RUNNING), int(Status.TRUNCATED))
+        status = jnp.where(
+            jnp.arange(lanes) < block.live_lanes, int(Status.RUNNING), int(Status.TRUNCATED)
+        )
         start = (
             _summary_moved(self.carried.unpack(block.carried), 0, -1),
             jnp.zeros((lanes, 4), dtype).at[:, 0].set(status),
         )
         row = step.eval_shape(weights, episode, block.seeds, block.draws[:, 0], *start)[-1]
 
-        def next_step(loop: tuple[Array, Carried, Array, Array]) -> tuple[Array, Carried, Array, Array]:
+        def next_step(
+            loop: tuple[Array, Carried, Array, Array],
+        ) -> tuple[Array, Carried, Array, Array]:
             number, carried, tallies, rows = loop
-            carried, tallies, row = step(weights, episode, block.seeds, block.draws[:, number], carried, tallies)
+            carried, tallies, row = step(
+                weights, episode, block.seeds, block.draws[:, number], carried, tallies
+            )
             return number + 1, carried, tallies, rows.at[number].set(row)
 
         _, end, tallies, rows = lax.while_loop(
@@ -173,25 +173,43 @@ class Program:
 
     def _start_lanes(self, weights: Weights, packed: Array, seeds: Array) -> Carried:
         environment, episode = self.layout.environment, self.episodes.unpack(packed)
-        state, memory = Agent(environment, self.layout.architecture, weights, episode, seeds).reset()
+        state, memory = Agent(
+            environment, self.layout.architecture, weights, episode, seeds
+        ).reset()
         return Carried(state, memory, self.layout.tracker.begin(environment, episode, state))
 
     def _step(
-        self, weights: Weights, episode: Episode, seeds: Array, draws: Array, carried: Carried, tallies: Array
+        self,
+        weights: Weights,
+        episode: Episode,
+        seeds: Array,
+        draws: Array,
+        carried: Carried,
+        tallies: Array,
     ) -> tuple[Carried, Array, Array]:
-        environment, before, running = self.layout.environment, carried.state, tallies[:, 0] == int(Status.RUNNING)
+        environment, before, running = (
+            self.layout.environment,
+            carried.state,
+            tallies[:, 0] == int(Status.RUNNING),
+        )
         agent = Agent(environment, self.layout.architecture, weights, episode, seeds)
         action, memory, after, outcome = agent.step(before, carried.policy_memory, draws, running)
         summary, row = self.layout.tracker.update(
             environment, carried.summary, Transition(episode, before, action, outcome, after)
         )
-        ending = jnp.where(outcome.terminated, int(Status.TERMINATED), outcome.truncated * int(Status.TRUNCATED))
+        ending = jnp.where(
+            outcome.terminated, int(Status.TERMINATED), outcome.truncated * int(Status.TRUNCATED)
+        )
         status = jnp.where(outcome.diverged, int(Status.DIVERGED), ending)
-        added = jnp.stack([status, jnp.ones_like(status), outcome.reward, outcome.doubt], axis=1).astype(tallies.dtype)
+        added = jnp.stack(
+            [status, jnp.ones_like(status), outcome.reward, outcome.doubt], axis=1
+        ).astype(tallies.dtype)
         # A finished lane's state may run on to anything, NaN included. Only what is kept of it needs a mask.
         tallies = choose_lanes(running, tallies + added, tallies)
         summary = jax.tree.map(
-            lambda new, old: jnp.where(jnp.broadcast_to(running, new.shape), new, old), summary, carried.summary
+            lambda new, old: jnp.where(jnp.broadcast_to(running, new.shape), new, old),
+            summary,
+            carried.summary,
         )
         return Carried(after, memory, summary), tallies, row
 

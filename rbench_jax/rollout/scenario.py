@@ -52,7 +52,9 @@ class Scenario:
         }
         for fields in corners.values():
             del fields[APPLIED_FORCE]
-            if all(parameters.is_physical(nominal, name, values) for name, values in fields.items()):
+            if all(
+                parameters.is_physical(nominal, name, values) for name, values in fields.items()
+            ):
                 model = copy.copy(nominal)
                 for name, values in fields.items():
                     operator.attrgetter(name)(model)[:] = values
@@ -66,7 +68,7 @@ class Scenario:
 
 
 @dataclass(frozen=True, eq=False)
-class Ensemble:
+class ConditionBatch:
     """Scenarios of one task structure, as one environment and each scenario's data for it."""
 
     environment: Environment
@@ -75,10 +77,19 @@ class Ensemble:
     settings: list[Setting]
 
     @classmethod
-    def of(cls, scenarios: Sequence[Scenario], engine: type[Engine], dtype: np.dtype) -> "Ensemble":
-        task, pipeline = scenarios[0].task, Pipeline.covering([scenario.effects for scenario in scenarios])
+    def of(
+        cls, scenarios: Sequence[Scenario], engine: type[Engine], dtype: np.dtype
+    ) -> "ConditionBatch":
+        task, pipeline = (
+            scenarios[0].task,
+            Pipeline.covering([scenario.effects for scenario in scenarios]),
+        )
         pattern = _pattern(task, [effect for scenario in scenarios for effect in scenario.effects])
-        most = None if pipeline.positions("period") else max(scenario.task.frame_skip for scenario in scenarios)
+        most = (
+            None
+            if pipeline.positions("period")
+            else max(scenario.task.frame_skip for scenario in scenarios)
+        )
         placed = [pipeline.place(scenario.effects) for scenario in scenarios]
         settings = [
             Setting(
@@ -92,13 +103,19 @@ class Ensemble:
             for scenario, values in zip(scenarios, pipeline.values(placed), strict=True)
         ]
         return cls(
-            _shared_environment(task, pipeline, pattern, engine, most, np.dtype(dtype)), scenarios, placed, settings
+            _shared_environment(task, pipeline, pattern, engine, most, np.dtype(dtype)),
+            scenarios,
+            placed,
+            settings,
         )
 
     @functools.cached_property
     def setting_rows(self) -> np.ndarray:
         """Each setting's leaves, flattened into one row."""
-        rows = [np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(setting)]) for setting in self.settings]
+        rows = [
+            np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(setting)])
+            for setting in self.settings
+        ]
         return np.array(rows, self.environment.dtype)
 
 
@@ -109,7 +126,9 @@ _shared_environment = functools.lru_cache(32)(Environment)
 def _pattern(task: Task, effects: list[Effect]) -> tuple[tuple[str, tuple[int, ...]], ...]:
     model = task.model
     edited = {effect.stage.key for effect in effects if effect.stage.signal == "model"}
-    masks = {field: parameters.nominal(model, field) != 0 for field in consistent.fields_for(edited)}
+    masks = {
+        field: parameters.nominal(model, field) != 0 for field in consistent.fields_for(edited)
+    }
     for effect in effects:
         if effect.reach is not None:
             field = effect.stage.key or APPLIED_FORCE
@@ -117,6 +136,14 @@ def _pattern(task: Task, effects: list[Effect]) -> tuple[tuple[str, tuple[int, .
     if edited & consistent.DERIVED.keys():
         # Arbitrary values show which real entries the derived parameters can reach.
         generator = np.random.default_rng(0)
-        trial = {field: mask * generator.uniform(1.1, 1.9, mask.shape) for field, mask in sorted(masks.items())}
-        masks = {field: (values != 0) | masks[field] for field, values in consistent.real_fields(model, trial).items()}
-    return tuple((field, tuple(np.flatnonzero(mask).tolist())) for field, mask in sorted(masks.items()))
+        trial = {
+            field: mask * generator.uniform(1.1, 1.9, mask.shape)
+            for field, mask in sorted(masks.items())
+        }
+        masks = {
+            field: (values != 0) | masks[field]
+            for field, values in consistent.real_fields(model, trial).items()
+        }
+    return tuple(
+        (field, tuple(np.flatnonzero(mask).tolist())) for field, mask in sorted(masks.items())
+    )

@@ -32,7 +32,10 @@ class _Backlog:
     def take(self, even_if_partial: bool) -> range | Lanes | None:
         """New lanes to build, or lanes to resume. A partial block waits for those that others will hand back."""
         taken: range | Lanes
-        if self.admitted < self.work.size and self.queued + self.in_flight + self.width <= self.capacity:
+        if (
+            self.admitted < self.work.size
+            and self.queued + self.in_flight + self.width <= self.capacity
+        ):
             taken = range(self.admitted, min(self.admitted + self.width, self.work.size))
             self.admitted, self.in_flight = taken.stop, self.in_flight + len(taken)
             return taken
@@ -110,7 +113,8 @@ def run(
     done = 0
     del works  # or a long batch would hold on to every finished job's episodes
     threads = [
-        threading.Thread(target=pool.serve, args=(device, hardware.dtype == np.float64)) for device in hardware.workers
+        threading.Thread(target=pool.serve, args=(device, hardware.dtype == np.float64))
+        for device in hardware.workers
     ]
     for thread in threads:
         thread.start()

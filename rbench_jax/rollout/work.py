@@ -9,9 +9,17 @@ import jax
 import numpy as np
 
 from rbench_jax.rollout.environment import Episode
-from rbench_jax.rollout.program import SEGMENT, Block, Layout, Program, Status, program_for, shapes_of
+from rbench_jax.rollout.program import (
+    SEGMENT,
+    Block,
+    Layout,
+    Program,
+    Status,
+    program_for,
+    shapes_of,
+)
 from rbench_jax.rollout.request import EpisodeBatch, Request, StepBatch
-from rbench_jax.rollout.scenario import Ensemble
+from rbench_jax.rollout.scenario import ConditionBatch
 from rbench_jax.shifts.draws import EpisodeDraws
 
 
@@ -30,7 +38,9 @@ class Lanes(NamedTuple):
 
     @staticmethod
     def join(parts: Sequence["Lanes"]) -> "Lanes":
-        return parts[0] if len(parts) == 1 else Lanes(*map(np.concatenate, zip(*parts, strict=True)))
+        return (
+            parts[0] if len(parts) == 1 else Lanes(*map(np.concatenate, zip(*parts, strict=True)))
+        )
 
     @property
     def size(self) -> int:
@@ -60,14 +70,14 @@ class Work:
     def __init__(
         self,
         request: Request,
-        ensemble: Ensemble,
+        conditions: ConditionBatch,
         group: Sequence[int],
         members: Sequence[int],
         width: int,
         numbers: np.ndarray | None = None,
     ) -> None:
         self.request = request
-        self.ensemble = ensemble
+        self.conditions = conditions
         self.group = group
         self.members = members
         self.width = width
@@ -75,22 +85,28 @@ class Work:
         self.size = len(self._numbers)
         self._members = np.asarray(members)
         self._positions = np.asarray(group)[self._members]
-        task = ensemble.environment.task
-        self._weights = request.policy.weights(task.action_low, task.action_high, ensemble.environment.dtype)
+        task = conditions.environment.task
+        self._weights = request.policy.weights(
+            task.action_low, task.action_high, conditions.environment.dtype
+        )
         self._weights_on: dict[jax.Device, Any] = {}
         self._started = 0.0
 
     @functools.cached_property
     def program(self) -> Program:
-        environment = self.ensemble.environment
+        environment = self.conditions.environment
         start = environment.task.start(self.request.seeds.start)
-        one_lane = Episode(self.ensemble.settings[0], start, *map(np.zeros, environment.pipeline.draw_sizes))
+        one_lane = Episode(
+            self.conditions.settings[0], start, *map(np.zeros, environment.pipeline.draw_sizes)
+        )
         layout = Layout(
             environment=environment,
             architecture=self.request.policy.architecture,
             tracker=self.request.tracker_for(environment.task),
             lanes=self.width,
-            episode_shapes=shapes_of(jax.tree.map(lambda leaf: np.asarray(leaf, environment.dtype), one_lane)),
+            episode_shapes=shapes_of(
+                jax.tree.map(lambda leaf: np.asarray(leaf, environment.dtype), one_lane)
+            ),
             weight_shapes=shapes_of(self._weights),
         )
         return program_for(layout)
@@ -98,20 +114,24 @@ class Work:
     def build(self, places: range) -> Lanes:
         """Fresh lanes for these places in the order of play."""
         self._started = self._started or time.perf_counter()
-        environment = self.ensemble.environment
+        environment = self.conditions.environment
         numbers = np.asarray(self._numbers[places.start : places.stop])
         episodes, members = np.divmod(numbers, len(self._members))
         scenarios = self._members[members]
         rows = []
         draws = np.empty(len(numbers), object)
-        for lane, (scenario, episode) in enumerate(zip(scenarios.tolist(), episodes.tolist(), strict=True)):
+        for lane, (scenario, episode) in enumerate(
+            zip(scenarios.tolist(), episodes.tolist(), strict=True)
+        ):
             seed = self.request.seeds[episode]
-            start = self.ensemble.scenarios[scenario].task.start(seed)
-            draws[lane] = EpisodeDraws(environment.pipeline, self.ensemble.placed[scenario], seed)
+            start = self.conditions.scenarios[scenario].task.start(seed)
+            draws[lane] = EpisodeDraws(environment.pipeline, self.conditions.placed[scenario], seed)
             rows.append(np.concatenate([start, draws[lane].for_episode, draws[lane].for_reset]))
         return Lanes(
             number=numbers,
-            fixed=np.hstack([self.ensemble.setting_rows[scenarios], rows], dtype=environment.dtype),
+            fixed=np.hstack(
+                [self.conditions.setting_rows[scenarios], rows], dtype=environment.dtype
+            ),
             carried=np.zeros((len(numbers), self.program.carried.width), environment.dtype),
             draws=draws,
             steps=np.zeros(len(numbers), int),
@@ -135,7 +155,9 @@ class Work:
             rows = np.asarray(progressed.rows)[:, : lanes.size]
             condition, episode = self._locate(lanes.number)
             blank = self.program.blank_summary
-            self.request.on_steps(StepBatch(condition, episode, lanes.steps, steps - diverged, rows, blank))
+            self.request.on_steps(
+                StepBatch(condition, episode, lanes.steps, steps - diverged, rows, blank)
+            )
         lanes = lanes._replace(
             carried=np.asarray(progressed.carried)[: lanes.size],
             steps=lanes.steps + steps,
@@ -146,7 +168,9 @@ class Work:
             return lanes, None
         ended = lanes.pick(done)
         summary = self.program.summaries(ended.carried)
-        return lanes.pick(~done), Finished(ended.number, ended.steps, ended.returns, doubt[done].astype(int), summary)
+        return lanes.pick(~done), Finished(
+            ended.number, ended.steps, ended.returns, doubt[done].astype(int), summary
+        )
 
     def close(self) -> None:
         """All its episodes have ended."""
@@ -171,21 +195,25 @@ class Work:
         return self._positions[members], episodes
 
     def _block(self, lanes: Lanes) -> Block:
-        environment = self.ensemble.environment
-        draws = np.zeros((self.width, SEGMENT, environment.pipeline.draw_sizes[1]), environment.dtype)
+        environment = self.conditions.environment
+        draws = np.zeros(
+            (self.width, SEGMENT, environment.pipeline.draw_sizes[1]), environment.dtype
+        )
         if draws.size:
             for rows, streams, steps in zip(draws, lanes.draws, lanes.steps.tolist(), strict=False):
                 streams.fill(rows, steps)
-        padded = lanes if lanes.size == self.width else lanes.pick(np.arange(self.width) % lanes.size)
+        padded = (
+            lanes if lanes.size == self.width else lanes.pick(np.arange(self.width) % lanes.size)
+        )
         seeds = (self.request.seeds.start + padded.number // len(self._members)).astype(np.uint32)
         return Block(padded.fixed, padded.carried, draws, seeds, np.int32(lanes.size))
 
 
-def split_by_cost(ensemble: Ensemble) -> list[list[int]]:
+def split_by_cost(conditions: ConditionBatch) -> list[list[int]]:
     """Group the scenarios by their costly stages, so that other lanes never share a block with those. Costly first."""
     groups: dict[tuple[int, ...], list[int]] = {}
-    for scenario, placed in enumerate(ensemble.placed):
-        groups.setdefault(tuple(position for position, effect in placed.items() if effect.stage.costly), []).append(
-            scenario
-        )
+    for scenario, placed in enumerate(conditions.placed):
+        groups.setdefault(
+            tuple(position for position, effect in placed.items() if effect.stage.costly), []
+        ).append(scenario)
     return [groups[costly] for costly in sorted(groups, key=len, reverse=True)]

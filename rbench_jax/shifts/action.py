@@ -10,7 +10,7 @@ from jax import Array
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import NonNegative, Number, validate
-from rbench_jax.shifts.stage import Context, Effect, Mode, Moment, Stage
+from rbench_jax.shifts.stage import Context, Effect, Mode, Stage, StageInputs
 from rbench_jax.tasks.task import Task
 
 _SHORTEST = 1e-8
@@ -18,11 +18,13 @@ _SHORTEST = 1e-8
 
 @dataclass(frozen=True)
 class _Clipped:
-    inner: Callable[[Array, Moment], Any]
+    inner: Callable[[Array, StageInputs], Any]
 
-    def __call__(self, action: Array, now: Moment) -> Any:
+    def __call__(self, action: Array, now: StageInputs) -> Any:
         low, high = now.values["action_box"]
-        shifted = self.inner(jnp.where(now.values["clip_first"] > 0, jnp.clip(action, low, high), action), now)
+        shifted = self.inner(
+            jnp.where(now.values["clip_first"] > 0, jnp.clip(action, low, high), action), now
+        )
         return (
             (jnp.clip(shifted[0], low, high), shifted[1])
             if isinstance(shifted, tuple)
@@ -39,23 +41,29 @@ class OnAction(Mode):
         effect = super().bind(context)
         box = np.stack([context.task.action_low, context.task.action_high])
         values = effect.values | {"action_box": box, "clip_first": self.clip_first}
-        return replace(effect, stage=replace(effect.stage, apply=_Clipped(effect.stage.apply)), values=values)
+        return replace(
+            effect, stage=replace(effect.stage, apply=_Clipped(effect.stage.apply)), values=values
+        )
 
 
-def oppose(action: Array, now: Moment) -> Array:
+def oppose(action: Array, now: StageInputs) -> Array:
     """Shorten the action by a fixed length: a - k eps a / |a|."""
     squared = action @ action
     moving = squared > _SHORTEST**2
-    return action - jnp.where(moving, now.k * now.values["eps"], 0) * action / jnp.sqrt(jnp.where(moving, squared, 1))
+    return action - jnp.where(moving, now.k * now.values["eps"], 0) * action / jnp.sqrt(
+        jnp.where(moving, squared, 1)
+    )
 
 
-def oppose_goal(action: Array, now: Moment) -> Array:
+def oppose_goal(action: Array, now: StageInputs) -> Array:
     """a - k eps (a·g) g, with g the unit vector towards the goal."""
-    along = now.to_goal * (action @ now.to_goal) / jnp.maximum(now.to_goal @ now.to_goal, _SHORTEST**2)
+    along = (
+        now.to_goal * (action @ now.to_goal) / jnp.maximum(now.to_goal @ now.to_goal, _SHORTEST**2)
+    )
     return action - now.k * now.values["eps"] * along
 
 
-def rotate(action: Array, now: Moment) -> Array:
+def rotate(action: Array, now: StageInputs) -> Array:
     angle = now.k * now.values["radians"]
     return jnp.cos(angle) * action + jnp.sin(angle) * jnp.stack([-action[1], action[0]])
 
@@ -80,7 +88,9 @@ class Rotate(Mode):
             raise InputError(
                 f"'rotate' needs a 2-D action, but {context.task.env_id} has {context.signal_size} dimensions"
             )
-        return Effect(Stage("action", rotate), {"radians": np.radians(self.degrees)}, self.degrees != 0)
+        return Effect(
+            Stage("action", rotate), {"radians": np.radians(self.degrees)}, self.degrees != 0
+        )
 
 
 class OpposeGoal(Mode):
@@ -90,7 +100,9 @@ class OpposeGoal(Mode):
 
     def bind(self, context: Context) -> Effect:
         if type(context.task).towards_goal is Task.towards_goal:
-            raise InputError(f"'oppose_goal' needs a task with a goal position, and {context.task.env_id} has none")
+            raise InputError(
+                f"'oppose_goal' needs a task with a goal position, and {context.task.env_id} has none"
+            )
         return Effect(Stage("action", oppose_goal), {"eps": self.eps}, self.eps > 0)
 
 
@@ -102,5 +114,11 @@ class Adversarial(Mode):
     degrees: Number | None = None
 
     def bind(self, context: Context) -> Effect:
-        modes: dict[str, type[Mode]] = {"oppose": Oppose, "rotate": Rotate, "oppose_goal": OpposeGoal}
-        return validate(modes[self.kind], self.model_dump(include={"eps", "degrees"}, exclude_none=True)).bind(context)
+        modes: dict[str, type[Mode]] = {
+            "oppose": Oppose,
+            "rotate": Rotate,
+            "oppose_goal": OpposeGoal,
+        }
+        return validate(
+            modes[self.kind], self.model_dump(include={"eps", "degrees"}, exclude_none=True)
+        ).bind(context)

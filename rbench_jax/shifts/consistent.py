@@ -46,7 +46,12 @@ def stretch(model: mujoco.MjModel, factor: Any, fields: Fields) -> Fields:
 
     The root is raised or lowered so that the robot starts as far above the floor as before.
     """
-    xp, is_limb, geom, parent = factor.__array_namespace__(), limbs(model), model.body_geomadr, model.body_parentid
+    xp, is_limb, geom, parent = (
+        factor.__array_namespace__(),
+        limbs(model),
+        model.body_geomadr,
+        model.body_parentid,
+    )
     axis = _axes(model.geom_quat[geom])[:, :, 2] * is_limb[:, None]
     last_joint = model.body_jntadr + model.body_jntnum - 1
     anchor = model.jnt_pos[last_joint] * (model.body_jntnum > 0)[:, None]
@@ -63,16 +68,24 @@ def stretch(model: mujoco.MjModel, factor: Any, fields: Fields) -> Fields:
     lift = _lift(model, body_move, geom_move, lengthening)
 
     radius, half_length = np.where(is_limb[:, None], model.geom_size[geom, :2], 1).T
-    before, after = _capsule_moments(radius, half_length), _capsule_moments(radius, half_length * factor)
-    mass, about, across = (xp.where(is_limb, new / old, 1) for new, old in zip(after, before, strict=True))
+    before, after = (
+        _capsule_moments(radius, half_length),
+        _capsule_moments(radius, half_length * factor),
+    )
+    mass, about, across = (
+        xp.where(is_limb, new / old, 1) for new, old in zip(after, before, strict=True)
+    )
     is_long_axis = np.abs(np.einsum("bij,bi->bj", _axes(model.body_iquat), axis)) > 0.9
     return {
-        "body_pos": fields["body_pos"] + body_move + lift * np.outer(np.arange(model.nbody) == 1, [0, 0, 1]),
+        "body_pos": fields["body_pos"]
+        + body_move
+        + lift * np.outer(np.arange(model.nbody) == 1, [0, 0, 1]),
         "body_ipos": fields["body_ipos"] + moved(np.arange(model.nbody), model.body_ipos),
         "geom_pos": fields["geom_pos"] + geom_move,
         "geom_size": fields["geom_size"] + xp.outer(lengthening, np.array([0.0, 1.0, 0.0])),
         "body_mass": fields["body_mass"] * mass,
-        "body_inertia": fields["body_inertia"] * xp.where(is_long_axis, about[:, None], across[:, None]),
+        "body_inertia": fields["body_inertia"]
+        * xp.where(is_long_axis, about[:, None], across[:, None]),
     }
 
 
@@ -87,7 +100,9 @@ def _lift(model: mujoco.MjModel, body_move: Any, geom_move: Any, lengthening: An
     body_rise = (body_move * up[model.body_parentid]).sum(axis=1)
     upright = np.abs(rest.geom_xmat[:, 8])
     rise = (
-        (carried_by[owner] * body_rise[None]).sum(axis=1) + (geom_move * up[owner]).sum(axis=1) - lengthening * upright
+        (carried_by[owner] * body_rise[None]).sum(axis=1)
+        + (geom_move * up[owner]).sum(axis=1)
+        - lengthening * upright
     )
     lowest = rest.geom_xpos[:, 2] - model.geom_size[:, 0] - model.geom_size[:, 1] * upright
     robot = model.body_rootid[owner] == 1
@@ -96,13 +111,20 @@ def _lift(model: mujoco.MjModel, body_move: Any, geom_move: Any, lengthening: An
 
 
 def densify(_model: mujoco.MjModel, factor: Any, fields: Fields) -> Fields:
-    return {"body_mass": fields["body_mass"] * factor, "body_inertia": fields["body_inertia"] * factor[:, None]}
+    return {
+        "body_mass": fields["body_mass"] * factor,
+        "body_inertia": fields["body_inertia"] * factor[:, None],
+    }
 
 
 def tilt(_model: mujoco.MjModel, degrees: Any, fields: Fields) -> Fields:
     """Seen from the slope, the ground is level and gravity leans back."""
     xp = degrees.__array_namespace__()
-    (x, y, z), sin, cos = fields["opt.gravity"], xp.sin(degrees[0] * np.pi / 180), xp.cos(degrees[0] * np.pi / 180)
+    (x, y, z), sin, cos = (
+        fields["opt.gravity"],
+        xp.sin(degrees[0] * np.pi / 180),
+        xp.cos(degrees[0] * np.pi / 180),
+    )
     return {"opt.gravity": xp.stack([x * cos + z * sin, y, z * cos - x * sin])}
 
 
@@ -112,7 +134,9 @@ def _ones(model: mujoco.MjModel) -> np.ndarray:
 
 DERIVED = {
     "limb_length": Derived(
-        _ones, ("body_pos", "body_ipos", "geom_pos", "geom_size", "body_mass", "body_inertia"), stretch
+        _ones,
+        ("body_pos", "body_ipos", "geom_pos", "geom_size", "body_mass", "body_inertia"),
+        stretch,
     ),
     "body_density": Derived(_ones, ("body_mass", "body_inertia"), densify),
     "ground_slope": Derived(lambda _: np.zeros(1), ("opt.gravity",), tilt),

@@ -8,7 +8,11 @@ from jax import Array
 from rbench_jax.shifts.pipeline import Pipeline, StageValues
 from rbench_jax.shifts.stage import Draw, Effect
 
-_NUMPY_METHODS = {"normal": "standard_normal", "uniform": "random", "exponential": "standard_exponential"}
+_NUMPY_METHODS = {
+    "normal": "standard_normal",
+    "uniform": "random",
+    "exponential": "standard_exponential",
+}
 
 
 class Stream:
@@ -57,11 +61,16 @@ class EpisodeDraws:
             rows[:, columns] = stream.rows(first_step + 1, len(rows))
 
 
-def draw_with_key(pipeline: Pipeline, values: StageValues, key: Array, dtype: np.dtype, per_step: bool) -> Array:
+def draw_with_key(
+    pipeline: Pipeline, values: StageValues, key: Array, dtype: np.dtype, per_step: bool
+) -> Array:
     """One lane's episode draws, or its draws for one step."""
     parts = [jnp.zeros(0, dtype)]
     for position, stage in enumerate(pipeline.stages):
-        draw, own_key = stage.step_draw if per_step else stage.episode_draw, jax.random.fold_in(key, position)
+        draw, own_key = (
+            stage.step_draw if per_step else stage.episode_draw,
+            jax.random.fold_in(key, position),
+        )
         if draw.kind == "integer":
             bound = values[position]["integer_bounds"][int(per_step)].astype(jnp.int32)
             parts.append(jax.random.randint(own_key, (draw.size,), 0, bound).astype(dtype))

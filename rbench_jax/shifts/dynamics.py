@@ -9,7 +9,7 @@ from rbench_jax.files.schema import NonNegative, Number, Positive, Text, require
 from rbench_jax.shifts import parameters
 from rbench_jax.shifts.schedule import Schedule
 from rbench_jax.shifts.selection import Index
-from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Moment, Stage
+from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Stage, StageInputs
 
 
 def _amount(xp: Any, values: dict[str, Any], draw: Any) -> Any:
@@ -17,7 +17,7 @@ def _amount(xp: Any, values: dict[str, Any], draw: Any) -> Any:
     return xp.where(values["logarithmic"] > 0, xp.exp(amount * values["logarithmic"]), amount)
 
 
-def edit(field: Any, now: Moment) -> Any:
+def edit(field: Any, now: StageInputs) -> Any:
     """On the selected entries: base + k x slope x amount, where the amount may be drawn.
 
     The base is the field as it stands for a translation, and otherwise owes nothing to earlier edits.
@@ -71,7 +71,10 @@ class Edit(Mode):
             return {"param": self.param, "value": float(_amount(np, values, draw[0]))}
 
         return Effect(
-            stage, values | {"selected": selected}, reach=None if field == parameters.START else reach, drawn=drawn
+            stage,
+            values | {"selected": selected},
+            reach=None if field == parameters.START else reach,
+            drawn=drawn,
         )
 
     def _selected(self, context: Context) -> np.ndarray:
@@ -82,7 +85,9 @@ class Edit(Mode):
         selected = self._selected(context)
         width = int(selected.sum(axis=-1).max())
         if np.size(given) not in (1, width):
-            raise InputError(f"{key!r} has {np.size(given)} values, but {self.param!r} takes {width} here")
+            raise InputError(
+                f"{key!r} has {np.size(given)} values, but {self.param!r} takes {width} here"
+            )
         spread = np.zeros(selected.shape)
         spread[selected] = np.resize(given, selected.sum())
         return spread
@@ -164,7 +169,9 @@ class Uniform(_Random):
 
     def bind(self, context: Context) -> Effect:
         require_order(self.low, self.high)
-        return self._drawn(context, Draw("uniform", 1), offset=self.low, spread=self.high - self.low)
+        return self._drawn(
+            context, Draw("uniform", 1), offset=self.low, spread=self.high - self.low
+        )
 
 
 class LogUniform(_Random):
@@ -176,5 +183,9 @@ class LogUniform(_Random):
     def bind(self, context: Context) -> Effect:
         require_order(self.low, self.high)
         return self._drawn(
-            context, Draw("uniform", 1), offset=np.log(self.low), spread=np.log(self.high / self.low), logarithmic=1
+            context,
+            Draw("uniform", 1),
+            offset=np.log(self.low),
+            spread=np.log(self.high / self.low),
+            logarithmic=1,
         )

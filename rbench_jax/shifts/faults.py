@@ -9,18 +9,18 @@ from pydantic import Field
 
 from rbench_jax.files.schema import NonNegative
 from rbench_jax.shifts.selection import Index, names_of, select
-from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Moment, Signal, Stage
+from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Signal, Stage, StageInputs
 
 
-def _failing(now: Moment) -> Array:
+def _failing(now: StageInputs) -> Array:
     return now.step_draw < now.k * now.values["probability"]
 
 
-def drop(signal: Array, now: Moment) -> Array:
+def drop(signal: Array, now: StageInputs) -> Array:
     return jnp.where(_failing(now), 0, signal)
 
 
-def stick(signal: Array, now: Moment) -> tuple[Array, Array]:
+def stick(signal: Array, now: StageInputs) -> tuple[Array, Array]:
     held = jnp.where(_failing(now) & (now.t > 0), now.memory, signal)
     return held, held
 
@@ -42,7 +42,11 @@ class _Fault(Mode):
             memory=(size,) if holds else None,
             draws_at_reset=signal == "observation",
         )
-        return Effect(stage, {"probability": chosen * self.probability}, bool(chosen.any() and self.probability))
+        return Effect(
+            stage,
+            {"probability": chosen * self.probability},
+            bool(chosen.any() and self.probability),
+        )
 
 
 class Drop(_Fault):

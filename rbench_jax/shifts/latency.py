@@ -10,7 +10,7 @@ from pydantic import Field
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Integer, NonNegative, Positive, require_order
-from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Moment, Stage
+from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Stage, StageInputs
 from rbench_jax.tasks.task import Task
 
 MAX_DELAY = 1000  # control steps
@@ -32,7 +32,7 @@ def _pushed(history: Array, newest: Array) -> Array:
     return jnp.concatenate([newest[None], history[:-1]])
 
 
-def delay_action(action: Array, now: Moment) -> tuple[Array, Array]:
+def delay_action(action: Array, now: StageInputs) -> tuple[Array, Array]:
     """Memory is the actions, newest first, beside a column that holds the delay in use."""
     draw = jnp.concatenate([now.step_draw, now.episode_draw])[0]
     wanted = now.values["low"] + draw
@@ -43,7 +43,13 @@ def delay_action(action: Array, now: Moment) -> tuple[Array, Array]:
 
 def _action_delay(context: Context, low: int, high: int, each_step: bool) -> Effect:
     draw, memory = Draw("integer", 1), (_capacity(high), context.task.action_size + 1)
-    stage = Stage("action", delay_action, episode_draw=draw, step_draw=draw if each_step else Draw(), memory=memory)
+    stage = Stage(
+        "action",
+        delay_action,
+        episode_draw=draw,
+        step_draw=draw if each_step else Draw(),
+        memory=memory,
+    )
     drawn = None if each_step else lambda draw: {"steps": low + int(draw[0])}
     return Effect(stage, {"low": low}, high > 0, integer_bounds=(high - low + 1,) * 2, drawn=drawn)
 
@@ -71,7 +77,7 @@ class RandomDelay(Mode):
         return _action_delay(context, self.low, self.high, self.resample == "step")
 
 
-def delay_observation(observation: Array, now: Moment) -> tuple[Array, Array]:
+def delay_observation(observation: Array, now: StageInputs) -> tuple[Array, Array]:
     """Memory is the observations, newest first, each beside the seconds since the one before it."""
     newest = jnp.append(observation, now.dt)
     history = jnp.where(now.t > 0, _pushed(now.memory, newest), newest[None])
@@ -110,7 +116,9 @@ class ObservationDelay(Mode):
         require_order(self.low, self.high)
         task = context.task
         if min(context.intensities) < 0:
-            raise InputError("the schedule makes the delay negative. Keep its 'start' and 'end' at 0 or above")
+            raise InputError(
+                "the schedule makes the delay negative. Keep its 'start' and 'end' at 0 or above"
+            )
         shortest_step = task.model.opt.timestep * (1 if context.varying_period else task.frame_skip)
         unit = self._seconds_per_unit(task)
         longest = unit * self.high * max(context.intensities)
@@ -119,7 +127,11 @@ class ObservationDelay(Mode):
                 f"'high' gives a delay of {longest / unit:g} s, past the limit of "
                 f"{MAX_DELAY * shortest_step / unit:g} s. It is in seconds"
             )
-        draws = (Draw(), Draw("uniform", 1)) if self.resample == "step" else (Draw("uniform", 1), Draw())
+        draws = (
+            (Draw(), Draw("uniform", 1))
+            if self.resample == "step"
+            else (Draw("uniform", 1), Draw())
+        )
         memory = (_capacity(math.ceil(longest / shortest_step)), context.signal_size + 1)
         stage = Stage("observation", delay_observation, "", *draws, memory, draws_at_reset=True)
         return Effect(
@@ -130,9 +142,11 @@ class ObservationDelay(Mode):
         )
 
 
-def vary_period(_substeps: Array, now: Moment) -> Array:
+def vary_period(_substeps: Array, now: StageInputs) -> Array:
     rate = now.values["low"] + now.values["spread"] * now.episode_draw[0]
-    return jnp.maximum(1, jnp.round((now.values["dt0"] + now.k * now.step_draw[0] / rate) / now.values["timestep"]))
+    return jnp.maximum(
+        1, jnp.round((now.values["dt0"] + now.k * now.step_draw[0] / rate) / now.values["timestep"])
+    )
 
 
 class VariablePeriod(Mode):
@@ -151,21 +165,30 @@ class VariablePeriod(Mode):
                 f"'dt0' and 'lambda_low' give a mean period past the limit of {MAX_MEAN_SUBSTEPS} physics steps"
             )
         stage = Stage(
-            "period", vary_period, episode_draw=Draw("uniform", 1), step_draw=Draw("exponential", 1), costly=True
+            "period",
+            vary_period,
+            episode_draw=Draw("uniform", 1),
+            step_draw=Draw("exponential", 1),
+            costly=True,
         )
         return Effect(
             stage,
-            {"low": self.lambda_low, "spread": self.lambda_high - self.lambda_low, "dt0": dt0, "timestep": timestep},
+            {
+                "low": self.lambda_low,
+                "spread": self.lambda_high - self.lambda_low,
+                "dt0": dt0,
+                "timestep": timestep,
+            },
             drawn=_uniform("rate", self.lambda_low, self.lambda_high),
         )
 
 
-def release_in_lumps(reward: Array, now: Moment) -> tuple[Array, Array]:
+def release_in_lumps(reward: Array, now: StageInputs) -> tuple[Array, Array]:
     owed, due = now.memory + reward, now.last | (now.t % now.values["steps"] == 0)
     return jnp.where(due, owed, 0), jnp.where(due, 0, owed)
 
 
-def release_late(reward: Array, now: Moment) -> tuple[Array, Array]:
+def release_late(reward: Array, now: StageInputs) -> tuple[Array, Array]:
     history, age = _pushed(now.memory, reward[0]), jnp.arange(len(now.memory))
     due = jnp.where(now.last, age <= now.values["steps"], age == now.values["steps"])
     return jnp.sum(jnp.where(due, history, 0), keepdims=True), history
@@ -180,7 +203,13 @@ class RewardDelay(Mode):
 
     def bind(self, context: Context) -> Effect:
         if self.release == "interval":
-            return Effect(Stage("reward", release_in_lumps, memory=(1,)), {"steps": max(self.steps, 1)}, self.steps > 1)
+            return Effect(
+                Stage("reward", release_in_lumps, memory=(1,)),
+                {"steps": max(self.steps, 1)},
+                self.steps > 1,
+            )
         return Effect(
-            Stage("reward", release_late, memory=(_capacity(self.steps),)), {"steps": self.steps}, self.steps > 0
+            Stage("reward", release_late, memory=(_capacity(self.steps),)),
+            {"steps": self.steps},
+            self.steps > 0,
         )

@@ -9,7 +9,17 @@ from pydantic import Field
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files.schema import Integer, Schema, Text, or_empty, validate
-from rbench_jax.shifts import action, dynamics, faults, latency, noise, observation, parameters, push, sequence
+from rbench_jax.shifts import (
+    action,
+    dynamics,
+    faults,
+    latency,
+    noise,
+    observation,
+    parameters,
+    push,
+    sequence,
+)
 from rbench_jax.shifts.schedule import Schedule
 from rbench_jax.shifts.stage import Context, Effect, Mode
 from rbench_jax.tasks.task import Task
@@ -20,7 +30,10 @@ Table = dict[str, type[Mode]]
 
 
 def _with(mixin: type[Mode], modes: Table) -> Table:
-    return {name: type(mode.__name__, (mixin, mode), {"__doc__": mode.__doc__}) for name, mode in modes.items()}
+    return {
+        name: type(mode.__name__, (mixin, mode), {"__doc__": mode.__doc__})
+        for name, mode in modes.items()
+    }
 
 
 _NOISE: Table = {"gauss": noise.Gauss, "uniform": noise.Uniform, "shift": noise.Offset}
@@ -102,14 +115,21 @@ class Shift:
     @property
     def stream_name(self) -> str:
         """What the benchmark seeds this shift's stream from."""
-        parts = [self.target, self.mode, getattr(self.params, "param", None), getattr(self.params, "index", None)]
+        parts = [
+            self.target,
+            self.mode,
+            getattr(self.params, "param", None),
+            getattr(self.params, "index", None),
+        ]
         return "|".join("" if part is None else str(part) for part in parts)
 
     @property
     def salt(self) -> int:
         """Separates this shift's random stream from the others of the same episode."""
         label = self.stream_name if self.seed is None else f"{self.stream_name}|{self.seed}"
-        return int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest(), "big") % 2**31
+        return (
+            int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest(), "big") % 2**31
+        )
 
 
 def _parse_shift(data: Any, stored: bool) -> Shift:
@@ -117,13 +137,17 @@ def _parse_shift(data: Any, stored: bool) -> Shift:
         data = data | {"schedule": None}
     written = validate(_Written, data)
     if written.target == "appearance":
-        raise InputError("appearance shifts change only images, and this task observes its state. Remove the shift")
+        raise InputError(
+            "appearance shifts change only images, and this task observes its state. Remove the shift"
+        )
     if written.target not in MODES:
         raise InputError(unknown("target", written.target, MODES))
     if written.mode not in MODES[written.target]:
         raise InputError(unknown(f"{written.target} mode", written.mode, MODES[written.target]))
     params = validate(MODES[written.target][written.mode], written.params)
-    shift = Shift(written.target, written.mode, params, written.schedule, seed=written.seed, stored=stored)
+    shift = Shift(
+        written.target, written.mode, params, written.schedule, seed=written.seed, stored=stored
+    )
     if not stored:
         _refuse_unmeant(shift)
     return shift
@@ -151,7 +175,9 @@ def parse_shifts(data: list[Any], stored: bool = False) -> tuple[Shift, ...]:
             shifts.append(item if isinstance(item, Shift) else _parse_shift(item, stored))
     # A shift that is alone on its stream keeps the benchmark's draws, whatever its seed.
     users = Counter(shift.stream_name for shift in shifts)
-    return tuple(shift if users[shift.stream_name] > 1 else replace(shift, seed=None) for shift in shifts)
+    return tuple(
+        shift if users[shift.stream_name] > 1 else replace(shift, seed=None) for shift in shifts
+    )
 
 
 def _refuse_shared_streams(shifts: tuple[Shift, ...], effects: list[Effect]) -> None:
@@ -175,12 +201,19 @@ def bind_shifts(shifts: tuple[Shift, ...], task: Task) -> list[Effect]:
     for number, shift in enumerate(shifts, 1):
         schedule = shift.schedule if shift.params.takes_schedule else None
         with located(f"shift {number}"):
-            if isinstance(shift.params, dynamics.Edit) and shift.params.index is None and not shift.stored:
+            if (
+                isinstance(shift.params, dynamics.Edit)
+                and shift.params.index is None
+                and not shift.stored
+            ):
                 parameters.require_default_index(task.model, shift.params.param)
             effect = shift.params.bind(Context(task, shift.target, schedule, varying_period))
         effects.append(
             replace(
-                effect, stage=replace(effect.stage, scheduled=schedule is not None), schedule=schedule, salt=shift.salt
+                effect,
+                stage=replace(effect.stage, scheduled=schedule is not None),
+                schedule=schedule,
+                salt=shift.salt,
             )
         )
     _refuse_shared_streams(shifts, effects)

@@ -11,10 +11,10 @@ from pydantic import model_validator
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import NonNegative, Number, Text, require_order
 from rbench_jax.shifts.schedule import Schedule
-from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Moment, Signal, Stage
+from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Signal, Stage, StageInputs
 
 
-def add_noise(signal: Array, now: Moment) -> Array:
+def add_noise(signal: Array, now: StageInputs) -> Array:
     """signal + mean + k (offset + spread x draw), with the draw made each step, once, or not at all."""
     draw = jnp.concatenate([now.step_draw, now.episode_draw])
     noise = now.values["offset"] + (now.values["spread"] * draw if draw.size else 0)
@@ -25,7 +25,10 @@ def noise_effect(stage: Stage, mean: float = 0, offset: Any = 0, spread: Any = 0
     size = max(stage.step_draw.size, stage.episode_draw.size)
     values = {"mean": mean, "offset": offset, "spread": np.broadcast_to(spread, size)}
     return Effect(
-        stage, values, any(map(np.any, values.values())), drawn=lambda draw: {"bias": (offset + spread * draw).tolist()}
+        stage,
+        values,
+        any(map(np.any, values.values())),
+        drawn=lambda draw: {"bias": (offset + spread * draw).tolist()},
     )
 
 
@@ -34,7 +37,8 @@ class _Additive(Mode):
         signal = cast(Signal, context.target)
         key = getattr(self, "info_key", "")
         return noise_effect(
-            Stage(signal, add_noise, key, step_draw=draw, draws_at_reset=signal == "observation"), **terms
+            Stage(signal, add_noise, key, step_draw=draw, draws_at_reset=signal == "observation"),
+            **terms,
         )
 
 
@@ -46,7 +50,9 @@ class Gauss(_Additive):
     sigma: NonNegative = 0.05
 
     def bind(self, context: Context) -> Effect:
-        return self._effect(context, Draw("normal", context.signal_size), mean=self.mu, spread=self.sigma)
+        return self._effect(
+            context, Draw("normal", context.signal_size), mean=self.mu, spread=self.sigma
+        )
 
 
 class Uniform(_Additive):
@@ -61,9 +67,14 @@ class Uniform(_Additive):
             self._refuse_unread({"range"}, "beside 'low' and 'high'")
 
     def bind(self, context: Context) -> Effect:
-        low, high = -self.range if self.low is None else self.low, self.range if self.high is None else self.high
+        low, high = (
+            -self.range if self.low is None else self.low,
+            self.range if self.high is None else self.high,
+        )
         require_order(low, high)
-        return self._effect(context, Draw("uniform", context.signal_size), offset=low, spread=high - low)
+        return self._effect(
+            context, Draw("uniform", context.signal_size), offset=low, spread=high - low
+        )
 
 
 class Offset(_Additive):
@@ -82,7 +93,9 @@ class Offset(_Additive):
     def bind(self, context: Context) -> Effect:
         given = np.asarray(self.value if self.shift is None else self.shift)
         if given.size not in (1, context.signal_size):
-            raise InputError(f"'shift' has {given.size} values, but the {context.target} has {context.signal_size}")
+            raise InputError(
+                f"'shift' has {given.size} values, but the {context.target} has {context.signal_size}"
+            )
         return self._effect(context, Draw(), offset=np.broadcast_to(given, context.signal_size))
 
 
@@ -104,5 +117,9 @@ class ProcessNoise(Mode):
     def bind(self, context: Context) -> Effect:
         sigmas = [self.sigma if sigma is None else sigma for sigma in (self.q_sigma, self.v_sigma)]
         spread = np.repeat(sigmas, [context.task.model.nq, context.task.model.nv])
-        effect = noise_effect(Stage("state", add_noise, step_draw=Draw("normal", len(spread))), spread=spread)
-        return replace(effect, consumes=lambda _, rows: np.broadcast_to(spread > 0, (len(rows), len(spread))))
+        effect = noise_effect(
+            Stage("state", add_noise, step_draw=Draw("normal", len(spread))), spread=spread
+        )
+        return replace(
+            effect, consumes=lambda _, rows: np.broadcast_to(spread > 0, (len(rows), len(spread)))
+        )

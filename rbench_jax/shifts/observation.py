@@ -13,7 +13,7 @@ from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Integer, NonNegative, Number, Text, require_order
 from rbench_jax.shifts.noise import add_noise, noise_effect
 from rbench_jax.shifts.schedule import Schedule, intensity
-from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Moment, Stage
+from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Stage, StageInputs
 
 MAX_ATTACK_STEPS = 1000
 
@@ -33,7 +33,9 @@ class Relative(Mode):
             )
         stage = Stage("observation", add_noise, step_draw=Draw("normal", size), draws_at_reset=True)
         # NaN until it is measured, so that a forgotten measurement cannot pass for a score.
-        return noise_effect(stage, spread=self.frac * np.asarray(np.nan if self.ref_std is None else self.ref_std))
+        return noise_effect(
+            stage, spread=self.frac * np.asarray(np.nan if self.ref_std is None else self.ref_std)
+        )
 
 
 class OnObservation(Mode):
@@ -44,11 +46,15 @@ class OnObservation(Mode):
     def bind(self, context: Context) -> Effect:
         task = context.task
         if task.entries and lacks_ref_std(self):
-            raise InputError("a dict observation needs 'ref_std', with one value per shifted number")
+            raise InputError(
+                "a dict observation needs 'ref_std', with one value per shifted number"
+            )
         keys = self.keys or (tuple(task.entries) if self.acts_on_every_entry else ())
         columns = task.columns(keys) if keys else task.shifted_columns
         effect = super().bind(context._replace(columns=columns))
-        return replace(effect, stage=replace(effect.stage, columns=columns if task.entries else None))
+        return replace(
+            effect, stage=replace(effect.stage, columns=columns if task.entries else None)
+        )
 
 
 def lacks_ref_std(mode: Mode) -> bool:
@@ -75,7 +81,9 @@ class Bias(Mode):
     def bind(self, context: Context) -> Effect:
         require_order(self.low, self.high)
         stage = Stage(
-            "observation", add_noise, episode_draw=Draw("normal" if self.sigma else "uniform", context.signal_size)
+            "observation",
+            add_noise,
+            episode_draw=Draw("normal" if self.sigma else "uniform", context.signal_size),
         )
         return (
             noise_effect(stage, spread=self.sigma)
@@ -84,10 +92,12 @@ class Bias(Mode):
         )
 
 
-def attack(observation: Array, now: Moment) -> Array:
+def attack(observation: Array, now: StageInputs) -> Array:
     """Projected gradient ascent on |actor(o + d) - actor(o)|², inside |d| <= eps."""
     if now.actor is None:
-        raise InputError("the adversarial observation shift needs the policy: pass `actor` to reset and step")
+        raise InputError(
+            "the adversarial observation shift needs the policy: pass `actor` to reset and step"
+        )
     actor, steps = now.actor, now.values["steps"]
     eps, clean = jnp.maximum(now.k * now.values["eps"], 0), actor(observation)
     ascent = jax.grad(lambda error: jnp.sum((actor(observation + error) - clean) ** 2))
@@ -112,5 +122,9 @@ class Attack(Mode):
             k = intensity(schedule.as_array(), rows) if schedule else np.ones(len(rows))
             return np.broadcast_to((k * self.eps > 0)[:, None], (len(rows), size))
 
-        stage = Stage("observation", attack, step_draw=Draw("uniform", size), costly=True, draws_at_reset=True)
-        return Effect(stage, {"eps": self.eps, "steps": self.steps}, self.eps > 0, consumes=consumes)
+        stage = Stage(
+            "observation", attack, step_draw=Draw("uniform", size), costly=True, draws_at_reset=True
+        )
+        return Effect(
+            stage, {"eps": self.eps, "steps": self.steps}, self.eps > 0, consumes=consumes
+        )

@@ -23,7 +23,9 @@ class Parameter(NamedTuple):
 
 
 def free_bodies(model: mujoco.MjModel) -> np.ndarray:
-    return np.isin(np.arange(model.nbody), model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE])
+    return np.isin(
+        np.arange(model.nbody), model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
+    )
 
 
 #: Not a field of the model: it edits an episode's first qpos.
@@ -31,20 +33,41 @@ START = "freejoint_pos"
 _ALL = slice(None)
 PARAMETERS = {
     "gravity": Parameter("opt.gravity", "axis", "a component of gravity", default_index="z"),
-    "wind": Parameter("opt.wind", "axis", "a component of the wind; it acts only through a fluid", default_index="x"),
+    "wind": Parameter(
+        "opt.wind",
+        "axis",
+        "a component of the wind; it acts only through a fluid",
+        default_index="x",
+    ),
     "body_mass": Parameter("body_mass", "body", "mass alone; inertia stays", sign="positive"),
-    "body_inertia": Parameter("body_inertia", "body", "the first principal moment", 0, sign="positive"),
-    "body_pos": Parameter("body_pos", "body", "z offset from the parent; anchors, geoms and masses stay", 2),
+    "body_inertia": Parameter(
+        "body_inertia", "body", "the first principal moment", 0, sign="positive"
+    ),
+    "body_pos": Parameter(
+        "body_pos", "body", "z offset from the parent; anchors, geoms and masses stay", 2
+    ),
     "body_pos_xyz": Parameter("body_pos", "body", "the whole offset from the parent", _ALL),
     "dof_damping": Parameter("dof_damping", "dof", "viscous joint friction", sign="not negative"),
-    "dof_frictionloss": Parameter("dof_frictionloss", "dof", "dry joint friction", sign="not negative"),
-    "geom_friction": Parameter(
-        "geom_friction", "geom", "sliding friction; a contact takes the larger", 0, sign="not negative"
+    "dof_frictionloss": Parameter(
+        "dof_frictionloss", "dof", "dry joint friction", sign="not negative"
     ),
-    "geom_size": Parameter("geom_size", "geom", "radius; mass and inertia stay", 0, sign="positive"),
-    "geom_size_xyz": Parameter("geom_size", "geom", "the whole size; mass and inertia stay", _ALL, sign="positive"),
+    "geom_friction": Parameter(
+        "geom_friction",
+        "geom",
+        "sliding friction; a contact takes the larger",
+        0,
+        sign="not negative",
+    ),
+    "geom_size": Parameter(
+        "geom_size", "geom", "radius; mass and inertia stay", 0, sign="positive"
+    ),
+    "geom_size_xyz": Parameter(
+        "geom_size", "geom", "the whole size; mass and inertia stay", _ALL, sign="positive"
+    ),
     "actuator_gear": Parameter("actuator_gear", "actuator", "motor strength", 0),
-    START: Parameter(START, "body", "the start position of a body with a free joint", _ALL, eligible=free_bodies),
+    START: Parameter(
+        START, "body", "the start position of a body with a free joint", _ALL, eligible=free_bodies
+    ),
     "limb_length": Parameter(
         "limb_length",
         "body",
@@ -55,7 +78,12 @@ PARAMETERS = {
         consistent.limbs,
     ),
     "body_density": Parameter(
-        "body_density", "body", "density (nominal 1): mass and inertia together", None, "all", "positive"
+        "body_density",
+        "body",
+        "density (nominal 1): mass and inertia together",
+        None,
+        "all",
+        "positive",
     ),
     "ground_slope": Parameter("ground_slope", "ground", "degrees uphill along x (nominal 0)"),
 }
@@ -95,10 +123,14 @@ def selected(model: mujoco.MjModel, name: str, index: int | str | None) -> np.nd
     if parameter.eligible:
         eligible = parameter.eligible(model)
         # `all` means the limbs, so it leaves out the trunk.
-        rows = rows[eligible[rows] & ((index != "all") | (name == START) | (model.body_parentid[rows] > 0))]
+        rows = rows[
+            eligible[rows] & ((index != "all") | (name == START) | (model.body_parentid[rows] > 0))
+        ]
         if not rows.size:
             kind = "with a free joint" if name == START else "made of one capsule"
-            raise InputError(f"{name!r} needs a body {kind}: {', '.join(np.compress(eligible, names)) or 'none here'}")
+            raise InputError(
+                f"{name!r} needs a body {kind}: {', '.join(np.compress(eligible, names)) or 'none here'}"
+            )
     mask = np.zeros(nominal(model, parameter.field).shape, bool)
     mask[rows if parameter.columns is None else (rows, parameter.columns)] = True
     return mask
@@ -106,7 +138,9 @@ def selected(model: mujoco.MjModel, name: str, index: int | str | None) -> np.nd
 
 def is_physical(model: mujoco.MjModel, field: str, values: Any) -> Any:
     """Whether masses and sizes are positive, and damping is not negative. For NumPy or JAX values."""
-    sign = next((parameter.sign for parameter in PARAMETERS.values() if parameter.field == field), "any")
+    sign = next(
+        (parameter.sign for parameter in PARAMETERS.values() if parameter.field == field), "any"
+    )
     if sign == "positive":
         return ((values > 0) | ((values == 0) & (nominal(model, field) == 0))).all()
     return ((values >= 0) | (sign == "any")).all()

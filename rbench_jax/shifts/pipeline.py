@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from rbench_jax.shifts.schedule import intensity
-from rbench_jax.shifts.stage import Draw, Effect, Moment, Signal, Stage
+from rbench_jax.shifts.stage import Draw, Effect, Signal, Stage, StageInputs
 
 #: For each stage, one lane's values.
 StageValues = list[dict[str, Any]]
@@ -23,7 +23,8 @@ def _in_running_order(effects: Sequence[Effect]) -> list[Effect]:
     ordered = []
     for signal in get_args(Signal):
         own = sorted(
-            (effect for effect in effects if effect.stage.signal == signal), key=lambda effect: effect.stage.key
+            (effect for effect in effects if effect.stage.signal == signal),
+            key=lambda effect: effect.stage.key,
         )
         ordered += own[::-1] if signal == "action" else own
     return ordered
@@ -66,7 +67,9 @@ class Pipeline:
             position = 0
             for stage in wanted:
                 if stage not in stages[position:]:
-                    later = (i for i in range(position, len(stages)) if _rank(stages[i]) > _rank(stage))
+                    later = (
+                        i for i in range(position, len(stages)) if _rank(stages[i]) > _rank(stage)
+                    )
                     stages.insert(next(later, len(stages)), stage)
                 position = stages.index(stage, position) + 1
         return cls(tuple(stages))
@@ -81,9 +84,12 @@ class Pipeline:
 
     def values(self, conditions: Sequence[dict[int, Effect]]) -> list[StageValues]:
         """A stage that a condition lacks borrows another's values, so that what it discards is still finite."""
-        borrowed = {position: effect for placed in conditions for position, effect in placed.items()}
+        borrowed = {
+            position: effect for placed in conditions for position, effect in placed.items()
+        }
         return [
-            [_values(placed.get(i, borrowed[i]), i in placed) for i in range(len(self.stages))] for placed in conditions
+            [_values(placed.get(i, borrowed[i]), i in placed) for i in range(len(self.stages))]
+            for placed in conditions
         ]
 
     @cached_property
@@ -97,16 +103,26 @@ class Pipeline:
     @cached_property
     def draw_sizes(self) -> tuple[int, int]:
         """How many numbers a lane takes per episode, and per step."""
-        return sum(stage.episode_draw.size for stage in self.stages), sum(stage.step_draw.size for stage in self.stages)
+        return sum(stage.episode_draw.size for stage in self.stages), sum(
+            stage.step_draw.size for stage in self.stages
+        )
 
     def positions(self, signal: Signal) -> list[int]:
         return [position for position, stage in enumerate(self.stages) if stage.signal == signal]
 
     def blank_memory(self, lanes: int, dtype: np.dtype) -> list[Array]:
-        return [jnp.zeros((lanes, *((0,) if stage.memory is None else stage.memory)), dtype) for stage in self.stages]
+        return [
+            jnp.zeros((lanes, *((0,) if stage.memory is None else stage.memory)), dtype)
+            for stage in self.stages
+        ]
 
     def run(
-        self, signal: Signal, value: Any, inputs: Inputs, memory: list[Array], actor: LaneActor | None = None
+        self,
+        signal: Signal,
+        value: Any,
+        inputs: Inputs,
+        memory: list[Array],
+        actor: LaneActor | None = None,
     ) -> Any:
         """Pass `value` through the signal's stages, updating `memory` in place. Keyed stages take a dict."""
         for position in self.positions(signal):
@@ -122,15 +138,19 @@ class Pipeline:
     ) -> tuple[Array, Array]:
         stage, values = self.stages[position], inputs.values[position]
 
-        def on_lane(lane: Array, signal: Array, memory: Array, given: Inputs) -> tuple[Array, Array]:
+        def on_lane(
+            lane: Array, signal: Array, memory: Array, given: Inputs
+        ) -> tuple[Array, Array]:
             own, columns = given.values[0], np.array(stage.columns or (), int)
 
             def with_part(part: Array) -> Array:
                 return signal.at[columns].set(part) if stage.columns else part
 
-            now = Moment(
+            now = StageInputs(
                 values=own,
-                k=intensity(own["schedule"], given.t) if stage.scheduled else jnp.ones((), signal.dtype),
+                k=intensity(own["schedule"], given.t)
+                if stage.scheduled
+                else jnp.ones((), signal.dtype),
                 t=given.t,
                 episode_draw=given.episode_draws[self.episode_columns[position]],
                 step_draw=given.step_draws[self.step_columns[position]],
@@ -141,14 +161,20 @@ class Pipeline:
                 actor=None if actor is None else lambda part: actor(with_part(part), lane),
             )
             part = signal[columns] if stage.columns else signal
-            shifted, memory = (stage.apply(part, now), memory) if stage.memory is None else stage.apply(part, now)
+            shifted, memory = (
+                (stage.apply(part, now), memory) if stage.memory is None else stage.apply(part, now)
+            )
             return jnp.where(own["active"] > 0, with_part(shifted), signal), memory
 
         def on_lanes() -> tuple[Array, Array]:
-            return jax.vmap(on_lane)(jnp.arange(len(signal)), signal, memory, inputs._replace(values=[values]))
+            return jax.vmap(on_lane)(
+                jnp.arange(len(signal)), signal, memory, inputs._replace(values=[values])
+            )
 
         if stage.costly:
-            return lax.cond(jnp.any((values["active"] > 0) & inputs.running), on_lanes, lambda: (signal, memory))
+            return lax.cond(
+                jnp.any((values["active"] > 0) & inputs.running), on_lanes, lambda: (signal, memory)
+            )
         return on_lanes()
 
 

@@ -56,7 +56,9 @@ class Schedule(Schema):
             )
 
     def as_array(self) -> np.ndarray:
-        return np.array([get_args(Kind).index(self.type), self.start, self.end, self.t0, self.t1, self.period])
+        return np.array(
+            [get_args(Kind).index(self.type), self.start, self.end, self.t0, self.t1, self.period]
+        )
 
 
 def intensity(schedule: Any, t: Any) -> Any:

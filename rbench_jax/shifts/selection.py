@@ -40,7 +40,9 @@ def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
 def select(names: list[str], index: int | str, kind: str) -> list[int]:
     if isinstance(index, int):
         if not -len(names) <= index < len(names):
-            raise InputError(f"'index' is {index}, but {kind} numbers run from 0 to {len(names) - 1}")
+            raise InputError(
+                f"'index' is {index}, but {kind} numbers run from 0 to {len(names) - 1}"
+            )
         return [index % len(names)]
     rows = [row for row, name in enumerate(names) if index == "all" or (name and name == index)]
     if not rows:

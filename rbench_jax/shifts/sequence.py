@@ -10,19 +10,21 @@ from pydantic import Field
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Number, Text
 from rbench_jax.shifts.push import pushed_body
-from rbench_jax.shifts.stage import Context, Effect, Mode, Moment, Signal, Stage
+from rbench_jax.shifts.stage import Context, Effect, Mode, Signal, Stage, StageInputs
 
 MAX_ROWS = 10_000
 
 
-def add_row(signal: Array, now: Moment) -> Array:
+def add_row(signal: Array, now: StageInputs) -> Array:
     rows = now.values["rows"]
     playing = (now.t < len(rows)) | (now.values["repeat"] > 0)
     return signal + jnp.where(playing, now.k, 0) * rows[now.t.astype(jnp.int32) % len(rows)]
 
 
-def push_row(forces: Array, now: Moment) -> Array:
-    return forces + jnp.outer(now.values["body"], jnp.pad(add_row(jnp.zeros(3, forces.dtype), now), (0, 3)))
+def push_row(forces: Array, now: StageInputs) -> Array:
+    return forces + jnp.outer(
+        now.values["body"], jnp.pad(add_row(jnp.zeros(3, forces.dtype), now), (0, 3))
+    )
 
 
 class _Sequence(Mode):

@@ -13,7 +13,9 @@ from rbench_jax.shifts.schedule import Schedule
 from rbench_jax.tasks.task import Task
 
 #: What a stage transforms, in the order of a control step.
-Signal = Literal["start", "model", "push", "period", "action", "observation", "reward", "cost", "state"]
+Signal = Literal[
+    "start", "model", "push", "period", "action", "observation", "reward", "cost", "state"
+]
 
 
 class Draw(NamedTuple):
@@ -23,7 +25,7 @@ class Draw(NamedTuple):
     size: int = 0
 
 
-class Moment(NamedTuple):
+class StageInputs(NamedTuple):
     """What a stage sees of one lane at one step."""
 
     values: dict[str, Array]
@@ -44,7 +46,7 @@ class Stage:
 
     signal: Signal
     #: (signal, moment) to the new signal, or to (signal, memory) if the stage has memory.
-    apply: Callable[[Any, Moment], Any]
+    apply: Callable[[Any, StageInputs], Any]
     key: str = ""  # the model field or info entry, where the signal has several
     episode_draw: Draw = Draw()  # noqa: RUF009
     step_draw: Draw = Draw()  # noqa: RUF009
@@ -82,7 +84,9 @@ class Effect:
     @property
     def takes_draws(self) -> bool:
         """A whole number below 1 is zero, and needs no stream."""
-        draws = zip((self.stage.episode_draw, self.stage.step_draw), self.integer_bounds, strict=True)
+        draws = zip(
+            (self.stage.episode_draw, self.stage.step_draw), self.integer_bounds, strict=True
+        )
         return any(draw.size and (draw.kind != "integer" or bound > 1) for draw, bound in draws)
 
 
@@ -102,7 +106,11 @@ class Context(NamedTuple):
 
     @property
     def signal_size(self) -> int:
-        return len(self.columns) if self.columns else {"action": self.task.action_size}.get(self.target, 1)
+        return (
+            len(self.columns)
+            if self.columns
+            else {"action": self.task.action_size}.get(self.target, 1)
+        )
 
 
 class Mode(Schema):
@@ -121,6 +129,8 @@ class Mode(Schema):
         """Refuse a key that the other keys leave unread, and a default that nobody means."""
 
     def _refuse_unread(self, keys: set[str], when: str) -> None:
-        given = sorted(key for key in keys & self.model_fields_set if getattr(self, key) is not None)
+        given = sorted(
+            key for key in keys & self.model_fields_set if getattr(self, key) is not None
+        )
         if given:
             raise InputError(f"{given[0]!r} is never read {when}. Remove one or the other")

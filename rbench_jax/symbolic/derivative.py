@@ -46,7 +46,9 @@ def _edges(term: Term) -> Iterator[tuple[Term, Linear]]:
             yield arg, linear
 
 
-def tangents(outputs: Sequence[Scalar], inputs: Sequence[Term], changes: Sequence[Term]) -> list[Scalar]:
+def tangents(
+    outputs: Sequence[Scalar], inputs: Sequence[Term], changes: Sequence[Term]
+) -> list[Scalar]:
     """Forward mode: the Jacobian times the inputs' `changes`."""
     known: dict[Scalar, Scalar] = dict(zip(inputs, changes, strict=True))
     for term in _smooth_terms(outputs):
@@ -57,7 +59,9 @@ def tangents(outputs: Sequence[Scalar], inputs: Sequence[Term], changes: Sequenc
     return [known.get(output, 0.0) for output in outputs]
 
 
-def cotangents(outputs: Sequence[Scalar], inputs: Sequence[Term], weights: Sequence[Term]) -> list[Scalar]:
+def cotangents(
+    outputs: Sequence[Scalar], inputs: Sequence[Term], weights: Sequence[Term]
+) -> list[Scalar]:
     """Reverse mode: the outputs' `weights` times the Jacobian."""
     known: dict[Scalar, Scalar] = {}
     for output, weight in zip(outputs, weights, strict=True):

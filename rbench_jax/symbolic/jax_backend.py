@@ -13,7 +13,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rbench_jax.symbolic import xla_cpu
-from rbench_jax.symbolic.ir import Branch, Loop, Map, Op, Part, Scalar, Term, needed_for, unconditional_args
+from rbench_jax.symbolic.ir import (
+    Branch,
+    Loop,
+    Map,
+    Op,
+    Part,
+    Scalar,
+    Term,
+    needed_for,
+    unconditional_args,
+)
 
 # Negation and comparison fuse for free, and XLA stores divisions and roots by itself.
 _NEVER_FENCED = {Op.NEG, Op.LESS, Op.DIV, Op.SQRT}
@@ -56,7 +66,11 @@ class _Emitter:
         for term in terms:
             if self.on_cpu and isinstance(term, Branch):
                 if term not in values:
-                    group = [member for member in term.siblings if member in readers and member not in values]
+                    group = [
+                        member
+                        for member in term.siblings
+                        if member in readers and member not in values
+                    ]
                     values |= zip(group, self._unless_unneeded(group, values), strict=True)
             elif isinstance(term, Loop):
                 values[term] = self._loop(term, values)
@@ -68,7 +82,9 @@ class _Emitter:
                 values[term] = self._table(term, values)
             else:
                 values[term] = self._operate(term, values)
-                cost[term] = 0 if term.op in _STORED else 1 + sum(cost.get(arg, 0) for arg in term.args)
+                cost[term] = (
+                    0 if term.op in _STORED else 1 + sum(cost.get(arg, 0) for arg in term.args)
+                )
                 worth_storing = readers[term] > 1 and cost[term] >= xla_cpu.FENCE_COST
                 if worth_storing and term.op not in _NEVER_FENCED and not term.rows:
                     values[term], cost[term] = self.fence(values[term]), 0
@@ -103,14 +119,20 @@ class _Emitter:
 
     def _part(self, term: Part, values: Values) -> Array:
         whole = values[term.whole]
-        return whole[term.index] if isinstance(whole, list) else lax.index_in_dim(whole, term.index, keepdims=False)
+        return (
+            whole[term.index]
+            if isinstance(whole, list)
+            else lax.index_in_dim(whole, term.index, keepdims=False)
+        )
 
     def _map(self, term: Map, outer: Values) -> list[Array]:
         body = term.body
         size, tables = body.wanted.rows, [outer[table] for table in body.row_of]
 
         def outputs(rows: Iterable[Array]) -> list[Array]:
-            return self.emit(body.outputs, outer | dict(zip(body.row_of.values(), rows, strict=True)))
+            return self.emit(
+                body.outputs, outer | dict(zip(body.row_of.values(), rows, strict=True))
+            )
 
         if not self.on_cpu:
             return jax.vmap(outputs)(tables)
@@ -121,13 +143,20 @@ class _Emitter:
             # Read from the result itself and stored first, a table can be updated in place.
             updated = dict(zip(body.otherwise, results, strict=True))
             rows = (
-                self.fence(_row(updated[table], row)) if table in updated else _row(outer[table], row)
+                self.fence(_row(updated[table], row))
+                if table in updated
+                else _row(outer[table], row)
                 for table in body.row_of
             )
             pairs = zip(results, outputs(rows), strict=True)
-            return jnp.where(wanted > row, wanted, size).min(), [_with_row(*pair, row) for pair in pairs]
+            return jnp.where(wanted > row, wanted, size).min(), [
+                _with_row(*pair, row) for pair in pairs
+            ]
 
-        initial = [jnp.broadcast_to(array, (size, len(self.like))) for array in self._arrays(body.otherwise, outer)]
+        initial = [
+            jnp.broadcast_to(array, (size, len(self.like)))
+            for array in self._arrays(body.otherwise, outer)
+        ]
         return lax.while_loop(lambda carry: carry[0] < size, next_row, (wanted.min(), initial))[1]
 
     def _loop(self, term: Loop, outer: Values) -> list[Array]:
@@ -136,7 +165,9 @@ class _Emitter:
 
         def inside(outputs: Sequence[Scalar], count: Array, carried: list[Array]) -> list[Array]:
             own = dict(zip(loop.variables, carried, strict=True))
-            return self.emit(outputs, outer | own | {loop.counter: lax.broadcast(count, self.like.shape)})
+            return self.emit(
+                outputs, outer | own | {loop.counter: lax.broadcast(count, self.like.shape)}
+            )
 
         return lax.while_loop(
             lambda carry: any_lane(inside([loop.unfinished], *carry)[0]),

@@ -61,7 +61,9 @@ class Kernel:
 
     def evaluate(self, rows: Array, on_cpu: bool) -> Array:
         if on_cpu:
-            on_block = xla_cpu.one_kernel(partial(evaluate, self.inputs, self.outputs, True), self.is_derivative)
+            on_block = xla_cpu.one_kernel(
+                partial(evaluate, self.inputs, self.outputs, True), self.is_derivative
+            )
             return xla_cpu.in_blocks(on_block, rows)
         return evaluate(self.inputs, self.outputs, False, rows)
 
@@ -86,7 +88,10 @@ def gather(entries: Sequence[Scalar], arrays: Mapping[str, Array]) -> Array:
     names = list(dict.fromkeys(source.name for source in sources))
     tables = [arrays[name].reshape(len(like), -1).T for name in names]
     starts = dict(zip(names, itertools.accumulate(map(len, tables), initial=0), strict=False))
-    rows = [starts[name] + np.ravel_multi_index(entry, arrays[name].shape[1:]) for name, entry in sources]
+    rows = [
+        starts[name] + np.ravel_multi_index(entry, arrays[name].shape[1:])
+        for name, entry in sources
+    ]
     # One gather, since a slice for each row would be a kernel each, to compile and to dispatch.
     selection = jnp.concatenate(tables).at[np.array(rows)]
     return selection.get(mode="promise_in_bounds", unique_indices=len(set(rows)) == len(rows))
@@ -126,11 +131,15 @@ def _push_forward(rows: Array, changes: Array, *, kernel: Kernel) -> Array:
 
 
 def _pull_back(weights: Any, rows: Array, _changes: Any, *, kernel: Kernel) -> tuple[None, Array]:
-    return None, _apply.bind(jnp.concatenate([rows, ad.instantiate_zeros(weights)]), kernel=kernel.adjoint)
+    return None, _apply.bind(
+        jnp.concatenate([rows, ad.instantiate_zeros(weights)]), kernel=kernel.adjoint
+    )
 
 
 def _lowering(on_cpu: bool) -> Any:
-    return mlir.lower_fun(lambda rows, *, kernel: kernel.evaluate(rows, on_cpu), multiple_results=False)
+    return mlir.lower_fun(
+        lambda rows, *, kernel: kernel.evaluate(rows, on_cpu), multiple_results=False
+    )
 
 
 _apply, _linearised = Primitive("rbench_kernel"), Primitive("rbench_kernel_tangent")

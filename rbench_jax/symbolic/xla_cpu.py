@@ -37,7 +37,8 @@ _with_our_options = ContextVar("with_our_options", default=False)
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit` with the compiler options that suit the fast engine. On JAX 0.10, gradients are far faster for it."""
     jitted = jax.jit(
-        lambda *args: function(*args), compiler_options=COMPILER_OPTIONS if jax.default_backend() == "cpu" else None
+        lambda *args: function(*args),
+        compiler_options=COMPILER_OPTIONS if jax.default_backend() == "cpu" else None,
     )
 
     def call(*args: Any) -> Any:

@@ -11,7 +11,7 @@ from jax import Array
 
 from rbench_jax.errors import InputError
 from rbench_jax.physics.engine import Physics
-from rbench_jax.tasks.task import Arguments, Task, Verdict
+from rbench_jax.tasks.task import Arguments, StepResult, Task
 
 
 class _Arm(Task):
@@ -25,16 +25,23 @@ class Reacher(_Arm):
     end_effector, argument_names = "fingertip", ("reward_dist_weight", "reward_control_weight")
 
     def observe(self, arguments: Arguments, state: Physics) -> Array:
-        angles, miss = state.qpos[:2], self.position(state, "fingertip") - self.position(state, "target")
-        return jnp.concatenate([jnp.cos(angles), jnp.sin(angles), state.qpos[2:], state.qvel[:2], miss[:2]])
+        angles, miss = (
+            state.qpos[:2],
+            self.position(state, "fingertip") - self.position(state, "target"),
+        )
+        return jnp.concatenate(
+            [jnp.cos(angles), jnp.sin(angles), state.qpos[2:], state.qvel[:2], miss[:2]]
+        )
 
-    def judge(self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array) -> Verdict:
+    def evaluate_step(
+        self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
+    ) -> StepResult:
         miss = self.distance(after, "fingertip", "target")
         terms = {
             "reward_dist": -arguments["reward_dist_weight"] * miss,
             "reward_ctrl": -arguments["reward_control_weight"] * action @ action,
         }
-        return Verdict(terms, statistics={"object_to_tcp_dist": miss})
+        return StepResult(terms, statistics={"object_to_tcp_dist": miss})
 
 
 class Pusher(_Arm):
@@ -42,17 +49,28 @@ class Pusher(_Arm):
 
     def observe(self, arguments: Arguments, state: Physics) -> Array:
         return jnp.concatenate(
-            [state.qpos[:7], state.qvel[:7], *(self.position(state, body) for body in ("tips_arm", "object", "goal"))]
+            [
+                state.qpos[:7],
+                state.qvel[:7],
+                *(self.position(state, body) for body in ("tips_arm", "object", "goal")),
+            ]
         )
 
-    def judge(self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array) -> Verdict:
-        to_goal, to_tips = self.distance(after, "object", "goal"), self.distance(after, "object", "tips_arm")
+    def evaluate_step(
+        self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
+    ) -> StepResult:
+        to_goal, to_tips = (
+            self.distance(after, "object", "goal"),
+            self.distance(after, "object", "tips_arm"),
+        )
         terms = {
             "reward_dist": -arguments["reward_dist_weight"] * to_goal,
             "reward_near": -arguments["reward_near_weight"] * to_tips,
             "reward_ctrl": -arguments["reward_control_weight"] * action @ action,
         }
-        return Verdict(terms, statistics={"object_to_goal_dist": to_goal, "object_to_tcp_dist": to_tips})
+        return StepResult(
+            terms, statistics={"object_to_goal_dist": to_goal, "object_to_tcp_dist": to_tips}
+        )
 
 
 class DensePusher(Pusher):
@@ -67,11 +85,15 @@ class DensePusher(Pusher):
         # RobustRLlib's card names its own copy of this same model.
         if arguments.get("xml_file", "pusher_r.xml") != "pusher_r.xml":
             return super().make_env("Pusher-v5", arguments)
-        stock = resources.files("gymnasium.envs.mujoco").joinpath("assets/pusher_v5.xml").read_text()
+        stock = (
+            resources.files("gymnasium.envs.mujoco").joinpath("assets/pusher_v5.xml").read_text()
+        )
         if stock.count('density="0.01"') != 1:
             raise InputError(
                 "this Gymnasium's Pusher model is not the one that Pusher-v5s is defined on. Install gymnasium 1.4"
             )
         with tempfile.TemporaryDirectory() as folder:
-            (dense := Path(folder, "pusher.xml")).write_text(stock.replace('density="0.01"', 'density="300"'))
+            (dense := Path(folder, "pusher.xml")).write_text(
+                stock.replace('density="0.01"', 'density="300"')
+            )
             return super().make_env("Pusher-v5", arguments | {"xml_file": str(dense)})

@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array
 
 from rbench_jax.physics.engine import Physics
-from rbench_jax.tasks.task import Task, Verdict
+from rbench_jax.tasks.task import StepResult, Task
 
 #: As data, so that it can differ between jobs of one program.
 LEVELS = {"off": 0, "penalize": 1, "end": 2}
@@ -23,15 +23,20 @@ def watching(task: Task, state: Physics) -> Physics:
     """Remember where the bystanders stand at the start."""
     places, axes = _frames(task, state)
     return state._replace(
-        readings=state.readings | {"first_places": places, "first_axes": axes, "disturbed": 0 * places[:, 0]}
+        readings=state.readings
+        | {"first_places": places, "first_axes": axes, "disturbed": 0 * places[:, 0]}
     )
 
 
-def scored(task: Task, level: Array, state: Physics, verdict: Verdict) -> tuple[Physics, Verdict]:
+def scored(
+    task: Task, level: Array, state: Physics, step_result: StepResult
+) -> tuple[Physics, StepResult]:
     (places, axes), readings = _frames(task, state), state.readings
     moved = jnp.sum((places - readings["first_places"]) ** 2, axis=1) > _FARTHEST**2
     turned = (jnp.sum(axes * readings["first_axes"], axis=1) - 1) / 2 < np.cos(_WIDEST_TURN)
     disturbed = jnp.where((moved | turned) & (level > 0), 1, readings["disturbed"])
-    ends = verdict.terminated | (disturbed.any() & (level == LEVELS["end"]))
-    verdict = verdict._replace(terminated=ends, statistics=verdict.statistics | {COUNT: disturbed.sum()})
-    return state._replace(readings=readings | {"disturbed": disturbed}), verdict
+    ends = step_result.terminated | (disturbed.any() & (level == LEVELS["end"]))
+    step_result = step_result._replace(
+        terminated=ends, statistics=step_result.statistics | {COUNT: disturbed.sum()}
+    )
+    return state._replace(readings=readings | {"disturbed": disturbed}), step_result

@@ -74,7 +74,8 @@ class TaskCard(Schema):
     end_effector: Text | None = None
     #: For a task with bystanders; "end" unless given.
     collision: Annotated[
-        Literal["end", "penalize", "off"] | None, BeforeValidator(lambda mode: "off" if mode is False else mode)
+        Literal["end", "penalize", "off"] | None,
+        BeforeValidator(lambda mode: "off" if mode is False else mode),
     ] = None
 
     @property
@@ -116,7 +117,9 @@ REGISTERED: dict[str, TaskCard] = {}
 def beside(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Look for a relative `xml_file` beside the file that names it, before Gymnasium looks in its own assets."""
     model_file = folder / str(arguments.get("xml_file", ""))
-    return arguments | {"xml_file": str(model_file.resolve())} if model_file.is_file() else arguments
+    return (
+        arguments | {"xml_file": str(model_file.resolve())} if model_file.is_file() else arguments
+    )
 
 
 def parse_card(data: Any, folder: Path) -> TaskCard:

@@ -16,7 +16,7 @@ from mujoco.batch import DATA_FIELDS
 
 from rbench_jax.errors import InputError, unknown
 from rbench_jax.physics.engine import Physics
-from rbench_jax.tasks.task import Arguments, Task, Verdict, all_hold, robot_root
+from rbench_jax.tasks.task import Arguments, StepResult, Task, all_hold, robot_root
 
 
 class CustomTask(Task):
@@ -52,14 +52,22 @@ class CustomTask(Task):
 
     @classmethod
     def constructor(cls, env_id: str) -> inspect.Signature:
-        defaults = {"xml_file": str(Path(cls.xml_file).resolve()), "frame_skip": cls.steps_per_action}
+        defaults = {
+            "xml_file": str(Path(cls.xml_file).resolve()),
+            "frame_skip": cls.steps_per_action,
+        }
         return inspect.Signature(
-            [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in defaults.items()]
+            [
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value)
+                for name, value in defaults.items()
+            ]
         )
 
     @classmethod
     def make_env(cls, env_id: str, arguments: dict[str, Any]) -> Any:
-        given = {name: own.default for name, own in cls.constructor(env_id).parameters.items()} | arguments
+        given = {
+            name: own.default for name, own in cls.constructor(env_id).parameters.items()
+        } | arguments
         env = _Starts(given["xml_file"], given["frame_skip"])
         env.spec = EnvSpec("Custom-v0", max_episode_steps=cls.max_episode_steps)
         return env
@@ -71,19 +79,31 @@ class CustomTask(Task):
         for name in self.reads:
             if name not in DATA_FIELDS:
                 raise InputError(unknown("field of MjData", name, DATA_FIELDS), "reads")
-        self.bystanders = (self.bystanders,) if isinstance(self.bystanders, str) else tuple(self.bystanders)
+        self.bystanders = (
+            (self.bystanders,) if isinstance(self.bystanders, str) else tuple(self.bystanders)
+        )
         for name in self.bystanders:
             self._body_number(name)
         if not (self.model.nu and self.model.actuator_ctrllimited.all()):
-            raise InputError("the model needs actuators, each with a ctrlrange, which is the action box")
-        env.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self._checked_shapes(env.data))
+            raise InputError(
+                "the model needs actuators, each with a ctrlrange, which is the action box"
+            )
+        env.observation_space = gymnasium.spaces.Box(
+            -np.inf, np.inf, self._checked_shapes(env.data)
+        )
         super().__init__(env_id, env, keys)
 
     def _checked_shapes(self, data: Any) -> tuple[int, ...]:
         """The observation's shape, once everything else is seen to be a single number."""
-        state = Physics(data.qpos, data.qvel, data.qvel, {name: getattr(data, name) for name in self.reads})
+        state = Physics(
+            data.qpos, data.qvel, data.qvel, {name: getattr(data, name) for name in self.reads}
+        )
         numbers = jax.eval_shape(
-            lambda *given: {"reward": self.reward(*given), **self.health(given[0]), **self.goals(given[0])},
+            lambda *given: {
+                "reward": self.reward(*given),
+                **self.health(given[0]),
+                **self.goals(given[0]),
+            },
             state,
             data.ctrl,
         )
@@ -100,9 +120,11 @@ class CustomTask(Task):
     def observe(self, arguments: Arguments, state: Physics) -> Array:
         return self.observation(state)
 
-    def judge(self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array) -> Verdict:
+    def evaluate_step(
+        self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
+    ) -> StepResult:
         health = self.health(after)
-        return Verdict(
+        return StepResult(
             {"reward_task": jnp.asarray(self.reward(after, action), dt.dtype)},
             health,
             ~all_hold(health),
@@ -119,5 +141,7 @@ class _Starts(MujocoEnv):
         super().__init__(xml_file, frame_skip, None)
 
     def reset_model(self) -> np.ndarray:
-        self.set_state(*self.start_state(self.init_qpos.copy(), self.init_qvel.copy(), self.np_random))
+        self.set_state(
+            *self.start_state(self.init_qpos.copy(), self.init_qvel.copy(), self.np_random)
+        )
         return self.state_vector()

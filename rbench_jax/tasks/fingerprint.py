@@ -41,11 +41,13 @@ def digest_code(task: Task) -> str:
     def one_step(start: jax.Array, action: jax.Array) -> object:
         qpos, qvel, readings = jax.tree.map(lambda part: part[0], task.split_starts(start))
         before = task.before_step(Physics(qpos, qvel, qvel, readings))
-        judged = task.judge(task.arguments, before, before, action, jnp.ones(()))
+        judged = task.evaluate_step(task.arguments, before, before, action, jnp.ones(()))
         return task.observe(task.arguments, before), judged, task.after_step(task.arguments, before)
 
     with jax.enable_x64(False), jax.default_matmul_precision("highest"):
         traced = jax.make_jaxpr(one_step)(starts[:1], np.zeros(task.action_size))
     computation = re.sub(r" at 0x[0-9a-f]+", "", str(traced))
     settings = [task.frame_skip, task.time_limit, task.reads, task.bystanders, task.end_effector]
-    return digest([_source(type(task)), computation, settings], starts, *map(np.asarray, traced.consts))
+    return digest(
+        [_source(type(task)), computation, settings], starts, *map(np.asarray, traced.consts)
+    )

@@ -8,7 +8,7 @@ from jax import Array
 
 from rbench_jax.physics.engine import Physics
 from rbench_jax.physics.symmetry import is_same_all_along_x
-from rbench_jax.tasks.task import Arguments, Task, Verdict, all_hold, margin
+from rbench_jax.tasks.task import Arguments, StepResult, Task, all_hold, margin
 
 _POSITIONS = "exclude_current_positions_from_observation"
 _RUNNING = ("forward_reward_weight", "ctrl_cost_weight")
@@ -30,18 +30,26 @@ class Locomotion(Task):
             state.qpos[self.hidden_positions * self.options[_POSITIONS] :],
             jnp.clip(state.qvel, -self.velocity_limit, self.velocity_limit),
         )
-        return jnp.concatenate([qpos, qvel, *(values.ravel() for values in self.extra_observations(arguments, state))])
+        return jnp.concatenate(
+            [qpos, qvel, *(values.ravel() for values in self.extra_observations(arguments, state))]
+        )
 
-    def judge(self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array) -> Verdict:
+    def evaluate_step(
+        self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
+    ) -> StepResult:
         terms = {
-            "reward_forward": arguments["forward_reward_weight"] * (self.x(after) - self.x(before)) / dt,
+            "reward_forward": arguments["forward_reward_weight"]
+            * (self.x(after) - self.x(before))
+            / dt,
             "reward_ctrl": -arguments["ctrl_cost_weight"] * jnp.sum(action**2),
             **self.extra_terms(arguments, after),
         }
         if not (health := self.health(arguments, after)):
-            return Verdict(terms)
+            return StepResult(terms)
         terms["reward_survive"] = jnp.where(all_hold(health), arguments["healthy_reward"], 0)
-        return Verdict(terms, health, ~all_hold(health) & (arguments["terminate_when_unhealthy"] > 0))
+        return StepResult(
+            terms, health, ~all_hold(health) & (arguments["terminate_when_unhealthy"] > 0)
+        )
 
     def x(self, state: Physics) -> Array:
         return state.qpos[0]
@@ -80,7 +88,9 @@ class Hopper(Walker2d):
 
     def health(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
         rest = jnp.concatenate([state.qpos[2:], state.qvel])
-        return super().health(arguments, state) | {"state_range": margin(rest, arguments["healthy_state_range"])}
+        return super().health(arguments, state) | {
+            "state_range": margin(rest, arguments["healthy_state_range"])
+        }
 
 
 class _FreeLocomotion(Locomotion):
@@ -99,10 +109,15 @@ class Ant(_FreeLocomotion):
         return self.position(state, self.options["main_body"])[0]
 
     def extra_observations(self, arguments: Arguments, state: Physics) -> list[Array]:
-        return [self._contacts(arguments, state)[1:]] * self.options["include_cfrc_ext_in_observation"]
+        return [self._contacts(arguments, state)[1:]] * self.options[
+            "include_cfrc_ext_in_observation"
+        ]
 
     def extra_terms(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
-        return {"reward_contact": -arguments["contact_cost_weight"] * jnp.sum(self._contacts(arguments, state) ** 2)}
+        return {
+            "reward_contact": -arguments["contact_cost_weight"]
+            * jnp.sum(self._contacts(arguments, state) ** 2)
+        }
 
     @staticmethod
     def _contacts(arguments: Arguments, state: Physics) -> Array:
@@ -133,7 +148,11 @@ class Humanoid(_FreeLocomotion):
         ]
 
     def extra_terms(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
-        return {"reward_contact": _impact(state, arguments["contact_cost_weight"], arguments["contact_cost_range"])}
+        return {
+            "reward_contact": _impact(
+                state, arguments["contact_cost_weight"], arguments["contact_cost_range"]
+            )
+        }
 
 
 class HumanoidStandup(Humanoid):
@@ -141,11 +160,15 @@ class HumanoidStandup(Humanoid):
 
     argument_names = ("ctrl_cost_weight", "impact_cost_weight", "impact_cost_range")
 
-    def judge(self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array) -> Verdict:
+    def evaluate_step(
+        self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
+    ) -> StepResult:
         terms = {
             "reward_linup": after.qpos[2] / self.model.opt.timestep,
             "reward_quadctrl": -arguments["ctrl_cost_weight"] * jnp.sum(action**2),
-            "reward_impact": _impact(after, arguments["impact_cost_weight"], arguments["impact_cost_range"]),
+            "reward_impact": _impact(
+                after, arguments["impact_cost_weight"], arguments["impact_cost_range"]
+            ),
             "reward_survive": jnp.ones_like(dt),
         }
-        return Verdict(terms)
+        return StepResult(terms)

@@ -11,7 +11,7 @@ from jax import Array
 
 from rbench_jax.errors import InputError
 from rbench_jax.physics.engine import Physics
-from rbench_jax.tasks.task import Arguments, Task, Verdict
+from rbench_jax.tasks.task import Arguments, StepResult, Task
 
 _REACHED, _TOP_SPEED = 0.45, 5.0
 #: The goals that an episode would draw are drawn at its reset. Past this many, they come round again.
@@ -25,7 +25,9 @@ class PointMaze(Task):
     @classmethod
     def constructor(cls, env_id: str) -> inspect.Signature:
         try:
-            with contextlib.redirect_stderr(io.StringIO()):  # it prints a notice about its other environments
+            with contextlib.redirect_stderr(
+                io.StringIO()
+            ):  # it prints a notice about its other environments
                 import gymnasium_robotics  # noqa: F401
         except ImportError:
             raise InputError("PointMaze needs the extra: pip install 'rbench-jax[maze]'") from None
@@ -37,8 +39,14 @@ class PointMaze(Task):
     def __init__(self, env_id: str, env: Any, keys: tuple[str, ...] | None = None) -> None:
         super().__init__(env_id, env, keys)
         maze = self.env
-        moves_on = maze.continuing_task and maze.reset_target and len(maze.maze.unique_goal_locations) > 1
-        flags = {"dense": maze.reward_type == "dense", "continuing": maze.continuing_task, "moves_on": moves_on}
+        moves_on = (
+            maze.continuing_task and maze.reset_target and len(maze.maze.unique_goal_locations) > 1
+        )
+        flags = {
+            "dense": maze.reward_type == "dense",
+            "continuing": maze.continuing_task,
+            "moves_on": moves_on,
+        }
         self.arguments = {name: np.asarray(flag, float) for name, flag in flags.items()}
 
     @property
@@ -52,8 +60,14 @@ class PointMaze(Task):
         for number, own in enumerate(noise):
             cells[number] = generator.integers(len(places))
             generator.random(out=own)
-        later = places[cells] + (2 * noise - 1) * env.position_noise_range * env.maze.maze_size_scaling
-        return {"goals": np.vstack([env.goal, later]), "goal_number": np.zeros(()), "goal": env.goal}
+        later = (
+            places[cells] + (2 * noise - 1) * env.position_noise_range * env.maze.maze_size_scaling
+        )
+        return {
+            "goals": np.vstack([env.goal, later]),
+            "goal_number": np.zeros(()),
+            "goal": env.goal,
+        }
 
     def observe(self, arguments: Arguments, state: Physics) -> Array:
         return jnp.concatenate([state.qpos, state.qvel, state.qpos, state.readings["goal"]])
@@ -65,20 +79,33 @@ class PointMaze(Task):
         # A goal that was reached is still shown for that step, and the next one takes over only here.
         goal = state.readings["goals"][state.readings["goal_number"].astype(jnp.int32)]
         return state._replace(
-            qvel=jnp.clip(state.qvel, -_TOP_SPEED, _TOP_SPEED), readings=state.readings | {"goal": goal}
+            qvel=jnp.clip(state.qvel, -_TOP_SPEED, _TOP_SPEED),
+            readings=state.readings | {"goal": goal},
         )
 
-    def judge(self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array) -> Verdict:
+    def evaluate_step(
+        self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
+    ) -> StepResult:
         distance = jnp.linalg.norm(self.towards_goal(after))
         reached = distance <= _REACHED
         reward = jnp.where(arguments["dense"] > 0, jnp.exp(-distance), reached)
         ends = reached & (arguments["continuing"] == 0)
-        return Verdict({"reward_goal": reward}, {}, ends, {"reached": reached}, {"object_to_goal_dist": distance})
+        return StepResult(
+            {"reward_goal": reward},
+            {},
+            ends,
+            {"reached": reached},
+            {"object_to_goal_dist": distance},
+        )
 
     def after_step(self, arguments: Arguments, state: Physics) -> Physics:
         """Move on to the first goal, from the present one, that the ball is not already at."""
         present = state.readings["goal_number"]
         ahead = (jnp.arange(GOALS) - present) % GOALS
         away = jnp.linalg.norm(state.readings["goals"] - state.qpos[None], axis=1) > _REACHED
-        number = jnp.where(arguments["moves_on"] > 0, (present + jnp.where(away, ahead, GOALS).min()) % GOALS, present)
+        number = jnp.where(
+            arguments["moves_on"] > 0,
+            (present + jnp.where(away, ahead, GOALS).min()) % GOALS,
+            present,
+        )
         return state._replace(readings=state.readings | {"goal_number": number})

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rbench_jax.physics.engine import Physics
-from rbench_jax.tasks.task import Arguments, Task, Verdict, margin
+from rbench_jax.tasks.task import Arguments, StepResult, Task, margin
 
 
 class InvertedPendulum(Task):
@@ -13,23 +13,35 @@ class InvertedPendulum(Task):
     def observe(self, arguments: Arguments, state: Physics) -> Array:
         return jnp.concatenate([state.qpos, state.qvel])
 
-    def judge(self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array) -> Verdict:
+    def evaluate_step(
+        self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
+    ) -> StepResult:
         upright = margin(after.qpos[1], (-0.2, 0.2))
-        return Verdict({"reward_survive": (upright > 0).astype(dt.dtype)}, {"angle": upright}, upright <= 0)
+        return StepResult(
+            {"reward_survive": (upright > 0).astype(dt.dtype)}, {"angle": upright}, upright <= 0
+        )
 
 
 class InvertedDoublePendulum(Task):
-    end_effector, reads, argument_names = "pole2", ("site_xpos", "qfrc_constraint"), ("healthy_reward",)
+    end_effector, reads, argument_names = (
+        "pole2",
+        ("site_xpos", "qfrc_constraint"),
+        ("healthy_reward",),
+    )
 
     def observe(self, arguments: Arguments, state: Physics) -> Array:
         bounded = jnp.clip(jnp.append(state.qvel, state.readings["qfrc_constraint"][0]), -10, 10)
-        return jnp.concatenate([state.qpos[:1], jnp.sin(state.qpos[1:]), jnp.cos(state.qpos[1:]), bounded])
+        return jnp.concatenate(
+            [state.qpos[:1], jnp.sin(state.qpos[1:]), jnp.cos(state.qpos[1:]), bounded]
+        )
 
-    def judge(self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array) -> Verdict:
+    def evaluate_step(
+        self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
+    ) -> StepResult:
         x, _, height = after.readings["site_xpos"][0]
         terms = {
             "reward_survive": jnp.where(height > 1, arguments["healthy_reward"], 0),
             "distance_penalty": -0.01 * x**2 - (height - 2) ** 2,
             "velocity_penalty": -1e-3 * after.qvel[1] ** 2 - 5e-3 * after.qvel[2] ** 2,
         }
-        return Verdict(terms, {"tip_height": height - 1}, height <= 1)
+        return StepResult(terms, {"tip_height": height - 1}, height <= 1)

@@ -11,7 +11,15 @@ from pydantic import AfterValidator, BaseModel, Field, create_model
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files.digest import digest
-from rbench_jax.files.schema import Bound, Integer, NonNegative, Number, Schema, require_order, validate
+from rbench_jax.files.schema import (
+    Bound,
+    Integer,
+    NonNegative,
+    Number,
+    Schema,
+    require_order,
+    validate,
+)
 from rbench_jax.physics.warnings import quiet_mujoco
 from rbench_jax.tasks import arms, locomotion, maze, pendulums
 from rbench_jax.tasks.card import REGISTERED, TaskCard
@@ -50,14 +58,21 @@ _TYPE_BY_NAME = {
     "main_body": Integer | str,
     "reward_type": Literal["sparse", "dense"],
 }
-_TYPE_BY_DEFAULT = {float: Number, int: Number, tuple: Annotated[tuple[Bound, Bound], AfterValidator(_ordered)]}
+_TYPE_BY_DEFAULT = {
+    float: Number,
+    int: Number,
+    tuple: Annotated[tuple[Bound, Bound], AfterValidator(_ordered)],
+}
 
 
 @functools.cache
 def _argument_schema(env_id: str) -> type[BaseModel]:
     signature = TASKS[env_id].constructor(env_id)
     fields: dict[str, Any] = {
-        name: (_TYPE_BY_NAME.get(name, _TYPE_BY_DEFAULT.get(type(given.default), type(given.default))), given.default)
+        name: (
+            _TYPE_BY_NAME.get(name, _TYPE_BY_DEFAULT.get(type(given.default), type(given.default))),
+            given.default,
+        )
         for name, given in signature.parameters.items()
         if given.default is not given.empty and name not in _RENDERING
     }
@@ -73,7 +88,9 @@ def checked_arguments(env_id: str, env_kwargs: dict[str, Any]) -> dict[str, Any]
             for spec in gymnasium.registry.values()
             if f"{name}-v3" not in TASKS and f"{name}-v5" not in TASKS
         ):
-            raise InputError(f"{env_id} is not a MuJoCo environment, and only those can be simulated here")
+            raise InputError(
+                f"{env_id} is not a MuJoCo environment, and only those can be simulated here"
+            )
         raise InputError(unknown("env_id", env_id, TASKS))
     schema = _argument_schema(env_id)
     with located("env_kwargs"):
@@ -100,7 +117,9 @@ def _build(env_id: str, arguments: str, keys: tuple[str, ...] | None) -> Task:
     try:
         return TASKS[env_id](env_id, env, keys)
     except (KeyError, IndexError, AssertionError) as error:
-        raise InputError(f"the model lacks something that {env_id} needs ({error}). Check xml_file") from None
+        raise InputError(
+            f"the model lacks something that {env_id} needs ({error}). Check xml_file"
+        ) from None
 
 
 _build_once = functools.lru_cache(64)(_build)

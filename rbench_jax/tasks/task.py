@@ -25,7 +25,7 @@ Arguments = dict[str, Any]
 REMEMBERED_STARTS = 4096
 
 
-class Verdict(NamedTuple):
+class StepResult(NamedTuple):
     """What a task makes of one step."""
 
     reward_terms: dict[str, Array]
@@ -57,7 +57,9 @@ def digest_model(model: mujoco.MjModel) -> str:
 
 
 def all_hold(predicates: dict[str, Array]) -> Array:
-    return jnp.stack([jnp.ones((), bool), *(jnp.asarray(held) > 0 for held in predicates.values())]).all()
+    return jnp.stack(
+        [jnp.ones((), bool), *(jnp.asarray(held) > 0 for held in predicates.values())]
+    ).all()
 
 
 class Task(ABC):
@@ -100,8 +102,12 @@ class Task(ABC):
                 f"{env_id} observes a dict. List the entries that the policy takes under 'observation.keys'"
             )
         #: What the policy takes, and what shifts act on unless they say otherwise, of all that `observe` gives.
-        self.policy_columns = self.columns(keys) if keys else tuple(range(env.observation_space.shape[0]))
-        self.shifted_columns = self.columns(("observation",)) if self.entries else self.policy_columns
+        self.policy_columns = (
+            self.columns(keys) if keys else tuple(range(env.observation_space.shape[0]))
+        )
+        self.shifted_columns = (
+            self.columns(("observation",)) if self.entries else self.policy_columns
+        )
         self.observation_size = len(self.policy_columns)
         self.action_low: np.ndarray = env.action_space.low
         self.action_high: np.ndarray = env.action_space.high
@@ -111,13 +117,17 @@ class Task(ABC):
         self._resetting = threading.Lock()
         self.start = functools.lru_cache(REMEMBERED_STARTS)(self._start)
         self.env.reset(seed=0)
-        self._start_shapes = {name: np.shape(values) for name, values in self.first_readings().items()}
+        self._start_shapes = {
+            name: np.shape(values) for name, values in self.first_readings().items()
+        }
 
     @abstractmethod
     def observe(self, arguments: Arguments, state: Physics) -> Array: ...
 
     @abstractmethod
-    def judge(self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array) -> Verdict: ...
+    def evaluate_step(
+        self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
+    ) -> StepResult: ...
 
     def before_step(self, state: Physics) -> Physics:
         return state
@@ -141,7 +151,9 @@ class Task(ABC):
 
     def columns(self, keys: tuple[str, ...]) -> tuple[int, ...]:
         if not self.entries:
-            raise InputError(f"'keys' is for dict observations, and {self.env_id} has a plain vector. Remove it")
+            raise InputError(
+                f"'keys' is for dict observations, and {self.env_id} has a plain vector. Remove it"
+            )
         for key in set(keys) - self.entries.keys():
             raise InputError(unknown("observation key", key, self.entries))
         owners = np.repeat(list(self.entries), list(self.entries.values()))
@@ -160,7 +172,9 @@ class Task(ABC):
         """qpos, qvel and any readings, joined, as `reset(seed=seed)` leaves them."""
         with self._resetting:
             self.env.reset(seed=seed)
-            return np.concatenate([self.simulation.state_vector(), *map(np.ravel, self.first_readings().values())])
+            return np.concatenate(
+                [self.simulation.state_vector(), *map(np.ravel, self.first_readings().values())]
+            )
 
     def split_starts(self, starts: Array) -> tuple[Array, Array, dict[str, Array]]:
         sizes = [self.model.nq, self.model.nv, *map(math.prod, self._start_shapes.values())]

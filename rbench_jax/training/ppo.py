@@ -90,37 +90,62 @@ class Experience(NamedTuple):
 class Ppo:
     def __init__(self, env: ShiftedEnv, updates: int, settings: Hyperparameters) -> None:
         self.env, self.updates, self.settings = env, updates, settings
-        self.actor, self.critic = Mlp(settings.hidden, env.action_size, 0.01), Mlp(settings.hidden, 1, 1.0)
-        rate = optax.linear_schedule(settings.learning_rate, 0, updates * settings.epochs * settings.minibatches)
+        self.actor, self.critic = (
+            Mlp(settings.hidden, env.action_size, 0.01),
+            Mlp(settings.hidden, 1, 1.0),
+        )
+        rate = optax.linear_schedule(
+            settings.learning_rate, 0, updates * settings.epochs * settings.minibatches
+        )
         self.optimiser = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(rate, eps=1e-5))
 
     def start(self, key: Array) -> Learner:
         key, for_actor, for_critic, for_envs = jax.random.split(key, 4)
-        blank, moments = jnp.zeros(self.env.observation_size), Moments.of_nothing(self.env.observation_size)
+        blank, moments = (
+            jnp.zeros(self.env.observation_size),
+            Moments.of_nothing(self.env.observation_size),
+        )
         params = {
             "actor": self.actor.init(for_actor, blank),
             "critic": self.critic.init(for_critic, blank),
         }
-        envs = self.env.reset(jax.random.split(for_envs, self.settings.envs), lambda x: self._mean(params, moments, x))
+        envs = self.env.reset(
+            jax.random.split(for_envs, self.settings.envs), lambda x: self._mean(params, moments, x)
+        )
         return Learner(
-            params, self.optimiser.init(params), moments, Moments.of_nothing(), envs, envs.reward, jnp.zeros(()), key
+            params,
+            self.optimiser.init(params),
+            moments,
+            Moments.of_nothing(),
+            envs,
+            envs.reward,
+            jnp.zeros(()),
+            key,
         )
 
     def update(self, learner: Learner) -> tuple[Learner, Array, Array]:
         """Also gives the mean reward per step, and how many episodes ended."""
         key, for_steps, for_epochs = jax.random.split(learner.key, 3)
-        learner, seen = lax.scan(self._act, learner, jax.random.split(for_steps, self.settings.unroll))
+        learner, seen = lax.scan(
+            self._act, learner, jax.random.split(for_steps, self.settings.unroll)
+        )
         discount, std = self._discount(learner), self._std(learner)
         returns = learner.returns.including(seen.discounted.ravel())
-        inputs, next_inputs = map(learner.observations.standardise, (seen.observation, seen.next_observation))
+        inputs, next_inputs = map(
+            learner.observations.standardise, (seen.observation, seen.next_observation)
+        )
         values, next_values = (self._value(learner.params, x) for x in (inputs, next_inputs))
-        errors = seen.reward / returns.std + discount * jnp.where(seen.terminal, 0, next_values) - values
+        errors = (
+            seen.reward / returns.std + discount * jnp.where(seen.terminal, 0, next_values) - values
+        )
 
         def look_back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
             advantage = step[0] + discount * self.settings.gae_lambda * jnp.where(step[1], 0, later)
             return advantage, advantage
 
-        advantages = lax.scan(look_back, jnp.zeros_like(values[0]), (errors, seen.done), reverse=True)[1]
+        advantages = lax.scan(
+            look_back, jnp.zeros_like(values[0]), (errors, seen.done), reverse=True
+        )[1]
         batch = (
             inputs,
             seen.action,
@@ -168,7 +193,9 @@ class Ppo:
     def _value(self, params: dict[str, Any], inputs: Array) -> Array:
         return jnp.squeeze(self.critic.apply(params["critic"], inputs), -1)
 
-    def _log_density(self, params: dict[str, Any], std: Array, inputs: Array, action: Array) -> Array:
+    def _log_density(
+        self, params: dict[str, Any], std: Array, inputs: Array, action: Array
+    ) -> Array:
         deviation = (action - self.actor.apply(params["actor"], inputs)) / std
         return -jnp.sum(deviation**2, axis=-1) / 2
 
@@ -179,13 +206,20 @@ class Ppo:
         (for_action, for_reset), before = jax.random.split(key), learner.envs.observation
         noise = jax.random.normal(for_action, (self.settings.envs, self.env.action_size))
         action = actor(before) + self._std(learner) * noise
-        envs = self.env.step(learner.envs, jnp.clip(action, self.env.action_low, self.env.action_high), actor)
-        reward, after = choose_lanes(envs.diverged, (0 * learner.discounted, before), (envs.reward, envs.observation))
+        envs = self.env.step(
+            learner.envs, jnp.clip(action, self.env.action_low, self.env.action_high), actor
+        )
+        reward, after = choose_lanes(
+            envs.diverged, (0 * learner.discounted, before), (envs.reward, envs.observation)
+        )
         discounted = self.settings.initial_discount * learner.discounted + reward
-        seen = Experience(before, action, reward, after, envs.terminated | envs.diverged, envs.done, discounted)
+        seen = Experience(
+            before, action, reward, after, envs.terminated | envs.diverged, envs.done, discounted
+        )
         fresh = self.env.reset(jax.random.split(for_reset, self.settings.envs), actor)
         return learner._replace(
-            envs=choose_lanes(envs.done, fresh, envs), discounted=jnp.where(envs.done, 0, discounted)
+            envs=choose_lanes(envs.done, fresh, envs),
+            discounted=jnp.where(envs.done, 0, discounted),
         ), seen
 
     def _loss(
@@ -201,6 +235,7 @@ class Ppo:
         ratio = jnp.exp(self._log_density(params, std, inputs, action) - old_density)
         advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         gain = jnp.minimum(
-            ratio * advantage, jnp.clip(ratio, 1 - self.settings.clip, 1 + self.settings.clip) * advantage
+            ratio * advantage,
+            jnp.clip(ratio, 1 - self.settings.clip, 1 + self.settings.clip) * advantage,
         )
         return jnp.mean(0.5 * (self._value(params, inputs) - target) ** 2 - gain)

@@ -8,15 +8,15 @@ import jax
 import numpy as np
 import yaml
 
+from rbench_jax.config.grid import Grid, checked_grid, load_grid
+from rbench_jax.config.run_directory import CONFIG
 from rbench_jax.errors import InputError, located
+from rbench_jax.evaluation.plan import Plan
 from rbench_jax.files.atomic import replacing
 from rbench_jax.files.yaml_text import read_yaml
 from rbench_jax.policies.formats.orbax import save_checkpoint
-from rbench_jax.protocol.grid import Grid, checked_grid, load_grid
-from rbench_jax.protocol.plan import Plan
-from rbench_jax.protocol.run_directory import CONFIG
 from rbench_jax.rollout.functional import ShiftedEnv
-from rbench_jax.symbolic import xla_cpu
+from rbench_jax.symbolic import jit
 from rbench_jax.tasks.card import TaskCard
 from rbench_jax.training.ppo import ACTIVATION, OBSERVATION_CLIP, Hyperparameters, Ppo
 
@@ -31,7 +31,9 @@ def load_training_shifts(source: str) -> Grid:
         return load_grid(source)
     condition = content if isinstance(content, dict) else {"shifts": content}
     with located(path):
-        return checked_grid({"grid": [{"name": path.stem} | condition]}, source, path.parent, path.stem)
+        return checked_grid(
+            {"grid": [{"name": path.stem} | condition]}, source, path.parent, path.stem
+        )
 
 
 def _config(
@@ -43,7 +45,12 @@ def _config(
         "algorithm": {"name": "flax_ppo", "checkpoint": "last", "hparams": settings._asdict()},
         "task": card.model_dump(mode="json", exclude_defaults=True),
         "train": {"seed": seed, "steps": steps, "conditions": shifts.written},
-        "eval": {"name": grid.name, "episodes": grid.episodes, "seed": grid.seed, "grid": grid.written},
+        "eval": {
+            "name": grid.name,
+            "episodes": grid.episodes,
+            "seed": grid.seed,
+            "grid": grid.written,
+        },
     }
 
 
@@ -66,14 +73,18 @@ def train(
         )
     with located(out):
         if out.exists() and any(out.iterdir()):
-            raise InputError("is not empty, and a run is never overwritten. Choose another --out or --seed")
+            raise InputError(
+                "is not empty, and a run is never overwritten. Choose another --out or --seed"
+            )
     with located(shifts.source):
         ppo = Ppo(ShiftedEnv(Plan.bind(card, shifts).scenarios), updates, settings)
     with located(out), replacing(out / CONFIG) as file:
         config = _config(name, card, shifts, seed, updates * per_update, settings)
-        yaml.safe_dump(config, file, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
+        yaml.safe_dump(
+            config, file, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120
+        )
     say("compiling")
-    update = xla_cpu.jit(ppo.update)
+    update = jit(ppo.update)
     learner = jax.jit(ppo.start)(jax.random.key(seed))
     for done in range(1, updates + 1):
         learner, reward, episodes = jax.block_until_ready(update(learner))
@@ -84,7 +95,17 @@ def train(
             )
         if done * checkpoints % updates < checkpoints:
             moments = learner.observations
-            normalizer = {"obs_mean": moments.mean, "obs_std": moments.std, "obs_clip": np.float32(OBSERVATION_CLIP)}
+            normalizer = {
+                "obs_mean": moments.mean,
+                "obs_std": moments.std,
+                "obs_clip": np.float32(OBSERVATION_CLIP),
+            }
             with located(out):
                 path = out / "ckpt" / f"step_{done * per_update}"
-                save_checkpoint(path, learner.params["actor"], activation=ACTIVATION, squash="none", **normalizer)
+                save_checkpoint(
+                    path,
+                    learner.params["actor"],
+                    activation=ACTIVATION,
+                    squash="none",
+                    **normalizer,
+                )

@@ -91,7 +91,9 @@ def axis_quaternion(axis: Vector, angle: Scalar) -> Vector:
 
 def quaternion_product(a: Vector, b: Vector) -> Vector:
     """`mju_mulQuat`."""
-    return vector([a[0] * b[0] - a[1:] @ b[1:], *(b[1:] * a[0] + a[1:] * b[0] + cross(a[1:], b[1:]))])
+    return vector(
+        [a[0] * b[0] - a[1:] @ b[1:], *(b[1:] * a[0] + a[1:] * b[0] + cross(a[1:], b[1:]))]
+    )
 
 
 def quaternion_rotation(quaternion: Vector) -> np.ndarray:

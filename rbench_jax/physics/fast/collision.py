@@ -23,7 +23,9 @@ COLLIDERS: dict[tuple[str, str], Callable[[Pose, GeomPair], list[Contact]]] = {
 
 
 def _types(mj: mujoco.MjModel, geoms: GeomPair) -> tuple[str, str]:
-    first, second = (mujoco.mjtGeom(mj.geom_type[geom]).name.removeprefix("mjGEOM_").lower() for geom in geoms)
+    first, second = (
+        mujoco.mjtGeom(mj.geom_type[geom]).name.removeprefix("mjGEOM_").lower() for geom in geoms
+    )
     return first, second
 
 

@@ -63,7 +63,9 @@ def amplification(pose: Pose, dofs: Iterable[int]) -> Scalar:
         angular = _length(pose.cdof[dof, :3])
         linear = _length(pose.cdof[dof, 3:])
         gross = sum(
-            model["body_inertia"][body].sum() * angular for body, chain in enumerate(model.chains) if dof in chain
+            model["body_inertia"][body].sum() * angular
+            for body, chain in enumerate(model.chains)
+            if dof in chain
         )
         for body, mass, distance in masses:
             if dof in model.chains[body]:

@@ -191,14 +191,18 @@ def stiffest_contact(model: SymbolicModel, geoms: GeomPair) -> Scalar:
     return stiffest(_mixed(model, "geom_solimp", geoms)) / maximum(compliance, LEAST_COMPLIANCE)
 
 
-def _contact_rows(model: SymbolicModel, contact: Contact, jacobian: np.ndarray, velocity: Vector) -> Iterator[Row]:
+def _contact_rows(
+    model: SymbolicModel, contact: Contact, jacobian: np.ndarray, velocity: Vector
+) -> Iterator[Row]:
     """With their directions in the world."""
     cone = CONES[_condim(model.mj, contact.geoms)]
     friction = _friction(model, contact.geoms)
     soft = _contact_softness(model, contact, cone.compliance(friction))
     for direction, rows in list(cone.edges(contact, friction, jacobian)):
         weight = soft.weight * rows
-        yield Row(direction, weight, soft.target(direction @ velocity), contact=contact, push=direction)
+        yield Row(
+            direction, weight, soft.target(direction @ velocity), contact=contact, push=direction
+        )
 
 
 def _rows_at_points(pose: Pose, qvel: Vector, body: int, contact: Contact) -> Iterator[Row]:

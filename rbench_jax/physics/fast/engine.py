@@ -39,7 +39,9 @@ class FastEngine(EngineInJax):
     name = "fast"
     is_cacheable = True
 
-    def __init__(self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()
+    ) -> None:
         super().__init__(model, pattern, dtype, reads)
         symbolic = SymbolicModel(model, self.pattern_with_constants, dtype)
         state = symbolic.inputs("state", model.nq + model.nv)
@@ -117,7 +119,9 @@ class FastEngine(EngineInJax):
 
     def _pass_by_pass(self, most: int | None, arrays: Arrays) -> Array:
         if most is None:
-            raise InputError("a step of varying length (latency/substep) cannot be differentiated. Remove that shift")
+            raise InputError(
+                "a step of varying length (latency/substep) cannot be differentiated. Remove that shift"
+            )
         # The first carry is made of inputs and zeros alone, so it needs no kernel.
         start = gather(list(np.concatenate(self._start)), arrays)
         # Gathered outside the scan: undoing a gather costs the backward pass an operation per entry.

@@ -62,14 +62,18 @@ def _runge_kutta(
     stage = count - 4 * floor(count / 4)
 
     def by_stage(first: float, second: float, third: float, last: float) -> Scalar:
-        return where(less(stage, 2), where(less(stage, 1), first, second), where(less(stage, 3), third, last))
+        return where(
+            less(stage, 2), where(less(stage, 1), first, second), where(less(stage, 3), third, last)
+        )
 
     rate = np.concatenate([state[model.mj.nq :], qacc])
     finishing = by_stage(0, 0, 0, 1)
     for spin, turn in zip(_spins(model), turns.reshape(-1, 3), strict=True):
         # Munthe-Kaas: the rate of the rotation vector from the step's start, at this velocity.
         bent = cross(turn, rate[spin])
-        rate[spin] += bent * 0.5 + cross(turn, bent) * (1 / 12 + turn @ turn * (1 / 720 + turn @ turn / 30240))
+        rate[spin] += bent * 0.5 + cross(turn, bent) * (
+            1 / 12 + turn @ turn * (1 / 720 + turn @ turn / 30240)
+        )
     total = total + rate * (timestep * by_stage(1 / 6, 1 / 3, 1 / 3, 1 / 6))
     ahead = rate * (timestep * by_stage(0.5, 0.5, 1, 0))
     base = _advanced(model, base, total * finishing)

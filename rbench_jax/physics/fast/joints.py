@@ -57,7 +57,9 @@ class Joint(ABC):
         return [dofs for dofs in groups if dofs.stop > dofs.start]
 
     @abstractmethod
-    def move(self, model: SymbolicModel, frame: Frame, qpos: Vector, displacement: Vector) -> tuple[Frame, np.ndarray]:
+    def move(
+        self, model: SymbolicModel, frame: Frame, qpos: Vector, displacement: Vector
+    ) -> tuple[Frame, np.ndarray]:
         """The frame beyond this joint, and its rows of `cdof`. `displacement` is qpos - qpos0."""
 
     def orient(self, model: SymbolicModel, quaternion: Vector, qpos: Vector) -> Vector:
@@ -77,7 +79,9 @@ class Slide(Joint):
     rotations = 0
     supports = frozenset({"dynamics", "springs", "limits", "motors"})
 
-    def move(self, model: SymbolicModel, frame: Frame, qpos: Vector, displacement: Vector) -> tuple[Frame, np.ndarray]:
+    def move(
+        self, model: SymbolicModel, frame: Frame, qpos: Vector, displacement: Vector
+    ) -> tuple[Frame, np.ndarray]:
         axis = frame.rotation @ model["jnt_axis"][self.number]
         moved = axis * displacement[self.address]
         cdof = np.concatenate([zeros(3), axis])
@@ -94,7 +98,9 @@ class Hinge(Joint):
     rotations = 1
     supports = Slide.supports
 
-    def move(self, model: SymbolicModel, frame: Frame, qpos: Vector, displacement: Vector) -> tuple[Frame, np.ndarray]:
+    def move(
+        self, model: SymbolicModel, frame: Frame, qpos: Vector, displacement: Vector
+    ) -> tuple[Frame, np.ndarray]:
         local_axis = model["jnt_axis"][self.number]
         local_anchor = model["jnt_pos"][self.number]
         axis = frame.rotation @ local_axis
@@ -117,7 +123,9 @@ class Ball(Joint):
     rotations = 3
     supports = frozenset()
 
-    def move(self, model: SymbolicModel, frame: Frame, qpos: Vector, displacement: Vector) -> tuple[Frame, np.ndarray]:
+    def move(
+        self, model: SymbolicModel, frame: Frame, qpos: Vector, displacement: Vector
+    ) -> tuple[Frame, np.ndarray]:
         local_anchor = model["jnt_pos"][self.number]
         anchor = frame.position + frame.rotation @ local_anchor
         rotation = frame.rotation @ quaternion_rotation(normalised(qpos[self.qpos]))
@@ -136,7 +144,9 @@ class Free(Joint):
     rotations = 3
     supports = frozenset({"dynamics"})
 
-    def move(self, model: SymbolicModel, frame: Frame, qpos: Vector, displacement: Vector) -> tuple[Frame, np.ndarray]:
+    def move(
+        self, model: SymbolicModel, frame: Frame, qpos: Vector, displacement: Vector
+    ) -> tuple[Frame, np.ndarray]:
         place, quaternion = np.split(qpos[self.qpos], [3])
         rotation = quaternion_rotation(normalised(quaternion))
         origin = place if frame.carries_origin else frame.origin

@@ -51,7 +51,9 @@ class Pose:
         matrix = np.diag(self.model["dof_armature"])
         for dof, composite in enumerate(self._subtree_sums(inertias)):
             momentum = symmetric(composite) @ self.cdof[dof]
-            chain = [other for other in self.model.chains[self.model.mj.dof_bodyid[dof]] if other <= dof]
+            chain = [
+                other for other in self.model.chains[self.model.mj.dof_bodyid[dof]] if other <= dof
+            ]
             matrix[dof, chain] += self.cdof[chain] @ momentum
         return matrix
 

@@ -41,7 +41,9 @@ def _cfrc_ext(problem: Problem, solution: Solution) -> np.ndarray:
     pose = problem.pose
     mj = pose.model.mj
     pushes = pose.model[APPLIED_FORCE][:, :3]
-    wrenches = np.array([wrench(pushes[body], centre_of_mass(pose, body)) for body in range(mj.nbody)])
+    wrenches = np.array(
+        [wrench(pushes[body], centre_of_mass(pose, body)) for body in range(mj.nbody)]
+    )
     for contact, force in list(_contact_forces(problem, solution)):
         first, second = mj.geom_bodyid[list(contact.geoms)]
         wrenches[first] -= wrench(force, contact.position)
@@ -86,4 +88,6 @@ READINGS: dict[str, Callable[[Problem, Solution], np.ndarray]] = {
 
 def read(names: tuple[str, ...], problem: Problem, solution: Solution) -> np.ndarray:
     """The named fields, flattened and joined."""
-    return np.concatenate([zeros(0), *(READINGS[name](problem, solution).ravel() for name in names)])
+    return np.concatenate(
+        [zeros(0), *(READINGS[name](problem, solution).ravel() for name in names)]
+    )

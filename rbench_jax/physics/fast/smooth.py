@@ -40,7 +40,9 @@ def body_inertias(pose: Pose) -> np.ndarray:
     """`cinert`: each body's spatial inertia about the origin."""
     inertias = zeros(pose.model.mj.nbody, 6, 6)
     for body in range(1, len(inertias)):
-        inertias[body] = point_inertia(IDENTITY * pose.model["body_mass"][body], centre_of_mass(pose, body))
+        inertias[body] = point_inertia(
+            IDENTITY * pose.model["body_mass"][body], centre_of_mass(pose, body)
+        )
         inertias[body, :3, :3] += _rotational_inertia(pose, body)
     return inertias
 
@@ -67,7 +69,9 @@ def body_wrenches(pose: Pose, qvel: Vector) -> np.ndarray:
         centre = centre_of_mass(pose, body)
         inertia = _rotational_inertia(pose, body)
         spin = velocity[body, :3]
-        linear = at_point(acceleration[body], centre) + cross(spin, at_point(velocity[body], centre))
+        linear = at_point(acceleration[body], centre) + cross(
+            spin, at_point(velocity[body], centre)
+        )
         force = model[APPLIED_FORCE][body, :3] - linear * model["body_mass"][body]
         wrenches[body] = wrench(force, centre)
         wrenches[body, :3] -= inertia @ acceleration[body, :3] + cross(spin, inertia @ spin)
@@ -85,17 +89,21 @@ def _fluid_wrench(pose: Pose, body: int, velocity: Vector) -> Vector:
     axes = _principal_axes(pose, body)
     moments = model["body_inertia"][body]
     half = vector(
-        sqrt(1.5 * maximum(moments.sum() - 2 * moment, _LEAST_MOMENT) / model["body_mass"][body]) for moment in moments
+        sqrt(1.5 * maximum(moments.sum() - 2 * moment, _LEAST_MOMENT) / model["body_mass"][body])
+        for moment in moments
     )
     second = np.roll(half, -1)
     third = np.roll(half, -2)
     radius = half.sum() / 3
     speed = (at_point(velocity, centre) - model["opt.wind"]) @ axes
     spin = velocity[:3] @ axes
-    force = -speed * (2 * density * second * third * vector(map(absolute, speed)) + 6 * np.pi * viscosity * radius)
+    force = -speed * (
+        2 * density * second * third * vector(map(absolute, speed)) + 6 * np.pi * viscosity * radius
+    )
     swept = half * (second * second * second * second + third * third * third * third)
     torque = -spin * (
-        density / 2 * swept * vector(map(absolute, spin)) + 8 * np.pi * viscosity * radius * radius * radius
+        density / 2 * swept * vector(map(absolute, spin))
+        + 8 * np.pi * viscosity * radius * radius * radius
     )
     return wrench(axes @ force, centre) + np.concatenate([axes @ torque, zeros(3)])
 

@@ -26,7 +26,9 @@ class Softness(NamedTuple):
         return -self.spring - velocity * self.damping
 
 
-def softness(model: SymbolicModel, solref: Vector, solimp: Vector, gap: Scalar, inverse_mass: Scalar) -> Softness:
+def softness(
+    model: SymbolicModel, solref: Vector, solimp: Vector, gap: Scalar, inverse_mass: Scalar
+) -> Softness:
     """D = d / ((1 - d) inverse_mass), k = 1 / (dmax τ ζ)² and b = 2 / (dmax τ).
 
     The impedance d rises from dmin to dmax with the gap r, along two parabolas.
@@ -49,7 +51,9 @@ def softness(model: SymbolicModel, solref: Vector, solimp: Vector, gap: Scalar, 
     )
 
 
-def one_sided(model: SymbolicModel, solref: Vector, solimp: Vector, gap: Scalar, inverse_mass: Scalar) -> Softness:
+def one_sided(
+    model: SymbolicModel, solref: Vector, solimp: Vector, gap: Scalar, inverse_mass: Scalar
+) -> Softness:
     """The same, but of no weight while the gap is open."""
     soft = softness(model, solref, solimp, gap, inverse_mass)
     return soft._replace(weight=where(less(gap, 0.0), soft.weight, 0.0))

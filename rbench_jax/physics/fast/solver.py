@@ -12,11 +12,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbench_jax.physics.fast.algebra import Factored, at_point, point_inertia, symmetric, wrench, zeros
+from rbench_jax.physics.fast.algebra import (
+    Factored,
+    at_point,
+    point_inertia,
+    symmetric,
+    wrench,
+    zeros,
+)
 from rbench_jax.physics.fast.constraint import Constraints, Row
 from rbench_jax.physics.fast.contact_group import by_pair, group_by_shape
 from rbench_jax.physics.fast.kinematics import Pose
-from rbench_jax.symbolic import Scalar, Term, Vector, absolute, clip, less, loop, maximum, tables, vector, where
+from rbench_jax.symbolic import (
+    Scalar,
+    Term,
+    Vector,
+    absolute,
+    clip,
+    less,
+    loop,
+    maximum,
+    tables,
+    vector,
+    where,
+)
 
 MAX_ITERATIONS = 30
 # Whole steps can cycle between pieces; half steps break the cycle.
@@ -62,7 +81,11 @@ def _overshoot(row: Row, old: Scalar, new: Scalar) -> Scalar:
     beyond = where(less(old, 0.0), new, -new)
     if row.dry_friction is not None:
         reach = row.dry_friction / where(less(0.0, row.weight), row.weight, 1.0)
-        beyond = where(less(absolute(old) * row.weight, row.dry_friction), absolute(new) - reach, beyond + reach)
+        beyond = where(
+            less(absolute(old) * row.weight, row.dry_friction),
+            absolute(new) - reach,
+            beyond + reach,
+        )
     return where(less(0.0, row.weight), beyond, 0.0)
 
 
@@ -74,7 +97,9 @@ def _next_guess(row: Row, old: Scalar, new: Scalar) -> Scalar:
     return where(was_sticking, new, where(less(old * new, 0.0), 0.0, new))
 
 
-def _stiffness_and_force(rows: Sequence[Row], residuals: Iterable[Scalar]) -> tuple[np.ndarray, Vector]:
+def _stiffness_and_force(
+    rows: Sequence[Row], residuals: Iterable[Scalar]
+) -> tuple[np.ndarray, Vector]:
     size = len(rows[0].direction)
     matrix = zeros(size, size)
     force = zeros(size)
@@ -90,7 +115,9 @@ def _load(rows: list[Row], residuals: Vector) -> np.ndarray:
     if not rows[0].point:
         return np.vstack(_stiffness_and_force(rows, residuals))
     total = zeros(7, 6)
-    for point, at_one_point in itertools.groupby(zip(rows, residuals, strict=True), lambda pair: pair[0].point):
+    for point, at_one_point in itertools.groupby(
+        zip(rows, residuals, strict=True), lambda pair: pair[0].point
+    ):
         matrix, force = _stiffness_and_force(*zip(*at_one_point, strict=True))
         total += np.vstack([point_inertia(matrix, vector(point)), wrench(force, vector(point))])
     return total
@@ -99,7 +126,8 @@ def _load(rows: list[Row], residuals: Vector) -> np.ndarray:
 def _residuals(rows: list[Row], acceleration: Vector) -> Vector:
     """`acceleration` is of the joints or, for rows that act at points, of their body."""
     return vector(
-        row.direction @ (at_point(acceleration, vector(row.point)) if row.point else acceleration) - row.target
+        row.direction @ (at_point(acceleration, vector(row.point)) if row.point else acceleration)
+        - row.target
         for row in rows
     )
 
@@ -186,7 +214,9 @@ def solve_constraints(problem: Problem, warm_start: Vector, wanted: Scalar) -> S
     def unfinished(count: Term, unsettled: Vector, *_: Vector) -> Scalar:
         return less(count, unsettled[0] * MAX_ITERATIONS)
 
-    def iterate(count: Term, unsettled: Vector, qacc: Vector, of_joints: Vector, *of_groups: Vector) -> list[Vector]:
+    def iterate(
+        count: Term, unsettled: Vector, qacc: Vector, of_joints: Vector, *of_groups: Vector
+    ) -> list[Vector]:
         moving = unsettled[0]
         stride = unsettled * where(less(count, _WHOLE_STEPS), 1.0, 0.5)
         guessed = list(zip(groups, of_groups, strict=True))
@@ -198,7 +228,11 @@ def solve_constraints(problem: Problem, warm_start: Vector, wanted: Scalar) -> S
         for group, guesses in guessed:
             acceleration = group.shared_or_tables([accelerations[pair] for pair in group.members])
             unchanged = vector([*guesses, 0.0])
-            on_groups.append(group.on_closed(moving, _checked, guesses, acceleration, stride, otherwise=unchanged))
+            on_groups.append(
+                group.on_closed(
+                    moving, _checked, guesses, acceleration, stride, otherwise=unchanged
+                )
+            )
         overshoots = by_pair(groups, (checked[-1:] for checked in on_groups))
         tolerance = _TOLERANCE[graph.dtype] * where(less(count, MAX_ITERATIONS - 1), 1.0, _FLIPPING)
         still_moving = where(less(tolerance, _largest(on_joints[-1:], *overshoots)), moving, 0.0)

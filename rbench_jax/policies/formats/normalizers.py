@@ -49,9 +49,13 @@ def _clip(entries: dict[str, Any], default: float) -> Any:
 
 def from_moments(moments: dict[str, Any], source: str) -> Normalizer:
     """From `mean` and `var`, and perhaps an epsilon and a clip."""
-    variance = np.asarray(moments["var"], float).ravel() + float(_setting(moments, _EPSILON_KEYS, _EPSILON))
+    variance = np.asarray(moments["var"], float).ravel() + float(
+        _setting(moments, _EPSILON_KEYS, _EPSILON)
+    )
     std = np.sqrt(np.maximum(variance, 0))
-    return Normalizer(np.asarray(moments["mean"], float).ravel(), std, _clip(moments, _CLIP), source)
+    return Normalizer(
+        np.asarray(moments["mean"], float).ravel(), std, _clip(moments, _CLIP), source
+    )
 
 
 def _vec_normalize(content: dict[str, Any], source: str) -> Statistics:
@@ -65,7 +69,11 @@ def _vec_normalize(content: dict[str, Any], source: str) -> Statistics:
     # A dict observation has moments for some of its entries, which the network joins in this order.
     parts = []
     for key, space in content["observation_space"]["spaces"].items():
-        part = from_moments(moments[key] | settings, source) if key in moments else Normalizer(0.0, 1.0)
+        part = (
+            from_moments(moments[key] | settings, source)
+            if key in moments
+            else Normalizer(0.0, 1.0)
+        )
         parts.append([np.broadcast_to(values, np.size(space["low"])) for values in part[:3]])
     mean, std, clip = (np.concatenate(column) for column in zip(*parts, strict=True))
     return Statistics(Normalizer(mean, std, clip, source), is_vec_normalize)
@@ -92,7 +100,9 @@ def read_statistics(path: Path) -> Statistics:
         if {"mean", "var"} <= keys:
             return Statistics(from_moments(content, str(path)))
         if {"obs_mean", "obs_std"} <= keys:
-            mean, std = (np.asarray(content[name], float).ravel() for name in ("obs_mean", "obs_std"))
+            mean, std = (
+                np.asarray(content[name], float).ravel() for name in ("obs_mean", "obs_std")
+            )
             return Statistics(Normalizer(mean, std, _clip(content, np.inf), str(path)))
         raise InputError(
             "not a normaliser. Expected a pickled VecNormalize, or `mean` and `var`, or `obs_mean` and `obs_std`"

@@ -21,11 +21,19 @@ def parse_array(raw: bytes) -> np.ndarray | str:
     """The array or the text in an .npy. As a view of `raw`, its header cannot ask for more."""
     stream = io.BytesIO(raw)
     is_first_version = np.lib.format.read_magic(stream) == (1, 0)
-    read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    read_header = (
+        np.lib.format.read_array_header_1_0
+        if is_first_version
+        else np.lib.format.read_array_header_2_0
+    )
     shape, is_fortran, dtype = read_header(stream)
     if dtype.kind not in "fiubUS":
-        raise InputError(f"it holds an array of type {dtype.name}. Save plain numbers and text only")
-    array = np.frombuffer(raw, dtype, offset=stream.tell()).reshape(shape, order="F" if is_fortran else "C")
+        raise InputError(
+            f"it holds an array of type {dtype.name}. Save plain numbers and text only"
+        )
+    array = np.frombuffer(raw, dtype, offset=stream.tell()).reshape(
+        shape, order="F" if is_fortran else "C"
+    )
     budget.spend(array.size * max(4 - dtype.itemsize, 0))  # narrow types are widened to float32
     return array.reshape(()).astype(str).item() if dtype.kind in "US" else array
 
@@ -33,10 +41,15 @@ def parse_array(raw: bytes) -> np.ndarray | str:
 def read_arrays(path: Path) -> dict[str, Any]:
     """The entries of an .npz."""
     with zipfile.ZipFile(path) as archive:
-        return {name.removesuffix(".npy"): parse_array(read_member(archive, name)) for name in archive.namelist()}
+        return {
+            name.removesuffix(".npy"): parse_array(read_member(archive, name))
+            for name in archive.namelist()
+        }
 
 
-def described_perceptron(kind: str, layers: list[Dense], settings: dict[str, Any], hints: Hints) -> Policy:
+def described_perceptron(
+    kind: str, layers: list[Dense], settings: dict[str, Any], hints: Hints
+) -> Policy:
     """An MLP with the settings of the .npz format. An unknown one might change the actions, so it is refused."""
     if strange := sorted(settings.keys() - _SETTINGS):
         raise InputError(unknown("entry", strange[0], _SETTINGS))
@@ -45,7 +58,9 @@ def described_perceptron(kind: str, layers: list[Dense], settings: dict[str, Any
             "a normaliser needs both 'obs_mean' and 'obs_std'. Save the missing one, as zeros or ones if need be"
         )
     normalizer = Normalizer(
-        settings.get("obs_mean", 0.0), settings.get("obs_std", 1.0), settings.get("obs_clip", np.inf)
+        settings.get("obs_mean", 0.0),
+        settings.get("obs_std", 1.0),
+        settings.get("obs_clip", np.inf),
     )
     return perceptron(
         kind,

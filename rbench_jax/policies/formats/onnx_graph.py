@@ -43,7 +43,9 @@ def _read(path: Path) -> Any:
         graph = onnx.load(path, format="protobuf", load_external_data=False).graph
         _load_external_data(graph, path.parent)
     except (DecodeError, onnx.checker.ValidationError) as error:
-        raise InputError(f"this ONNX model is truncated or damaged ({error}). Copy or export it again") from None
+        raise InputError(
+            f"this ONNX model is truncated or damaged ({error}). Copy or export it again"
+        ) from None
     return graph
 
 
@@ -69,10 +71,16 @@ def _attributes(node: Any) -> dict[str, Any]:
     from onnx import TensorProto, helper, numpy_helper
 
     values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    values |= {name: numpy_helper.to_array(value) for name, value in values.items() if isinstance(value, TensorProto)}
+    values |= {
+        name: numpy_helper.to_array(value)
+        for name, value in values.items()
+        if isinstance(value, TensorProto)
+    }
     if node.op_type == "Split":
         values["num_outputs"] = len(node.output)
-    return values | ({"to": helper.tensor_dtype_to_np_dtype(values["to"])} if node.op_type == "Cast" else {})
+    return values | (
+        {"to": helper.tensor_dtype_to_np_dtype(values["to"])} if node.op_type == "Cast" else {}
+    )
 
 
 def _nodes_for(graph: Any, output: str) -> list[_Node]:
@@ -82,7 +90,9 @@ def _nodes_for(graph: Any, output: str) -> list[_Node]:
     connections = 0
     for node in reversed(graph.node):
         if needed.intersection(node.output):
-            name = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+            name = (
+                node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+            )
             if name not in OPERATORS:
                 raise InputError(
                     f"the ONNX operator {name} is not supported. Export a deterministic feed-forward actor"
@@ -117,7 +127,11 @@ def _depending_on(name: str, nodes: list[_Node], through: set[str] | None = None
 
 def _follows_tanh(action: str, nodes: list[_Node], through: set[str]) -> bool:
     """Whether only operators in `through` lie between a tanh and the action."""
-    return any(action in _depending_on(node.outputs[0], nodes, through) for node in nodes if node.operator == "Tanh")
+    return any(
+        action in _depending_on(node.outputs[0], nodes, through)
+        for node in nodes
+        if node.operator == "Tanh"
+    )
 
 
 def _without_other_clips(nodes: list[_Node], stored: dict[str, np.ndarray]) -> list[_Node]:
@@ -126,7 +140,9 @@ def _without_other_clips(nodes: list[_Node], stored: dict[str, np.ndarray]) -> l
 
     def is_other_clip(node: _Node) -> bool:
         bounds = [*node.attributes.values(), *map(constants.get, node.inputs[1:])]
-        return not all(bound is not None and np.allclose(np.abs(bound), 1, atol=1e-3) for bound in bounds)
+        return not all(
+            bound is not None and np.allclose(np.abs(bound), 1, atol=1e-3) for bound in bounds
+        )
 
     return [node for node in nodes if not (node.operator == "Clip" and is_other_clip(node))]
 
@@ -159,7 +175,9 @@ def _evaluate(nodes: list[_Node], values: dict[str, Any], observation: str) -> N
             else:
                 budget.spend(8 * size)
             result = OPERATORS[node.operator](*inputs, **node.attributes)
-        values.update(zip(node.outputs, result if isinstance(result, list) else [result], strict=False))
+        values.update(
+            zip(node.outputs, result if isinstance(result, list) else [result], strict=False)
+        )
 
 
 def load(path: Path, hints: Hints) -> Policy:
@@ -182,12 +200,18 @@ def load(path: Path, hints: Hints) -> Policy:
     (observation,) = inputs
     action = _action_output(graph)
     nodes = _nodes_for(graph, action)
-    weights = {name: array.astype(np.float32) for name, array in stored.items() if array.dtype.kind == "f"}
-    needs_tanh = _needs_tanh(graph, action, _follows_tanh(action, nodes, _KEEPING_RANGE | _RESCALING), hints)
+    weights = {
+        name: array.astype(np.float32) for name, array in stored.items() if array.dtype.kind == "f"
+    }
+    needs_tanh = _needs_tanh(
+        graph, action, _follows_tanh(action, nodes, _KEEPING_RANGE | _RESCALING), hints
+    )
     stored_bytes = graph.ByteSize()
 
     def actor(weights: dict[str, Array], seen: Array) -> Array:
-        values: dict[str, Any] = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+        values: dict[str, Any] = {
+            name: np.zeros(shape, np.float32) for name, shape in shapes.items()
+        }
         values |= stored | weights | {observation: seen.reshape(shapes[observation]), "": None}
         with budget.budgeted():  # of its own, since every program traces the graph anew
             budget.grant(stored_bytes)
@@ -205,5 +229,7 @@ def load(path: Path, hints: Hints) -> Policy:
     raw = _depending_on(observation, nodes, _KEEPING_RANGE)
     if any(node.operator in _RESCALING and raw.intersection(node.inputs) for node in nodes):
         policy = replace(policy, evidence=Evidence(built_in="the graph rescales its input already"))
-    is_squashed = needs_tanh or _follows_tanh(action, _without_other_clips(nodes, stored), _KEEPING_RANGE)
+    is_squashed = needs_tanh or _follows_tanh(
+        action, _without_other_clips(nodes, stored), _KEEPING_RANGE
+    )
     return replace(policy, scale="box") if is_squashed else policy

@@ -15,11 +15,28 @@ from rbench_jax.errors import InputError
 _ZERO = np.zeros(1, np.float32)
 
 #: These pick from or rearrange their first input. Any further inputs are shapes, axes or settings.
-REARRANGING = {"Identity", "Dropout", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"}
+REARRANGING = {
+    "Identity",
+    "Dropout",
+    "Flatten",
+    "Reshape",
+    "Squeeze",
+    "Unsqueeze",
+    "Transpose",
+    "Slice",
+    "Split",
+}
 
 
 def _gemm(
-    a: Array, b: Array, c: Any = 0, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
+    a: Array,
+    b: Array,
+    c: Any = 0,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
 ) -> Array:
     return alpha * (a.T if transA else a) @ (b.T if transB else b) + beta * (0 if c is None else c)
 
@@ -31,7 +48,9 @@ def _clip(x: Array, low: Any = None, high: Any = None, **bounds: float) -> Array
 def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
     index = [slice(None)] * x.ndim
     for number, axis in enumerate(range(len(starts)) if axes is None else axes):
-        index[axis] = slice(int(starts[number]), int(ends[number]), 1 if steps is None else int(steps[number]))
+        index[axis] = slice(
+            int(starts[number]), int(ends[number]), 1 if steps is None else int(steps[number])
+        )
     return x[tuple(index)]
 
 
@@ -39,25 +58,44 @@ def _split(x: Array, split: Any = None, *, axis: int = 0, num_outputs: int = 2) 
     return jnp.split(x, num_outputs if split is None else np.cumsum(split)[:-1].tolist(), axis)
 
 
-def _reduce_mean(x: Array, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
+def _reduce_mean(
+    x: Array, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Array:
     if axes is None or not len(axes):
         return x if noop_with_empty_axes else x.mean(keepdims=bool(keepdims))
     return x.mean(tuple(axes), keepdims=bool(keepdims))
 
 
 def _batch_norm(
-    x: Array, scale: Array, bias: Array, mean: Array, var: Array, *, epsilon: float = 1e-5, **settings: float
+    x: Array,
+    scale: Array,
+    bias: Array,
+    mean: Array,
+    var: Array,
+    *,
+    epsilon: float = 1e-5,
+    **settings: float,
 ) -> Array:
     if settings.get("training_mode"):
-        raise InputError("its BatchNormalization is in training mode. Call eval(), and export again")
+        raise InputError(
+            "its BatchNormalization is in training mode. Call eval(), and export again"
+        )
     return (x - mean) / jnp.sqrt(var + epsilon) * scale + bias
 
 
 def _layer_norm(
-    x: Array, scale: Array, bias: Any = 0, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Array,
+    scale: Array,
+    bias: Any = 0,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> Array:
     axes = tuple(range(axis % x.ndim, x.ndim))
-    return (x - x.mean(axes, keepdims=True)) / jnp.sqrt(x.var(axes, keepdims=True) + epsilon) * scale + bias
+    return (x - x.mean(axes, keepdims=True)) / jnp.sqrt(
+        x.var(axes, keepdims=True) + epsilon
+    ) * scale + bias
 
 
 def _on_shapes_or_values(name: str) -> Callable[..., Any]:
@@ -77,12 +115,28 @@ def _divide(a: Any, b: Any) -> Any:
 OPERATORS: dict[str, Callable[..., Any]] = {
     **{
         op: getattr(jnp, op.lower())
-        for op in ("Tanh", "Exp", "Log", "Sqrt", "Abs", "MatMul", "Where", "Greater", "Less", "Reciprocal")
+        for op in (
+            "Tanh",
+            "Exp",
+            "Log",
+            "Sqrt",
+            "Abs",
+            "MatMul",
+            "Where",
+            "Greater",
+            "Less",
+            "Reciprocal",
+        )
     },
     **{op: getattr(jax.nn, op.lower()) for op in ("Relu", "Sigmoid", "Softplus", "Mish")},
     **{
         op: _on_shapes_or_values(name)
-        for op, name in (("Add", "add"), ("Sub", "subtract"), ("Mul", "multiply"), ("Neg", "negative"))
+        for op, name in (
+            ("Add", "add"),
+            ("Sub", "subtract"),
+            ("Mul", "multiply"),
+            ("Neg", "negative"),
+        )
     },
     "Div": _divide,
     "Pow": jnp.power,
@@ -103,7 +157,9 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Identity": lambda x: x,
     "Dropout": lambda x, *_, **__: x,
     "Constant": lambda **value: np.asarray(*value.values()),
-    "Cast": lambda x, to, **_: x.astype(jax.dtypes.canonicalize_dtype(to) if isinstance(x, jax.Array) else to),
+    "Cast": lambda x, to, **_: x.astype(
+        jax.dtypes.canonicalize_dtype(to) if isinstance(x, jax.Array) else to
+    ),
     "CastLike": lambda x, like, **_: x.astype(like.dtype),
     "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end]),
     "Gather": lambda x, indices, axis=0: _on_shapes_or_values("take")(x, indices, axis=axis),

@@ -23,18 +23,23 @@ _SEQUENCE_KEY = 1
 _BYTES_PER_CHUNK = 8192
 
 
-def save_checkpoint(path: str | Path, params: Any, *, activation: str, squash: str, **arrays: Any) -> None:
+def save_checkpoint(
+    path: str | Path, params: Any, *, activation: str, squash: str, **arrays: Any
+) -> None:
     """Save a Flax MLP of numbered dense layers, with any of obs_mean, obs_std, obs_clip and act_scale."""
     import orbax.checkpoint as ocp  # takes about a second
 
     tree = jax.tree.map(
-        np.asarray, {"params": params.get("params", params)} | {k: np.asarray(v) for k, v in arrays.items()}
+        np.asarray,
+        {"params": params.get("params", params)} | {k: np.asarray(v) for k, v in arrays.items()},
     )
     described = {"activation": activation, "squash": squash}
     _policy(tree, described, Hints()).validated()
     with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
         checkpointer.save(
-            Path(path).resolve(), tree, custom_metadata={"rbench_jax": described | {"format_version": FORMAT_VERSION}}
+            Path(path).resolve(),
+            tree,
+            custom_metadata={"rbench_jax": described | {"format_version": FORMAT_VERSION}},
         )
 
 
@@ -78,10 +83,14 @@ def _restored_size(array: Any) -> int:
 
 def load(path: Path, hints: Hints) -> Policy:
     """The MLP in an Orbax folder."""
-    path = path / "default" if (path / "default" / "_METADATA").is_file() else path  # a CheckpointManager's layout
+    path = (
+        path / "default" if (path / "default" / "_METADATA").is_file() else path
+    )  # a CheckpointManager's layout
     if not (path / "_METADATA").is_file():
         remedy = (
-            "Pass it with --run" if (path / "config.yaml").is_file() else "Name a checkpoint file, or an Orbax folder"
+            "Pass it with --run"
+            if (path / "config.yaml").is_file()
+            else "Name a checkpoint file, or an Orbax folder"
         )
         raise InputError(f"this folder is not an Orbax checkpoint. {remedy}")
     budget.grant(sum(part.stat().st_size for part in path.rglob("*") if part.is_file()))
@@ -94,8 +103,12 @@ def load(path: Path, hints: Hints) -> Policy:
             for array in jax.tree.leaves(metadata.item_metadata.tree):
                 budget.spend(_restored_size(array))
             # Restoring to NumPy makes a checkpoint from any device readable on any other.
-            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), metadata.item_metadata.tree)
-            tree = checkpointer.restore(path.resolve(), args=ocp.args.PyTreeRestore(restore_args=as_numpy))
+            as_numpy = jax.tree.map(
+                lambda _: ocp.RestoreArgs(restore_type=np.ndarray), metadata.item_metadata.tree
+            )
+            tree = checkpointer.restore(
+                path.resolve(), args=ocp.args.PyTreeRestore(restore_args=as_numpy)
+            )
         except InputError:
             raise
         except Exception as error:  # Orbax and TensorStore raise bare exceptions
@@ -112,13 +125,18 @@ def _policy(tree: dict[str, Any], described: dict[str, Any], hints: Hints) -> Po
     modules = tree.get("params", {})
     modules = modules.get("params", modules)
     numbered = [re.fullmatch(r"(.*?)(\d+)", name) for name in modules]
-    dense = all(isinstance(module, dict) and module.keys() == {"kernel", "bias"} for module in modules.values())
+    dense = all(
+        isinstance(module, dict) and module.keys() == {"kernel", "bias"}
+        for module in modules.values()
+    )
     if not dense or len({match and match[1] for match in numbered}) != 1 or not all(numbered):
         raise InputError(
             "expected `params` to hold numbered dense layers (Dense_0, Dense_1, ...), "
             f"but found {', '.join(modules or tree)}. "
             "Pass any other Flax module, with its parameters, to rbench_jax.evaluate"
         )
-    layers = [Dense(**modules[name]) for name in sorted(modules, key=lambda name: (len(name), name))]
+    layers = [
+        Dense(**modules[name]) for name in sorted(modules, key=lambda name: (len(name), name))
+    ]
     settings = {name: value for name, value in tree.items() if name != "params"}
     return described_perceptron("Orbax checkpoint", layers, settings | described, hints)

@@ -84,7 +84,9 @@ def _as_bytes(raw: bytes | str) -> bytes:
     return raw.encode("latin1")
 
 
-def _array(raw: bytes | str, dtype: np.dtype | None, shape: Any = (), order: Any = "C") -> np.ndarray | None:
+def _array(
+    raw: bytes | str, dtype: np.dtype | None, shape: Any = (), order: Any = "C"
+) -> np.ndarray | None:
     if not isinstance(dtype, np.dtype):
         return None
     return np.frombuffer(_as_bytes(raw), dtype).reshape(shape, order=order)

@@ -19,9 +19,13 @@ from rbench_jax.policies.networks import Dense
 from rbench_jax.policies.policy import Box, Evidence, Policy, Setup, perceptron
 
 _EXPORT = "Export the actor to ONNX"
-_POLICY_MODULES = re.compile(r"(stable_baselines3|sb3_contrib)\.(common|ppo|a2c|sac|td3|tqc|ars)\.policies")
+_POLICY_MODULES = re.compile(
+    r"(stable_baselines3|sb3_contrib)\.(common|ppo|a2c|sac|td3|tqc|ars)\.policies"
+)
 _FOREIGN_PARTS = re.compile(r"(actor\.|pi_)?features_extractor\.|lstm_actor\.")
-_PLAIN_EXTRACTOR = re.compile(r"<class 'stable_baselines3\.common\.torch_layers\.(Flatten|Combined)Extractor'>")
+_PLAIN_EXTRACTOR = re.compile(
+    r"<class 'stable_baselines3\.common\.torch_layers\.(Flatten|Combined)Extractor'>"
+)
 _READ_OPTIONS = {"activation_fn", "squash_output", "clip_mean", "features_extractor_class"}
 # These show in the tensors, or bear on critics, exploration, images or the optimiser.
 _HARMLESS_OPTIONS = {
@@ -32,8 +36,12 @@ _HARMLESS_OPTIONS = {
 }
 
 # A class is stored as its repr, and so is a functools.partial of one.
-_TORCH_CLASS = re.compile(r"(?:functools\.partial\()?<class 'torch\.nn\.modules\.\w+\.(\w+)'>(.*?)\)?")
-_DEFAULT_ARGUMENTS = re.compile(r", (inplace=\w+|approximate='none'|negative_slope=0\.01|alpha=1(\.0)?)(?=,|$)")
+_TORCH_CLASS = re.compile(
+    r"(?:functools\.partial\()?<class 'torch\.nn\.modules\.\w+\.(\w+)'>(.*?)\)?"
+)
+_DEFAULT_ARGUMENTS = re.compile(
+    r", (inplace=\w+|approximate='none'|negative_slope=0\.01|alpha=1(\.0)?)(?=,|$)"
+)
 _ACTIVATIONS = {
     **{name: name.lower() for name in ("ReLU", "Tanh", "ELU", "SELU", "GELU", "SiLU", "Mish")},
     **{name: name.lower() for name in ("Sigmoid", "Softplus", "Identity")},
@@ -69,13 +77,19 @@ def _refuse_custom_parts(data: dict[str, Any], tensors: Tensors) -> None:
     policy_class = data.get("policy_class")
     module = policy_class.get("__module__") if isinstance(policy_class, dict) else None
     if module and not _POLICY_MODULES.fullmatch(module):
-        raise InputError(f"its policy class comes from {module}, whose code cannot be read from a zip. {_EXPORT}")
+        raise InputError(
+            f"its policy class comes from {module}, whose code cannot be read from a zip. {_EXPORT}"
+        )
     options = data.get("policy_kwargs") or {}
     if strange := sorted(options.keys() - _READ_OPTIONS - _HARMLESS_OPTIONS):
-        raise InputError(f"policy_kwargs has {strange[0]!r}, which could change the actions. {_EXPORT}")
+        raise InputError(
+            f"policy_kwargs has {strange[0]!r}, which could change the actions. {_EXPORT}"
+        )
     extractor = options.get("features_extractor_class")
     if extractor and not _PLAIN_EXTRACTOR.fullmatch(extractor):
-        raise InputError(f"the custom feature extractor {extractor} cannot be read from a zip. {_EXPORT}")
+        raise InputError(
+            f"the custom feature extractor {extractor} cannot be read from a zip. {_EXPORT}"
+        )
 
 
 def _activation(stored: str, hints: Hints) -> str:
@@ -97,40 +111,67 @@ def _network(data: dict[str, Any], tensors: Tensors, hints: Hints) -> Policy:
     options = data.get("policy_kwargs") or {}
 
     def build(
-        algorithm: str, layers: list[Dense], activation: str, squash: bool, mean_limit: float | None = None
+        algorithm: str,
+        layers: list[Dense],
+        activation: str,
+        squash: bool,
+        mean_limit: float | None = None,
     ) -> Policy:
         if "activation_fn" in options:
             activation = _activation(options["activation_fn"], hints)
         activation, squash = hints.head(activation, "tanh" if squash else "none")
         return perceptron(
-            f"Stable-Baselines3 {algorithm}", layers, activation, squash, mean_limit, scale="box" if squash else 1.0
+            f"Stable-Baselines3 {algorithm}",
+            layers,
+            activation,
+            squash,
+            mean_limit,
+            scale="box" if squash else 1.0,
         )
 
     if "action_net.weight" in tensors:
-        body = [*numbered(tensors, "mlp_extractor.shared_net."), *numbered(tensors, "mlp_extractor.policy_net.")]
+        body = [
+            *numbered(tensors, "mlp_extractor.shared_net."),
+            *numbered(tensors, "mlp_extractor.policy_net."),
+        ]
         squash = bool(options.get("squash_output"))
         if squash and data.get("use_sde") is False:
-            raise InputError(f"squash_output without gSDE rescales actions that it never squashed. {_EXPORT}")
+            raise InputError(
+                f"squash_output without gSDE rescales actions that it never squashed. {_EXPORT}"
+            )
         return build("PPO, A2C or TRPO", [*body, linear(tensors, "action_net")], "tanh", squash)
     if "action_net.0.weight" in tensors:
-        squash = options.get("squash_output", "ARSLinearPolicy" not in str(data.get("policy_class")))
+        squash = options.get(
+            "squash_output", "ARSLinearPolicy" not in str(data.get("policy_class"))
+        )
         return build("ARS", numbered(tensors, "action_net."), "relu", squash)
     if any(name.startswith("actor.log_std") for name in tensors):
         clipped = "actor.mu.0.weight" in tensors
-        layers = [*numbered(tensors, "actor.latent_pi."), linear(tensors, "actor.mu.0" if clipped else "actor.mu")]
-        return build("SAC or TQC", layers, "relu", True, options.get("clip_mean", 2.0) if clipped else None)
+        layers = [
+            *numbered(tensors, "actor.latent_pi."),
+            linear(tensors, "actor.mu.0" if clipped else "actor.mu"),
+        ]
+        return build(
+            "SAC or TQC", layers, "relu", True, options.get("clip_mean", 2.0) if clipped else None
+        )
     if "actor.mu.0.weight" in tensors:
         return build("TD3 or DDPG", numbered(tensors, "actor.mu."), "relu", True)
-    raise InputError(f"the zip holds no actor of PPO, A2C, TRPO, SAC, TQC, TD3, DDPG or ARS. {_EXPORT}")
+    raise InputError(
+        f"the zip holds no actor of PPO, A2C, TRPO, SAC, TQC, TD3, DDPG or ARS. {_EXPORT}"
+    )
 
 
 def _action_box(space: dict[str, Any], size: int) -> Box | None:
     """The bounds are stored as NumPy prints them. Infinite ones, from ClipAction, say nothing."""
     if "low" not in space or "high" not in space:
         return None
-    low, high = (np.array(re.findall(r"[^\s\[\],]+", str(space[end])), np.float32) for end in ("low", "high"))
+    low, high = (
+        np.array(re.findall(r"[^\s\[\],]+", str(space[end])), np.float32) for end in ("low", "high")
+    )
     if not low.size == high.size == size:
-        raise InputError(f"its action space has {low.size} entries, but its network gives {size}. {_EXPORT}")
+        raise InputError(
+            f"its action space has {low.size} entries, but its network gives {size}. {_EXPORT}"
+        )
     is_bounded = max(np.abs(low).max(), np.abs(high).max()) < 1e30
     return Box(low, high) if is_bounded else None
 
@@ -157,12 +198,16 @@ def _evidence(data: dict[str, Any]) -> Evidence:
     """What the last observations of training say about a VecNormalize."""
     seen = _stored_array(data.get("_last_obs"))
     steps = data.get("num_timesteps")
-    evidence = Evidence(last_observation=seen, steps=steps if isinstance(steps, int) else None, in_zip=True)
+    evidence = Evidence(
+        last_observation=seen, steps=steps if isinstance(steps, int) else None, in_zip=True
+    )
     used = evidence._replace(due="the zip was trained behind a VecNormalize")
     if "learning_starts" not in data:
         if data.get("_last_original_obs") is not None:
             return used
-        if data.get("_last_obs") and "n_delta" not in data:  # ARS may train on other copies of the task
+        if (
+            data.get("_last_obs") and "n_delta" not in data
+        ):  # ARS may train on other copies of the task
             return evidence._replace(absent="the zip was trained without a VecNormalize")
         return evidence
     # Off-policy algorithms keep both in any case, but VecNormalize casts its own to float32.

@@ -17,7 +17,9 @@ from rbench_jax.policies.normalizer_search import says_normalized
 from rbench_jax.policies.policy import Evidence, Policy, perceptron
 
 # Parts of an agent that play no part in a deterministic action.
-_NOT_THE_MEAN = re.compile(r"(^|[._])(log_?std\w*|critic\w*|value\w*|vf|qf?\d?|\w*target\w*|\w*optim\w*)($|[._])")
+_NOT_THE_MEAN = re.compile(
+    r"(^|[._])(log_?std\w*|critic\w*|value\w*|vf|qf?\d?|\w*target\w*|\w*optim\w*)($|[._])"
+)
 _STATISTICS = re.compile(
     r"(^|[._])(obs?|observations?|states?|input|running)_?(rms|mean|std|var|stats?|filter|norm|scaler)|"
     r"normali[sz]er|vec_?norm|z_?filter|(^|\.)(rms|scaler|mean|var|std|_M)($|\.)",
@@ -73,11 +75,17 @@ def _refuse_other_layers(tensors: Tensors, read: str) -> None:
 def _cleanrl(tensors: Tensors, hints: Hints) -> Policy | None:
     for head, algorithm in (("fc_mu", "TD3 or DDPG"), ("fc_mean", "SAC")):
         if f"{head}.weight" in tensors and "action_scale" in tensors:
-            scaling = {"scale": tensors["action_scale"].ravel(), "offset": tensors["action_bias"].ravel()}
+            scaling = {
+                "scale": tensors["action_scale"].ravel(),
+                "offset": tensors["action_bias"].ravel(),
+            }
             layers = [*numbered(tensors, "fc"), linear(tensors, head)]
             _refuse_other_layers(tensors, rf"fc\d+|{head}")
             return perceptron(
-                f"CleanRL {algorithm}", layers, *hints.head(hints.activation or "relu", "tanh"), **scaling
+                f"CleanRL {algorithm}",
+                layers,
+                *hints.head(hints.activation or "relu", "tanh"),
+                **scaling,
             )
     if "actor_mean.0.weight" in tensors:
         due = "CleanRL's PPO trains on normalised observations, and does not save the statistics"
@@ -89,24 +97,39 @@ def _cleanrl(tensors: Tensors, hints: Hints) -> Policy | None:
 
 
 def _original_td3(tensors: Tensors, hints: Hints) -> Policy | None:
-    if tensors.keys() != {f"l{number}.{part}" for number in (1, 2, 3) for part in ("weight", "bias")}:
+    if tensors.keys() != {
+        f"l{number}.{part}" for number in (1, 2, 3) for part in ("weight", "bias")
+    }:
         return None
     activation, squash = hints.head(hints.activation or "relu", hints.squash or "tanh")
     notes = (
         ()
         if hints.activation
-        else ("layers l1 to l3 are read as the original TD3 actor: relu, then tanh. If not, pass --activation",)
+        else (
+            "layers l1 to l3 are read as the original TD3 actor: relu, then tanh. If not, pass --activation",
+        )
     )
     return perceptron(
-        "original TD3", numbered(tensors, "l"), activation, squash, scale="box" if squash else 1.0, notes=notes
+        "original TD3",
+        numbered(tensors, "l"),
+        activation,
+        squash,
+        scale="box" if squash else 1.0,
+        notes=notes,
     )
 
 
 def _bare(tensors: Tensors, hints: Hints) -> Policy:
     """Linear layers in the order that they were saved."""
-    arrays = {name: value for name, value in tensors.items() if np.ndim(value) and isinstance(value, np.ndarray)}
+    arrays = {
+        name: value
+        for name, value in tensors.items()
+        if np.ndim(value) and isinstance(value, np.ndarray)
+    }
     names = [
-        name.removesuffix(".weight") for name in arrays if name.endswith(".weight") and not _NOT_THE_MEAN.search(name)
+        name.removesuffix(".weight")
+        for name in arrays
+        if name.endswith(".weight") and not _NOT_THE_MEAN.search(name)
     ]
     parts = {f"{name}.{part}" for name in names for part in ("weight", "bias")}
     for name in arrays:
@@ -119,4 +142,6 @@ def _bare(tensors: Tensors, hints: Hints) -> Policy:
     if not layers:
         raise InputError("there are no linear layers in it")
     activation, squash = hints.head(layers=len(layers))
-    return perceptron("PyTorch state dict", layers, activation, squash, scale="box" if squash else 1.0)
+    return perceptron(
+        "PyTorch state dict", layers, activation, squash, scale="box" if squash else 1.0
+    )

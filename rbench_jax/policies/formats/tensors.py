@@ -21,7 +21,9 @@ def flatten(content: dict[Any, Any], prefix: str = "", depth: int = 0) -> Tensor
     for key, value in content.items():
         budget.spend(budget.OBJECT_BYTES + len(prefix))
         nested = isinstance(value, dict) and depth < _MAX_DEPTH
-        flat |= flatten(value, f"{prefix}{key}.", depth + 1) if nested else {f"{prefix}{key}": value}
+        flat |= (
+            flatten(value, f"{prefix}{key}.", depth + 1) if nested else {f"{prefix}{key}": value}
+        )
     return flat
 
 
@@ -37,7 +39,9 @@ def walk(content: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 def linear(tensors: Tensors, name: str, suffix: str = "") -> Dense:
     weight = tensors.get(f"{name}.weight{suffix}")
     if not isinstance(weight, np.ndarray) or weight.ndim != 2 or not weight.size:
-        raise InputError(f"the linear layer {name!r} is missing, or is another kind of layer. Export the actor to ONNX")
+        raise InputError(
+            f"the linear layer {name!r} is missing, or is another kind of layer. Export the actor to ONNX"
+        )
     return Dense(weight.T, tensors.get(f"{name}.bias{suffix}", np.zeros(len(weight))))
 
 
@@ -47,6 +51,8 @@ def numbered(tensors: Tensors, stem: str) -> list[Dense]:
     for name in tensors:
         if match := re.fullmatch(rf"{re.escape(stem)}(\d+)\.(.+)", name):
             if match[2] not in ("weight", "bias"):
-                raise InputError(f"{name!r} is not part of a plain linear layer. Export the actor to ONNX")
+                raise InputError(
+                    f"{name!r} is not part of a plain linear layer. Export the actor to ONNX"
+                )
             numbers.add(int(match[1]))
     return [linear(tensors, f"{stem}{number}") for number in sorted(numbers)]

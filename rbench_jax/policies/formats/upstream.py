@@ -19,7 +19,11 @@ _STORED_AS_NONE = Evidence(absent="the file stores None in its place", settled=T
 
 def _standardiser(tensors: Tensors, mean: str, std: str, epsilon: float = 0.0) -> dict[str, Any]:
     """A stored None means that the method does not normalise; a missing entry means a damaged file."""
-    if mean not in tensors or std not in tensors or (tensors[mean] is None) != (tensors[std] is None):
+    if (
+        mean not in tensors
+        or std not in tensors
+        or (tensors[mean] is None) != (tensors[std] is None)
+    ):
         return {"evidence": Evidence(due=f"this method stores {mean!r} and {std!r}")}
     if tensors[mean] is None:
         return {"evidence": _STORED_AS_NONE}
@@ -28,12 +32,20 @@ def _standardiser(tensors: Tensors, mean: str, std: str, epsilon: float = 0.0) -
 
 def _offline(owner: str, head: str | None) -> Reader:
     def read(tensors: Tensors, _: Hints) -> Policy:
-        layers = [*numbered(tensors, f"{owner}.net."), *([linear(tensors, f"{owner}.{head}")] if head else [])]
+        layers = [
+            *numbered(tensors, f"{owner}.net."),
+            *([linear(tensors, f"{owner}.{head}")] if head else []),
+        ]
         if "dims" not in tensors:
             raise InputError("'dims', which holds the action scale, is missing")
         normalizer = _standardiser(tensors, "state_mean", "state_std")
         return perceptron(
-            f"RobustRLlib `{owner}`", layers, "relu", True, scale=np.ravel(tensors["dims"][2]), **normalizer
+            f"RobustRLlib `{owner}`",
+            layers,
+            "relu",
+            True,
+            scale=np.ravel(tensors["dims"][2]),
+            **normalizer,
         )
 
     return read
@@ -41,7 +53,13 @@ def _offline(owner: str, head: str | None) -> Reader:
 
 def _rorl(tensors: Tensors, _: Hints) -> Policy:
     layers = [*numbered(tensors, "policy.fc"), linear(tensors, "policy.last_fc")]
-    return perceptron("RobustRLlib RORL", layers, "relu", True, **_standardiser(tensors, "obs_mean", "obs_std", 1e-6))
+    return perceptron(
+        "RobustRLlib RORL",
+        layers,
+        "relu",
+        True,
+        **_standardiser(tensors, "obs_mean", "obs_std", 1e-6),
+    )
 
 
 def _is_recurrent(tensors: Tensors, hints: Hints) -> bool:
@@ -82,7 +100,14 @@ def _atla(tensors: Tensors, hints: Hints) -> Policy:
     )
     network = Lstm(memory_size=2 * len(from_hidden.kernel))
     weights = [embedding, from_input, from_hidden, head]
-    return Policy("RobustRLlib ATLA, recurrent", network, weights, len(embedding.kernel), len(head.bias), **common)
+    return Policy(
+        "RobustRLlib ATLA, recurrent",
+        network,
+        weights,
+        len(embedding.kernel),
+        len(head.bias),
+        **common,
+    )
 
 
 def _rfqi(tensors: Tensors, hints: Hints) -> Policy:
@@ -99,7 +124,11 @@ def _rfqi(tensors: Tensors, hints: Hints) -> Policy:
             "config.yaml, and score it with --run"
         )
 
-    weights = {"decoder": three_layers("vae.d"), "actor": three_layers("actor.l"), "critic": three_layers("critic.l")}
+    weights = {
+        "decoder": three_layers("vae.d"),
+        "actor": three_layers("actor.l"),
+        "critic": three_layers("critic.l"),
+    }
     settings = {name: np.asarray(setting(name), np.float32) for name in ("max_action", "phi")}
     samples = int(setting("policy_action_samples", BestOfSamples.samples))
     if samples < 1:
@@ -131,7 +160,14 @@ def recognise(tensors: Tensors, hints: Hints) -> Policy | None:
     """By the method's name where the file agrees with it, else by entries that only these files have."""
     present = [(methods, reader) for mark, methods, reader in LAYOUTS if mark in tensors]
     named = [reader for methods, reader in present if hints.algorithm in methods]
-    signs = {"dims", "obs_filter", "obs_filter.mean", "obs_mean", "max_action", "agent.vae.d1.weight"}
+    signs = {
+        "dims",
+        "obs_filter",
+        "obs_filter.mean",
+        "obs_mean",
+        "max_action",
+        "agent.vae.d1.weight",
+    }
     if not named and not (present and signs & tensors.keys()):
         return None
     policy = (named[0] if named else present[0][1])(tensors, hints)

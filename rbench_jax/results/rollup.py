@@ -21,15 +21,21 @@ class Mean(NamedTuple):
     def of_cell(cls, name: str, value: float | None, skipped: bool) -> "Mean":
         if skipped:
             return cls(None, skipped=(name,))
-        return cls(None, diverged=(name,)) if value is None or not math.isfinite(value) else cls(value)
+        return (
+            cls(None, diverged=(name,)) if value is None or not math.isfinite(value) else cls(value)
+        )
 
 
 Table = dict[str, dict[str, Mean]]
 
 
-def combine(parts: Iterable[Mean], reduce: Callable[[Sequence[float]], float | None] = statistics.fmean) -> Mean:
+def combine(
+    parts: Iterable[Mean], reduce: Callable[[Sequence[float]], float | None] = statistics.fmean
+) -> Mean:
     parts = list(parts)
-    skipped, diverged = (tuple(dict.fromkeys(name for part in parts for name in part[field])) for field in (1, 2))  # type: ignore[union-attr]
+    skipped, diverged = (
+        tuple(dict.fromkeys(name for part in parts for name in part[field])) for field in (1, 2)
+    )  # type: ignore[union-attr]
     values = [part.value for part in parts if part.value is not None]
     return Mean(reduce(values) if values and not diverged else None, skipped, diverged)
 
@@ -53,12 +59,18 @@ def by_axis(cells: dict[str, Mean], labels: Labels) -> Table:
     for axis, names in _grouped(cells, labels, "axis").items():
         quartiles = _grouped(names, labels, "quartile")
         columns = dict(sorted(quartiles.items())) | {ALL: names}
-        rows[axis] = {column: combine(cells[name] for name in members) for column, members in columns.items()}
+        rows[axis] = {
+            column: combine(cells[name] for name in members) for column, members in columns.items()
+        }
     if rows:
         headings = sorted(
-            {column for row in rows.values() for column in row}, key=lambda column: (column == ALL, column)
+            {column for row in rows.values() for column in row},
+            key=lambda column: (column == ALL, column),
         )
-        overall = {column: combine(row[column] for row in rows.values() if column in row) for column in headings}
+        overall = {
+            column: combine(row[column] for row in rows.values() if column in row)
+            for column in headings
+        }
         rows[ALL if ALL not in rows else "All axes"] = overall
     return rows
 
@@ -75,7 +87,9 @@ def retention(nominal: Mean, cells: dict[str, Mean]) -> Table:
     if "compound" not in cells or (nominal.value is not None and nominal.value <= 0):
         return {}
     kept = {
-        name: combine([nominal, cell], lambda pair: 100 * pair[1] / pair[0] if len(pair) == 2 else None)
+        name: combine(
+            [nominal, cell], lambda pair: 100 * pair[1] / pair[0] if len(pair) == 2 else None
+        )
         for name, cell in cells.items()
     }
     singles = [share for name, share in kept.items() if name != "compound"]
@@ -93,7 +107,8 @@ def _area(cells: dict[str, Mean], severities: dict[str, float]) -> Mean:
 
     def area(values: Sequence[float]) -> float | None:
         slices = (
-            (x1 - x0) * (y0 + y1) / 2 for (x0, y0), (x1, y1) in itertools.pairwise(zip(points, values, strict=True))
+            (x1 - x0) * (y0 + y1) / 2
+            for (x0, y0), (x1, y1) in itertools.pairwise(zip(points, values, strict=True))
         )
         return sum(slices) / (points[-1] - points[0]) if points[-1] > points[0] else None
 
@@ -111,9 +126,14 @@ def across(cells: dict[str, Mean], labels: Labels) -> Table:
             "worst": combine((cells[name] for name in names), min),
         }
         severities = {
-            name: labels[name]["severity"] for name in names if isinstance(labels[name].get("severity"), int | float)
+            name: labels[name]["severity"]
+            for name in names
+            if isinstance(labels[name].get("severity"), int | float)
         }
-        if len(severities) == len(names) > 1 and len({labels[name].get("axis") for name in names}) == 1:
+        if (
+            len(severities) == len(names) > 1
+            and len({labels[name].get("axis") for name in names}) == 1
+        ):
             rows[title]["area"] = _area(cells, severities)
     return rows
 

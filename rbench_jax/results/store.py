@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from rbench_jax.errors import InputError, located
+from rbench_jax.evaluation.episodes import EpisodeTable
 from rbench_jax.files.atomic import clear_abandoned, draft_of, locked, synced
 from rbench_jax.files.json_stream import stream_json
-from rbench_jax.protocol.episodes import EpisodeTable
-from rbench_jax.protocol.metric_files import TRACES, move_traces, write_episodes, write_metrics
-from rbench_jax.protocol.result import EPISODES_FILE, METRICS_FILE, PRODUCT, Result
+from rbench_jax.results.metric_files import TRACES, move_traces, write_episodes, write_metrics
+from rbench_jax.results.result import EPISODES_FILE, METRICS_FILE, PRODUCT, Result
 
 #: Folders beside a result that show its episodes, and must not outlive them.
 _VIEWS = (TRACES, "replays")
@@ -121,7 +121,9 @@ def check_destination(path: Path, header: dict[str, Any], overwrite: bool) -> Re
         try:
             tempfile.TemporaryFile(dir=nearest).close()
         except OSError as error:
-            raise InputError(f"cannot be written to ({error.strerror}). Choose another --out") from None
+            raise InputError(
+                f"cannot be written to ({error.strerror}). Choose another --out"
+            ) from None
         clear_abandoned(path.parent, folder)
     if overwrite:
         return None
@@ -148,7 +150,9 @@ def save(path: Path, data: dict[str, Any], table: EpisodeTable) -> None:
                 dir=path.parent, prefix=f"{path.stem}.", suffix=".json.rejected", delete=False
             ) as spare:
                 _write(Path(spare.name), data)
-            raise InputError(f"{error.problem}. The new result is in {spare.name}", *error.places) from None
+            raise InputError(
+                f"{error.problem}. The new result is in {spare.name}", *error.places
+            ) from None
         with (
             draft_of(path) as result,
             draft_of(folder / EPISODES_FILE) as episodes,

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rbench_jax.evaluation.recorder import JobResults
 from rbench_jax.metrics.episode import Aggregate, episode_metrics
 from rbench_jax.metrics.spool import CHUNK
 from rbench_jax.metrics.tracker import CONJUNCT, WHOLE_GOAL, Names
 from rbench_jax.physics.doubt import Doubt
-from rbench_jax.protocol.filing import Scored
 from rbench_jax.rollout.scenario import Scenario
 from rbench_jax.shifts.draws import Stream
 
@@ -28,8 +28,15 @@ class Chunk(NamedTuple):
 def _drawn_shifts(scenario: Scenario, seed: int) -> list[dict[str, Any]]:
     """What each shift drew for the episode as a whole. Draws made at every step are not listed."""
     return [
-        {"shift": number, "target": shift.target, "mode": shift.mode, **effect.drawn(Stream(effect, seed).episode_draw)}
-        for number, (shift, effect) in enumerate(zip(scenario.shifts, scenario.effects, strict=True), 1)
+        {
+            "shift": number,
+            "target": shift.target,
+            "mode": shift.mode,
+            **effect.drawn(Stream(effect, seed).episode_draw),
+        }
+        for number, (shift, effect) in enumerate(
+            zip(scenario.shifts, scenario.effects, strict=True), 1
+        )
         if effect.drawn and effect.stage.episode_draw.size
     ]
 
@@ -39,7 +46,9 @@ def _trace(changes: list[list[int]], bit: int) -> list[list[int]]:
     return [next(run) for _, run in itertools.groupby(points, lambda point: point[1])]
 
 
-def _goal_progress(names: Names, metrics: dict[str, Any], changes: list[list[int]]) -> dict[str, Any]:
+def _goal_progress(
+    names: Names, metrics: dict[str, Any], changes: list[list[int]]
+) -> dict[str, Any]:
     progress = [
         {"index": bit, "metric_key": CONJUNCT + name, "predicate": name}
         | {
@@ -49,23 +58,37 @@ def _goal_progress(names: Names, metrics: dict[str, Any], changes: list[list[int
         | {"trace": _trace(changes, bit)}
         for bit, name in enumerate(names.conjuncts)
     ]
-    return {"goal_progress": progress, f"{WHOLE_GOAL}_trace": _trace(changes, len(progress))} if progress else {}
+    return (
+        {"goal_progress": progress, f"{WHOLE_GOAL}_trace": _trace(changes, len(progress))}
+        if progress
+        else {}
+    )
 
 
 class EpisodeTable:
-    def __init__(self, scored: Scored) -> None:
+    def __init__(self, scored: JobResults) -> None:
         self.scored, self.job = scored, scored.job
         self.per_condition = scored.returns[0].size
         self.size = len(scored.spools) * self.per_condition
 
     def _spans(self) -> Iterator[tuple[Any, range]]:
         """Runs of neighbouring conditions that share a spool, cut into chunks."""
-        for spool, run in itertools.groupby(range(len(self.scored.returns)), self.scored.spools.get):
+        for spool, run in itertools.groupby(
+            range(len(self.scored.returns)), self.scored.spools.get
+        ):
             conditions = list(run)
-            numbers = range(conditions[0] * self.per_condition, (conditions[-1] + 1) * self.per_condition)
-            yield from ((spool, numbers[first : first + CHUNK]) for first in range(0, len(numbers), CHUNK) if spool)
+            numbers = range(
+                conditions[0] * self.per_condition, (conditions[-1] + 1) * self.per_condition
+            )
+            yield from (
+                (spool, numbers[first : first + CHUNK])
+                for first in range(0, len(numbers), CHUNK)
+                if spool
+            )
 
-    def _columns(self, spool: Any, numbers: range) -> tuple[dict[str, np.ndarray], Iterator[np.ndarray]]:
+    def _columns(
+        self, spool: Any, numbers: range
+    ) -> tuple[dict[str, np.ndarray], Iterator[np.ndarray]]:
         (summary, changes), rows = spool.get(numbers), slice(numbers.start, numbers.stop)
         return episode_metrics(
             summary,
@@ -78,14 +101,20 @@ class EpisodeTable:
     def metrics(self) -> list[str]:
         firsts = dict(reversed(list(self._spans())))
         return list(
-            dict.fromkeys(name for spool in reversed(firsts) for name in self._columns(spool, firsts[spool][:1])[0])
+            dict.fromkeys(
+                name
+                for spool in reversed(firsts)
+                for name in self._columns(spool, firsts[spool][:1])[0]
+            )
         )
 
     def chunks(self) -> Iterator[Chunk]:
         for spool, numbers in self._spans():
             columns, changes = self._columns(spool, numbers)
             values = np.stack(
-                [columns.get(name, np.full(len(numbers), np.nan)) for name in self.metrics], axis=1, dtype=float
+                [columns.get(name, np.full(len(numbers), np.nan)) for name in self.metrics],
+                axis=1,
+                dtype=float,
             )
             values[np.isnan(columns["return"])] = np.nan
             yield Chunk(numbers, values, spool.names, changes)
@@ -95,11 +124,16 @@ class EpisodeTable:
 
         def pieces() -> Iterator[tuple[int, np.ndarray]]:
             for chunk in self.chunks():
-                conditions, starts = np.unique(np.array(chunk.numbers) // self.per_condition, return_index=True)
+                conditions, starts = np.unique(
+                    np.array(chunk.numbers) // self.per_condition, return_index=True
+                )
                 yield from zip(conditions.tolist(), np.split(chunk.values, starts[1:]), strict=True)
 
         for condition, own in itertools.groupby(pieces(), lambda piece: piece[0]):
-            yield self.job.plan.grid.conditions[condition].name, self._aggregated(rows for _, rows in own)
+            yield (
+                self.job.plan.grid.conditions[condition].name,
+                self._aggregated(rows for _, rows in own),
+            )
 
     def overall(self) -> dict[str, dict[str, float | None]]:
         return self._aggregated(chunk.values for chunk in self.chunks())
@@ -116,7 +150,9 @@ class EpisodeTable:
         for spool, numbers in self._spans():
             conditions = np.arange(numbers.start, numbers.stop) // self.per_condition
             for name, happened in self._columns(spool, numbers)[0].items():
-                if name in ("success_once", "fail_once", "collision") or name.startswith("fail_cause/"):
+                if name in ("success_once", "fail_once", "collision") or name.startswith(
+                    "fail_cause/"
+                ):
                     np.add.at(counts[name], conditions, happened)
         diverged = np.isnan(self.scored.returns).any(axis=(1, 2))
         shares = {
@@ -153,7 +189,10 @@ class EpisodeTable:
             for number, row, changes in zip(chunk.numbers, rows, chunk.changes, strict=True):
                 sim_env, episode = divmod(number, len(job.seeds))
                 condition, checkpoint = divmod(sim_env, len(job.subject.checkpoints))
-                scenario, metrics = job.plan.scenarios[condition], dict(zip(self.metrics, row, strict=True))
+                scenario, metrics = (
+                    job.plan.scenarios[condition],
+                    dict(zip(self.metrics, row, strict=True)),
+                )
                 varying = any(effect.stage.signal == "period" for effect in scenario.effects)
                 yield {
                     "sim_env_idx": sim_env,
@@ -163,7 +202,9 @@ class EpisodeTable:
                     "seed": job.seeds[episode],
                     "drawn_shifts": _drawn_shifts(scenario, job.seeds[episode]),
                     "diverged": metrics["return"] is None,
-                    "step_dt_s": None if varying else scenario.task.frame_skip * scenario.task.model.opt.timestep,
+                    "step_dt_s": None
+                    if varying
+                    else scenario.task.frame_skip * scenario.task.model.opt.timestep,
                     "video_path": None,
                     **metrics,
                     **_goal_progress(chunk.names, metrics, changes.tolist()),

@@ -43,7 +43,9 @@ def _chance_of_sum(gaps: np.ndarray) -> float:
     return float(chances[sizes[terms > 0].sum() :].sum())
 
 
-def _compare(ours: np.ndarray, reference: np.ndarray, level: float, typical: float) -> dict[str, Any]:
+def _compare(
+    ours: np.ndarray, reference: np.ndarray, level: float, typical: float
+) -> dict[str, Any]:
     lost = {"ours": int(np.isnan(ours).sum()), "reference": int(np.isnan(reference).sum())}
     if any(lost.values()):
         return {"t": None, "agrees": None if all(lost.values()) else False, "diverged": lost}

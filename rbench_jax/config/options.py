@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from rbench_jax.config.grid import Episodes, Seed
+from rbench_jax.config.run_directory import checked_rule
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Integer, Schema, Text
 from rbench_jax.metrics.statistics import Contacts, Custom, Family, Joints
 from rbench_jax.policies.hints import Hints
-from rbench_jax.protocol.grid import Episodes, Seed
-from rbench_jax.protocol.run_directory import checked_rule
 from rbench_jax.tasks.card import Horizon
 
 
@@ -21,9 +21,13 @@ def _named(statistics: Any) -> Any:
     if isinstance(statistics, dict):
         return statistics
     functions = statistics if isinstance(statistics, list | tuple) else [statistics]
-    named = {getattr(function, "__name__", type(function).__name__): function for function in functions}
+    named = {
+        getattr(function, "__name__", type(function).__name__): function for function in functions
+    }
     if len(named) < len(functions):
-        raise InputError("two of the functions have the same name. Pass a dict from name to function")
+        raise InputError(
+            "two of the functions have the same name. Pass a dict from name to function"
+        )
     return named
 
 
@@ -45,7 +49,9 @@ class Options(Schema):
     track_joint_metrics: bool | None = None
     track_ee_metrics: bool | None = None
     track_contact_metrics: bool = False
-    statistics: Annotated[dict[str, Callable[..., Any]], BeforeValidator(_named)] = Field(default_factory=dict)
+    statistics: Annotated[dict[str, Callable[..., Any]], BeforeValidator(_named)] = Field(
+        default_factory=dict
+    )
     save_step_metrics: bool = False
     step_conditions: frozenset[Text] | None = None
     step_episodes: frozenset[Annotated[Integer, Field(ge=0)]] | None = None
@@ -64,7 +70,9 @@ class Options(Schema):
     @cached_property
     def families(self) -> tuple[Family, ...]:
         """The statistics to track, but for the end effector's, which depend on the task."""
-        joints = self.track_metrics if self.track_joint_metrics is None else self.track_joint_metrics
+        joints = (
+            self.track_metrics if self.track_joint_metrics is None else self.track_joint_metrics
+        )
         own = (Custom(name, function, object()) for name, function in self.statistics.items())
         return (*[Joints()] * joints, *[Contacts()] * self.track_contact_metrics, *own)
 

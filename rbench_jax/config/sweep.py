@@ -23,10 +23,16 @@ class _Range(Schema):
 
 
 def _values(axis: Any) -> list[Any]:
-    if isinstance(axis, list) and axis and all(isinstance(value, int | float | str) for value in axis):
+    if (
+        isinstance(axis, list)
+        and axis
+        and all(isinstance(value, int | float | str) for value in axis)
+    ):
         return axis
     if not isinstance(axis, dict):
-        raise InputError("should be a list of numbers or names, or a range such as {from: 0.5, to: 1.5, count: 11}")
+        raise InputError(
+            "should be a list of numbers or names, or a range such as {from: 0.5, to: 1.5, count: 11}"
+        )
     span = validate(_Range, axis)
     if (span.count is None) == (span.step is None):
         raise InputError("give exactly one of 'count' and 'step'")
@@ -76,7 +82,9 @@ def axes_of(entry: Any) -> dict[str, list[Any]]:
     if not isinstance(entry, dict) or "sweep" not in entry:
         return {}
     if not isinstance(entry["sweep"], dict) or not entry["sweep"] or "name" not in entry:
-        raise InputError("a sweep needs a 'name', and under 'sweep' a mapping from each axis to its values")
+        raise InputError(
+            "a sweep needs a 'name', and under 'sweep' a mapping from each axis to its values"
+        )
     axes = {}
     for axis, values in entry["sweep"].items():
         with located(f"sweep axis {axis!r}"):
@@ -84,19 +92,29 @@ def axes_of(entry: Any) -> dict[str, list[Any]]:
     return axes
 
 
-def expand(entry: dict[str, Any], axes: dict[str, list[Any]]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+def expand(
+    entry: dict[str, Any], axes: dict[str, list[Any]]
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """Each condition as if written out, with its place in the sweep."""
-    name, template = entry["name"], {key: value for key, value in entry.items() if key not in ("name", "sweep")}
+    name, template = (
+        entry["name"],
+        {key: value for key, value in entry.items() if key not in ("name", "sweep")},
+    )
     for values in itertools.product(*axes.values()):
         point, used = dict(zip(axes, values, strict=True)), set[str]()
         condition = _substituted(template, point, used)
         for axis in sorted(axes.keys() - used):
-            raise InputError(f"sweep axis {axis!r} is never used. Write ${axis} where its value goes")
+            raise InputError(
+                f"sweep axis {axis!r} is never used. Write ${axis} where its value goes"
+            )
         if len(axes) == 1:
             suffix, labels = (
                 _shown(values[0]),
                 {"axis": name} | ({} if isinstance(values[0], str) else {"severity": values[0]}),
             )
         else:
-            suffix, labels = "_".join(f"{axis}={_shown(value)}" for axis, value in point.items()), {}
+            suffix, labels = (
+                "_".join(f"{axis}={_shown(value)}" for axis, value in point.items()),
+                {},
+            )
         yield labels | condition | {"name": f"{name}_{suffix}"}, {"name": name, "values": point}

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from rbench_jax.evaluation.job import Job
+from rbench_jax.evaluation.recorder import EpisodeRecorder, JobResults
 from rbench_jax.policies.policy import Policy
-from rbench_jax.protocol.filing import Filing, Scored
-from rbench_jax.protocol.job import Job
 from rbench_jax.rollout.request import Progress, Request
-from rbench_jax.rollout.runner import Runner
 from rbench_jax.rollout.scenario import Scenario
 from rbench_jax.rollout.spread import observation_std
 from rbench_jax.shifts.observation import lacks_ref_std
@@ -17,7 +16,7 @@ from rbench_jax.tasks.task import Task
 REF_STD_EPISODES = 20
 
 
-def playable_conditions(scored: Scored, policy: Policy) -> dict[int, Scenario]:
+def playable_conditions(scored: JobResults, policy: Policy) -> dict[int, Scenario]:
     """The job's conditions by position, less the skipped ones.
 
     What `relative` noise leaves out is filled in from this policy's episodes without any shift.
@@ -36,12 +35,12 @@ def playable_conditions(scored: Scored, policy: Policy) -> dict[int, Scenario]:
     return conditions
 
 
-def _measure_ref_std(scored: Scored, policy: Policy, scenario: Scenario) -> list[float]:
+def _measure_ref_std(scored: JobResults, policy: Policy, scenario: Scenario) -> list[float]:
     job = scored.job
     nominal = job.plan.nominal
     unshifted = nominal if nominal.task == scenario.task else scenario.under(())
     seeds = range(job.seeds.start, job.seeds.start + REF_STD_EPISODES)
-    return observation_std(Runner(job.hardware), policy, unshifted, seeds, scored.stopwatch).tolist()
+    return observation_std(job.runner, policy, unshifted, seeds, scored.stopwatch).tolist()
 
 
 def _with_ref_std(scenario: Scenario, ref_std: list[float]) -> Scenario:
@@ -54,12 +53,12 @@ def _with_ref_std(scenario: Scenario, ref_std: list[float]) -> Scenario:
     return scenario.under(tuple(shifts))
 
 
-def _requests(scored: Scored) -> Iterator[tuple[Request, Filing]]:
+def _requests(scored: JobResults) -> Iterator[tuple[Request, EpisodeRecorder]]:
     """One for each checkpoint."""
     job = scored.job
     for checkpoint, policy in enumerate(job.subject.policies):
         conditions = playable_conditions(scored, policy)
-        filing = Filing(scored, list(conditions), checkpoint)
+        recorder = EpisodeRecorder(scored, list(conditions), checkpoint)
         request = Request(
             policy,
             conditions=list(conditions.values()),
@@ -67,24 +66,24 @@ def _requests(scored: Scored) -> Iterator[tuple[Request, Filing]]:
             seeds=job.seeds,
             stopwatch=scored.stopwatch,
             tracker_for=job.tracker,
-            on_steps=filing.stepped,
+            on_steps=recorder.stepped,
         )
-        yield request, filing
+        yield request, recorder
 
 
-def score(jobs: Sequence[Job], progress: Progress) -> Iterator[Scored]:
-    """Jobs of the same hardware share its threads and programs."""
-    for hardware in dict.fromkeys(job.hardware for job in jobs):
-        filings: dict[Request, Filing] = {}
-        for scored in (Scored.blank(job) for job in jobs if job.hardware == hardware):
+def score(jobs: Sequence[Job], progress: Progress) -> Iterator[JobResults]:
+    """Jobs of the same runner share its threads and programs."""
+    for runner in dict.fromkeys(job.runner for job in jobs):
+        recorders: dict[Request, EpisodeRecorder] = {}
+        for scored in (JobResults.blank(job) for job in jobs if job.runner == runner):
             if len(scored.job.skipped) == len(scored.job.plan.scenarios):
                 yield scored
             else:
-                filings.update(_requests(scored))
-        for batch in Runner(hardware, progress).run(list(filings)):
-            scored = filings[batch.request].scored
-            filings[batch.request].finished(batch)
+                recorders.update(_requests(scored))
+        for batch in runner.run(list(recorders), progress):
+            scored = recorders[batch.request].scored
+            recorders[batch.request].finished(batch)
             if batch.completes_request:
-                del filings[batch.request]
-                if not any(filing.scored is scored for filing in filings.values()):
+                del recorders[batch.request]
+                if not any(recorder.scored is scored for recorder in recorders.values()):
                     yield scored

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rbench_jax.protocol.job import Job
-from rbench_jax.protocol.result import NEAR_RANDOM
+from rbench_jax.evaluation.job import Job
+from rbench_jax.results.result import NEAR_RANDOM
 from rbench_jax.tasks.registry import checked_arguments
 
 #: On a task's own scale, a random policy scores 0 and an expert 100.
@@ -24,7 +24,9 @@ class Baseline(NamedTuple):
     @property
     def ceiling(self) -> float:
         """The highest mean return that is still about what no policy earns."""
-        return max(self.random_mean + 2 * self.random_sd, self.idle_mean + 0.1 * abs(self.idle_mean))
+        return max(
+            self.random_mean + 2 * self.random_sd, self.idle_mean + 0.1 * abs(self.idle_mean)
+        )
 
 
 #: As benchmarks/random_returns.py prints them.

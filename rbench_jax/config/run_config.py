@@ -61,7 +61,9 @@ def refuse_misplaced_keys(data: dict[str, Any], config: RunConfig) -> None:
         _refuse_misplaced(data, RunConfig, "")
 
 
-def _leaves(section: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+def _leaves(
+    section: dict[str, Any], path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Any]]:
     for key, value in section.items():
         if isinstance(value, dict):
             yield from _leaves(value, (*path, key))

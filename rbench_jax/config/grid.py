@@ -8,13 +8,13 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from rbench_jax.config import sweep
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files import bundled
 from rbench_jax.files.digest import digest
 from rbench_jax.files.schema import Integer, Number, Schema, Text, or_empty, validate
 from rbench_jax.files.yaml_text import read_yaml
-from rbench_jax.protocol import sweep
-from rbench_jax.protocol.rollup import LABELS
+from rbench_jax.results.rollup import LABELS
 from rbench_jax.shifts.modes import Shift, parse_shifts
 from rbench_jax.tasks.card import Arguments, beside
 
@@ -38,7 +38,10 @@ class _WrittenCondition(Schema):
     env_kwargs: Arguments = Field(default_factory=dict)
     axis: Text | None = None
     quartile: Annotated[Integer | Text, Field(union_mode="left_to_right")] | None = None
-    severity: Annotated[Number | Annotated[str, Field(pattern=r"^\D")], Field(union_mode="left_to_right")] | None = None
+    severity: (
+        Annotated[Number | Annotated[str, Field(pattern=r"^\D")], Field(union_mode="left_to_right")]
+        | None
+    ) = None
     channel: Text | None = None
     sweep: None = None  # expanded before this point; here so that a misspelling gets the suggestion
 
@@ -64,7 +67,12 @@ class Condition:
         extras = {"env_id": self.env_id, "env_kwargs": self.env_kwargs}
         labels = {label: self.labels[label] for label in LABELS if label in self.labels}
         shifts = [shift.as_written() for shift in self.shifts]
-        return {"name": self.name, "shifts": shifts, **{key: value for key, value in extras.items() if value}, **labels}
+        return {
+            "name": self.name,
+            "shifts": shifts,
+            **{key: value for key, value in extras.items() if value},
+            **labels,
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,14 +97,24 @@ class Grid:
 
 
 def _place(entry: Any, number: int) -> str:
-    return f"condition {entry['name']!r}" if isinstance(entry, dict) and entry.get("name") else f"condition {number}"
+    return (
+        f"condition {entry['name']!r}"
+        if isinstance(entry, dict) and entry.get("name")
+        else f"condition {number}"
+    )
 
 
-def _parse_condition(entry: Any, folder: Path, in_sweep: dict[str, Any] | None, stored: bool) -> Condition:
+def _parse_condition(
+    entry: Any, folder: Path, in_sweep: dict[str, Any] | None, stored: bool
+) -> Condition:
     written = validate(_WrittenCondition, entry)
-    labels = written.model_dump(include=set(LABELS), exclude_none=True) | ({"sweep": in_sweep} if in_sweep else {})
+    labels = written.model_dump(include=set(LABELS), exclude_none=True) | (
+        {"sweep": in_sweep} if in_sweep else {}
+    )
     shifts = parse_shifts(written.shifts, stored)
-    return Condition(written.name, shifts, written.env_id, beside(written.env_kwargs, folder), labels)
+    return Condition(
+        written.name, shifts, written.env_id, beside(written.env_kwargs, folder), labels
+    )
 
 
 def parse_grid(data: Any, source: str, folder: Path) -> Grid:
@@ -111,7 +129,9 @@ def checked_grid(data: Any, source: str, folder: Path, name: str | None = None) 
 
 def _parse(data: Any, source: str, folder: Path, name: str | None, stored: bool) -> Grid:
     if not isinstance(data, dict):
-        raise InputError("a grid should be a mapping, with its list of conditions under the key 'grid'")
+        raise InputError(
+            "a grid should be a mapping, with its list of conditions under the key 'grid'"
+        )
     written = validate(_WrittenGrid, data)
     axes = []
     for number, entry in enumerate(written.grid, 1):
@@ -124,7 +144,9 @@ def _parse(data: Any, source: str, folder: Path, name: str | None, stored: bool)
             for cell, in_sweep in sweep.expand(entry, own) if own else [(entry, None)]:
                 condition = _parse_condition(cell, folder, in_sweep, stored)
                 if conditions.setdefault(condition.name, condition) is not condition:
-                    raise InputError(f"duplicate condition name {condition.name!r}. Give each condition its own")
+                    raise InputError(
+                        f"duplicate condition name {condition.name!r}. Give each condition its own"
+                    )
     return Grid(
         name or written.name or "eval",
         written.episodes,
@@ -142,7 +164,11 @@ def load_grid(grid: str | Path | dict[str, Any] | Grid) -> Grid:
     if isinstance(grid, dict):
         with located("grid"):
             return checked_grid(grid, "grid", Path())
-    path, stem, names = Path(grid).expanduser(), SHORT_NAMES.get(str(grid), str(grid)), bundled.names(bundled.GRIDS)
+    path, stem, names = (
+        Path(grid).expanduser(),
+        SHORT_NAMES.get(str(grid), str(grid)),
+        bundled.names(bundled.GRIDS),
+    )
     if isinstance(grid, str) and stem in names:
         path = bundled.GRIDS / f"{stem}.yaml"
     elif not path.exists() and not path.suffix and len(path.parts) == 1:

@@ -14,15 +14,17 @@ from typing import Any
 import numpy as np
 
 from rbench_jax import __version__
-from rbench_jax.protocol.early_digest import early_digest
-from rbench_jax.protocol.episodes import EpisodeTable
-from rbench_jax.protocol.job import Job
-from rbench_jax.protocol.near_random import near_random_warnings
-from rbench_jax.protocol.result import FORMAT_VERSION, PRODUCT
+from rbench_jax.evaluation.early_digest import early_digest
+from rbench_jax.evaluation.episodes import EpisodeTable
+from rbench_jax.evaluation.job import Job
+from rbench_jax.evaluation.near_random import near_random_warnings
+from rbench_jax.results.result import FORMAT_VERSION, PRODUCT
 from rbench_jax.tasks.card import REGISTERED, ScoreRange
 
 
-def summarise(returns: np.ndarray, lengths: np.ndarray, scale: ScoreRange | None) -> Iterator[dict[str, Any]]:
+def summarise(
+    returns: np.ndarray, lengths: np.ndarray, scale: ScoreRange | None
+) -> Iterator[dict[str, Any]]:
     """An entry for each row of episodes. NaN marks one that diverged, and leaves every statistic of its row null."""
     episodes, lost = returns.shape[1], np.isnan(returns)
     statistics = {
@@ -33,10 +35,19 @@ def summarise(returns: np.ndarray, lengths: np.ndarray, scale: ScoreRange | None
         **({"score": scale.normalise(returns.mean(axis=1))} if scale else {}),
         "episode_length_mean": lengths.mean(axis=1),
     }
-    rows, listed = np.transpose(list(statistics.values())).tolist(), np.where(lost, None, returns).tolist()  # type: ignore[call-overload]
+    rows, listed = (
+        np.transpose(list(statistics.values())).tolist(),
+        np.where(lost, None, returns).tolist(),
+    )  # type: ignore[call-overload]
     for row, own, diverged in zip(rows, listed, lost.sum(axis=1).tolist(), strict=True):
-        entry = {name: None if diverged else value for name, value in zip(statistics, row, strict=True)}
-        yield entry | {"n_episodes": episodes, "returns": own} | ({"diverged": diverged} if diverged else {})
+        entry = {
+            name: None if diverged else value for name, value in zip(statistics, row, strict=True)
+        }
+        yield (
+            entry
+            | {"n_episodes": episodes, "returns": own}
+            | ({"diverged": diverged} if diverged else {})
+        )
 
 
 @functools.cache
@@ -82,30 +93,37 @@ def header(job: Job) -> dict[str, Any]:
         "method": job.options.name or subject.method,
         "train_seed": run.config.train.get("seed") if run else None,
         "checkpoint_rule": subject.rule,
-        "checkpoint": subject.checkpoints if len(subject.checkpoints) > 1 else subject.checkpoints[0],
+        "checkpoint": subject.checkpoints
+        if len(subject.checkpoints) > 1
+        else subject.checkpoints[0],
         "seed": job.seeds.start,
         "episodes": len(job.seeds),
         "task": task.model_dump(exclude_none=True),
         "horizon": plan.nominal.horizon,
-        "engine": job.hardware.engine.name,
+        "engine": job.runner.engine.name,
         "diagnostic": job.is_diagnostic,
         "warnings": job.warnings,
         "provenance": {
             **_versions(),
-            "device": job.hardware.workers[0].device_kind,
-            "precision": job.hardware.dtype.name,
+            "device": job.runner.device_kind,
+            "precision": job.runner.dtype.name,
             "grid_digest": plan.grid.digest,
             "model_digests": sorted({task.model_digest for task in tasks}),
             "early_model_digests": sorted(set(map(early_digest, tasks))),
             "checkpoint_digests": [policy.digest for policy in subject.policies],
-            "policy_options": {name: str(value) if isinstance(value, Path) else value for name, value in hints.items()},
+            "policy_options": {
+                name: str(value) if isinstance(value, Path) else value
+                for name, value in hints.items()
+            },
             "attack_recurrent": job.options.attack_recurrent,
             "tracking": {
                 name: sorted(value) if isinstance(value, frozenset | dict) else value
                 for name, value in job.options
-                if name.startswith(("track_", "step_", "save_step")) or name in ("statistics", "verify")
+                if name.startswith(("track_", "step_", "save_step"))
+                or name in ("statistics", "verify")
             },
-            "own_model": plan.card.env_id.lower() in REGISTERED or "xml_file" in str([plan.card, plan.grid.written]),
+            "own_model": plan.card.env_id.lower() in REGISTERED
+            or "xml_file" in str([plan.card, plan.grid.written]),
             "named": bool(run or job.options.name),
             "source": subject.label,
             "algorithm": run.config.algorithm.name if run else None,
@@ -122,9 +140,13 @@ def header(job: Job) -> dict[str, Any]:
 
 def record(table: EpisodeTable) -> dict[str, Any]:
     scored, job, outcomes, conditions = table.scored, table.job, table.outcomes(), {}
-    returns, lengths = (values.reshape(len(values), -1) for values in (scored.returns, scored.lengths))
+    returns, lengths = (
+        values.reshape(len(values), -1) for values in (scored.returns, scored.lengths)
+    )
     entries = summarise(returns, lengths, job.plan.card.score)
-    for position, (condition, entry) in enumerate(zip(job.plan.grid.conditions, entries, strict=True)):
+    for position, (condition, entry) in enumerate(
+        zip(job.plan.grid.conditions, entries, strict=True)
+    ):
         if position in job.skipped:
             conditions[condition.name] = {"skipped": job.skipped[position]}
             continue

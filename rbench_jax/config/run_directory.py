@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rbench_jax.config import checkpoint_names
+from rbench_jax.config.grid import Grid, checked_grid, load_grid
+from rbench_jax.config.run_config import RunConfig, parse_config, refuse_misplaced_keys
 from rbench_jax.errors import InputError, located
 from rbench_jax.files.yaml_text import read_yaml
-from rbench_jax.protocol import checkpoint_names
-from rbench_jax.protocol.grid import Grid, checked_grid, load_grid
-from rbench_jax.protocol.run_config import RunConfig, parse_config, refuse_misplaced_keys
 from rbench_jax.tasks.card import TaskCard, load_card, parse_card
 
 CONFIG = "config.yaml"
@@ -27,7 +27,9 @@ class Run:
         """The run as its config is read, which is all that a replay of its results needs."""
         if not folder.is_dir():
             raise InputError(
-                "is a file. Score it with --policy and --task" if folder.exists() else "no such folder. Check the path",
+                "is a file. Score it with --policy and --task"
+                if folder.exists()
+                else "no such folder. Check the path",
                 str(folder),
             )
         config_path = config_path or folder / CONFIG
@@ -44,7 +46,9 @@ class Run:
     @property
     def method(self) -> str:
         folder = self.folder.resolve()
-        return self.config.name or (folder.parent.name if re.fullmatch(r"seed_?\d+", folder.name) else folder.name)
+        return self.config.name or (
+            folder.parent.name if re.fullmatch(r"seed_?\d+", folder.name) else folder.name
+        )
 
     def card(self) -> TaskCard:
         with located(self.config_path), located("task"):
@@ -60,7 +64,9 @@ class Run:
                 return None
             if isinstance(self.config.eval, str):
                 return load_grid(self._beside_config(self.config.eval))
-            return checked_grid(self.config.eval, f"{self.config_path}, eval", self.config_path.parent)
+            return checked_grid(
+                self.config.eval, f"{self.config_path}, eval", self.config_path.parent
+            )
 
     def _beside_config(self, name: str) -> str | Path:
         """A file that the config names is looked for beside it, before the working directory."""
@@ -88,5 +94,7 @@ def is_run(path: Path) -> bool:
 
 def checked_rule(rule: str) -> str:
     if not re.fullmatch(r"best|last(:[1-9]\d{0,5})?", rule):
-        raise InputError(f"unknown checkpoint rule {rule!r}. Choose last, last:K (K of 1 or more) or best")
+        raise InputError(
+            f"unknown checkpoint rule {rule!r}. Choose last, last:K (K of 1 or more) or best"
+        )
     return rule

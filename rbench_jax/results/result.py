@@ -10,7 +10,7 @@ from typing import Any
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files.json_stream import stream_json
-from rbench_jax.protocol.rollup import LABELS, Mean, roll_up
+from rbench_jax.results.rollup import LABELS, Mean, roll_up
 
 FORMAT_VERSION = 1
 PRODUCT = "rbench-jax"
@@ -45,10 +45,14 @@ class Result:
             except (ValueError, RecursionError) as error:
                 raise InputError(f"not valid JSON ({error}). Score the run again") from None
             conditions = data.get("conditions") if isinstance(data, dict) else None
-            if not isinstance(conditions, dict) or not all(isinstance(entry, dict) for entry in conditions.values()):
+            if not isinstance(conditions, dict) or not all(
+                isinstance(entry, dict) for entry in conditions.values()
+            ):
                 raise InputError("not a result file: it has no mapping of 'conditions'")
             if data.get("format_version", FORMAT_VERSION) not in range(FORMAT_VERSION + 1):
-                raise InputError("a later release of rbench-jax wrote this result. Upgrade to read it")
+                raise InputError(
+                    "a later release of rbench-jax wrote this result. Upgrade to read it"
+                )
         result = cls(data, path)
         # A formatter may have sorted the keys, and the numbering of episodes follows the grid.
         in_grid_order = {name: conditions[name] for name in result._written if name in conditions}
@@ -59,7 +63,11 @@ class Result:
     def provenance(self) -> dict[str, Any]:
         """Empty in a result that another tool wrote."""
         provenance = self.data.get("provenance")
-        return provenance if isinstance(provenance, dict) and provenance.get("product") == PRODUCT else {}
+        return (
+            provenance
+            if isinstance(provenance, dict) and provenance.get("product") == PRODUCT
+            else {}
+        )
 
     @property
     def predates_run_names(self) -> bool:
@@ -84,7 +92,10 @@ class Result:
 
     @property
     def _written(self) -> dict[str, dict[str, Any]]:
-        return {condition["name"]: condition for condition in self.provenance.get("grid", {}).get("grid", [])}
+        return {
+            condition["name"]: condition
+            for condition in self.provenance.get("grid", {}).get("grid", [])
+        }
 
     @property
     def conditions(self) -> dict[str, dict[str, Any]]:
@@ -98,7 +109,11 @@ class Result:
     @property
     def measure(self) -> str:
         """What tables show: the score or, for a task without reference returns, the mean return."""
-        return "score" if any("score" in entry for entry in self.conditions.values()) else "return_mean"
+        return (
+            "score"
+            if any("score" in entry for entry in self.conditions.values())
+            else "return_mean"
+        )
 
     @property
     def scores(self) -> dict[str, float | None]:
@@ -119,7 +134,10 @@ class Result:
     @property
     def cells(self) -> dict[str, Mean]:
         scores = self.scores
-        return {name: Mean.of_cell(name, scores[name], "skipped" in entry) for name, entry in self.conditions.items()}
+        return {
+            name: Mean.of_cell(name, scores[name], "skipped" in entry)
+            for name, entry in self.conditions.items()
+        }
 
     @property
     def rollups(self) -> dict[str, dict[str, dict[str, Mean]]]:
@@ -146,7 +164,9 @@ class Result:
             return held if condition is None else held[condition]
         found: dict[str, Any] = next(stream_json(self._beside(METRICS_FILE), key), {})
         metrics = found if condition is None else found.get(condition, {})
-        returns = [value for entry in entries for value in entry.get("returns", ()) if value is not None]
+        returns = [
+            value for entry in entries for value in entry.get("returns", ()) if value is not None
+        ]
         stated = metrics.get("return", {})
         mean = statistics.fmean(returns) if returns else None
         if stated.get("count", 0) != len(returns) or not _same_return(stated.get("mean"), mean):
@@ -170,10 +190,14 @@ class Result:
     def _holds(self, record: dict[str, Any]) -> bool:
         try:
             returns = self.conditions[record["condition"]]["returns"]
-            number = record["sim_env_idx"] * self.data["episodes"] + record["episode_idx_for_sim_env"]
+            number = (
+                record["sim_env_idx"] * self.data["episodes"] + record["episode_idx_for_sim_env"]
+            )
             return _same_return(record["return"], returns[number % len(returns)])
         except (KeyError, TypeError):
             return False
 
     def __repr__(self) -> str:
-        return f"Result({self.data.get('run')!r}, {len(self.conditions)} conditions, path={self.path})"
+        return (
+            f"Result({self.data.get('run')!r}, {len(self.conditions)} conditions, path={self.path})"
+        )

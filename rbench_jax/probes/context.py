@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from rbench_jax.config.grid import load_grid
+from rbench_jax.config.options import Options
 from rbench_jax.errors import InputError
-from rbench_jax.protocol.grid import load_grid
-from rbench_jax.protocol.job import Job
-from rbench_jax.protocol.options import Options
-from rbench_jax.protocol.plan import Plan
-from rbench_jax.protocol.subject import Subject
+from rbench_jax.evaluation.job import Job
+from rbench_jax.evaluation.plan import Plan
+from rbench_jax.evaluation.policy_set import PolicySet
 from rbench_jax.rollout.differentiable import DifferentiableRollout
 from rbench_jax.rollout.request import Request, Stopwatch
-from rbench_jax.rollout.runner import Runner
 from rbench_jax.rollout.scenario import Scenario
 from rbench_jax.rollout.spread import observation_std
 from rbench_jax.shifts.modes import parse_shifts
@@ -26,16 +25,23 @@ SEARCH_SEED = 1_000_000
 CONFIRMING_EPISODES = 100
 
 
-class Bench:
-    def __init__(self, subject: Subject, options: Options) -> None:
+class ProbeContext:
+    def __init__(self, subject: PolicySet, options: Options) -> None:
         if len(subject.policies) > 1:
             raise InputError(
                 f"a probe takes one checkpoint, but the rule {subject.rule} gives several. Pass --checkpoint last"
             )
-        self.job = Job.prepare(subject, Plan.bind(subject.card, load_grid("nominal"), options.horizon), options, None)
-        self.policy, self.nominal, self.task = subject.policies[0], self.job.plan.nominal, self.job.plan.nominal.task
-        self.held_out = range(self.job.seeds.start, self.job.seeds.start + (options.episodes or CONFIRMING_EPISODES))
-        self._runner = Runner(self.job.hardware)
+        self.job = Job.prepare(
+            subject, Plan.bind(subject.card, load_grid("nominal"), options.horizon), options, None
+        )
+        self.policy, self.nominal, self.task = (
+            subject.policies[0],
+            self.job.plan.nominal,
+            self.job.plan.nominal.task,
+        )
+        self.held_out = range(
+            self.job.seeds.start, self.job.seeds.start + (options.episodes or CONFIRMING_EPISODES)
+        )
         self._next_seed = SEARCH_SEED if self.held_out.stop <= SEARCH_SEED else self.held_out.stop
         #: What has been simulated so far. The seconds leave out compiling.
         self.episodes, self.steps, self.seconds = 0, 0, 0.0
@@ -60,7 +66,9 @@ class Bench:
     ) -> DifferentiableRollout:
         return DifferentiableRollout(self.scenario(shifts), self.policy, seeds, steps, window)
 
-    def scores(self, conditions: Sequence[Shifts], seeds: range, like: Sequence[Shifts] = ()) -> np.ndarray:
+    def scores(
+        self, conditions: Sequence[Shifts], seeds: range, like: Sequence[Shifts] = ()
+    ) -> np.ndarray:
         """Conditions x episodes, with NaN where one diverged. `like` is not run, but keeps the program the same."""
         request = Request(
             self.policy,
@@ -69,7 +77,7 @@ class Bench:
             seeds=seeds,
         )
         returns = np.zeros((len(conditions), len(seeds)))
-        for batch in self._runner.run([request]):
+        for batch in self.job.runner.run([request]):
             returns[batch.condition - len(like), batch.episode] = batch.returns
             self.steps += int(batch.lengths.sum())
         self.episodes += returns.size
@@ -78,7 +86,9 @@ class Bench:
 
     @cached_property
     def observation_std(self) -> np.ndarray:
-        return observation_std(self._runner, self.policy, self.nominal, self.fresh_seeds(32), Stopwatch())
+        return observation_std(
+            self.job.runner, self.policy, self.nominal, self.fresh_seeds(32), Stopwatch()
+        )
 
 
 def mean_and_error(scores: np.ndarray) -> dict[str, float | None]:
@@ -87,7 +97,9 @@ def mean_and_error(scores: np.ndarray) -> dict[str, float | None]:
         return {"mean": None, "standard_error": None}
     return {
         "mean": float(scores.mean()),
-        "standard_error": float(scores.std(ddof=1) / np.sqrt(len(scores))) if len(scores) > 1 else None,
+        "standard_error": float(scores.std(ddof=1) / np.sqrt(len(scores)))
+        if len(scores) > 1
+        else None,
     }
 
 
@@ -95,4 +107,6 @@ def shown(estimate: dict[str, float | None] | None, decimals: int = 1) -> str:
     if estimate is None or estimate["mean"] is None:
         return "" if estimate is None else "diverged"
     error = estimate["standard_error"]
-    return f"{estimate['mean']:.{decimals}f}" + ("" if error is None else f" ± {error:.{decimals}f}")
+    return f"{estimate['mean']:.{decimals}f}" + (
+        "" if error is None else f" ± {error:.{decimals}f}"
+    )

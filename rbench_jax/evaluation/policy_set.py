@@ -4,6 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rbench_jax.config.grid import Grid
+from rbench_jax.config.run_directory import Run, checked_rule
+from rbench_jax.config.training_setup import card_for, policy_on
 from rbench_jax.errors import InputError, located
 from rbench_jax.files import bundled
 from rbench_jax.files.names import family, file_name
@@ -11,15 +14,12 @@ from rbench_jax.policies.function import function_policy
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.load import load_policy
 from rbench_jax.policies.policy import Policy
-from rbench_jax.protocol.grid import Grid
-from rbench_jax.protocol.run_directory import Run, checked_rule
-from rbench_jax.protocol.training_setup import card_for, policy_on
 from rbench_jax.tasks.card import TaskCard
 from rbench_jax.tasks.registry import task_of
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class PolicySet:
     method: str
     card: TaskCard
     rule: str
@@ -58,7 +58,9 @@ def _loaded(paths: list[Path], card: TaskCard, hints: Hints) -> tuple[TaskCard, 
     return card, policies
 
 
-def run_subject(run: Run, card: TaskCard | None, rule: str | None, ckpt: Path | None, hints: Hints) -> Subject:
+def run_policies(
+    run: Run, card: TaskCard | None, rule: str | None, ckpt: Path | None, hints: Hints
+) -> PolicySet:
     algorithm = run.config.algorithm
     with located(run.config_path):
         rule = "file" if ckpt else rule or checked_rule(algorithm.checkpoint or "last")
@@ -69,13 +71,16 @@ def run_subject(run: Run, card: TaskCard | None, rule: str | None, ckpt: Path | 
         out = Path(f"{folder.parent.name}_{folder.name}_eval")
     if card and run.config.task and family(card.env_id) != family(run.card().env_id):
         raise InputError(
-            f"was trained on {run.card().env_id}, but --task says {card.env_id}. Leave out --task", str(run.folder)
+            f"was trained on {run.card().env_id}, but --task says {card.env_id}. Leave out --task",
+            str(run.folder),
         )
     card, policies = _loaded(paths, card or run.card(), hints)
-    return Subject(run.method, card, rule, list(map(str, paths)), policies, hints, out, run, ckpt is not None)
+    return PolicySet(
+        run.method, card, rule, list(map(str, paths)), policies, hints, out, run, ckpt is not None
+    )
 
 
-def lone_subject(policy: Any, params: Any, card: TaskCard, hints: Hints) -> Subject:
+def lone_policy(policy: Any, params: Any, card: TaskCard, hints: Hints) -> PolicySet:
     if isinstance(policy, str | Path):
         name = Path(policy).stem
         label = str(policy)
@@ -88,5 +93,7 @@ def lone_subject(policy: Any, params: Any, card: TaskCard, hints: Hints) -> Subj
         name = label = getattr(policy, "__name__", type(policy).__name__)
         loaded = function_policy(policy, params, task_of(card).observation_size).validated()
     else:
-        raise InputError(f"a policy is a path, a JAX function or a Flax module, not a {type(policy).__name__}")
-    return Subject(name, card, "file", [label], [loaded], hints, Path(f"{file_name(name)}_eval"))
+        raise InputError(
+            f"a policy is a path, a JAX function or a Flax module, not a {type(policy).__name__}"
+        )
+    return PolicySet(name, card, "file", [label], [loaded], hints, Path(f"{file_name(name)}_eval"))

@@ -10,24 +10,23 @@ from typing import Any
 
 import numpy as np
 
+from rbench_jax.config.grid import TASK_GRIDS, Grid, load_grid
+from rbench_jax.config.options import Options
 from rbench_jax.errors import InputError, located
+from rbench_jax.evaluation.episodes import EpisodeTable
+from rbench_jax.evaluation.job import Job
+from rbench_jax.evaluation.plan import plan_for
+from rbench_jax.evaluation.policy_set import PolicySet
+from rbench_jax.evaluation.record import header, record
+from rbench_jax.evaluation.recorder import JobResults
+from rbench_jax.evaluation.scoring import Progress, score
+from rbench_jax.evaluation.sources import RunFolder, find_policies
+from rbench_jax.evaluation.verification import episodes_needed, verification
 from rbench_jax.files.atomic import claimed
 from rbench_jax.files.names import file_name
-from rbench_jax.physics.choose import REFERENCE_ENGINE
-from rbench_jax.protocol import store
-from rbench_jax.protocol.episodes import EpisodeTable
-from rbench_jax.protocol.filing import Scored
-from rbench_jax.protocol.grid import TASK_GRIDS, Grid, load_grid
-from rbench_jax.protocol.job import Job
-from rbench_jax.protocol.options import Options
-from rbench_jax.protocol.plan import plan_for
-from rbench_jax.protocol.record import header, record
-from rbench_jax.protocol.result import Result
-from rbench_jax.protocol.scoring import Progress, score
-from rbench_jax.protocol.sources import RunFolder, find_subject
-from rbench_jax.protocol.subject import Subject
-from rbench_jax.protocol.verification import episodes_needed, verification
-from rbench_jax.rollout.hardware import Hardware
+from rbench_jax.results import store
+from rbench_jax.results.result import Result
+from rbench_jax.rollout.runner import Runner
 from rbench_jax.tasks.card import TaskCard, load_card
 
 DEFAULT_GRID = "part1"
@@ -68,34 +67,53 @@ class Study:
 
     def add(self, source: Any, params: Any = None, subfolder: Path = Path()) -> None:
         try:
-            subject = find_subject(source, params, self.options, self._card)
+            subject = find_policies(source, params, self.options, self._card)
             grids = self._grids_for(subject.card) or [
                 subject.own_grid()
-                or load_grid(TASK_GRIDS.get(subject.card.env_id, {}).get(DEFAULT_GRID, self._default_grid))
+                or load_grid(
+                    TASK_GRIDS.get(subject.card.env_id, {}).get(DEFAULT_GRID, self._default_grid)
+                )
             ]
         except InputError as error:
             self.failures.append(error)
             return
-        out = self.options.out / subfolder if self.options.out else subject.default_out if self.saves else None
+        out = (
+            self.options.out / subfolder
+            if self.options.out
+            else subject.default_out
+            if self.saves
+            else None
+        )
         for grid in grids:
             try:
                 self._add_job(subject, grid, out)
             except InputError as error:
                 named = any(subject.label in place for place in error.places) or not self.resumes
-                self.failures.append(error if named else InputError(error.problem, subject.label, *error.places))
+                self.failures.append(
+                    error if named else InputError(error.problem, subject.label, *error.places)
+                )
 
     def add_runs(self, runs: Sequence[Path], share: slice = slice(None)) -> None:
         """Under one `out`, each of several runs keeps its <name>/<seed>, and as much more as tells them apart."""
         common = Path(
-            os.path.commonpath([run.resolve().parent.parent if len(runs) > 1 else run.resolve() for run in runs])
+            os.path.commonpath(
+                [run.resolve().parent.parent if len(runs) > 1 else run.resolve() for run in runs]
+            )
         )
         for run in runs[share]:
-            self.add(RunFolder(run), subfolder=Path(*map(file_name, run.resolve().relative_to(common).parts)))
+            self.add(
+                RunFolder(run),
+                subfolder=Path(*map(file_name, run.resolve().relative_to(common).parts)),
+            )
 
-    def _add_job(self, subject: Subject, grid: Grid, out: Path | None) -> None:
+    def _add_job(self, subject: PolicySet, grid: Grid, out: Path | None) -> None:
         if self.options.collision:
-            subject = replace(subject, card=subject.card.model_copy(update={"collision": self.options.collision}))
-        job = Job.prepare(subject, plan_for(subject.card, grid, self.options.horizon), self.options, out)
+            subject = replace(
+                subject, card=subject.card.model_copy(update={"collision": self.options.collision})
+            )
+        job = Job.prepare(
+            subject, plan_for(subject.card, grid, self.options.horizon), self.options, out
+        )
         if job.path:
             if job.path.resolve() in self._claimed:
                 raise InputError(
@@ -147,7 +165,7 @@ class Study:
                     yield Result(data, path, None if path else table)
 
 
-def _verified(scored: Scored, progress: Progress) -> dict[str, Any]:
+def _verified(scored: JobResults, progress: Progress) -> dict[str, Any]:
     """Score the job again on C MuJoCo. If it has too few episodes, both engines play more."""
     job = scored.job
     names = {
@@ -155,15 +173,17 @@ def _verified(scored: Scored, progress: Progress) -> dict[str, Any]:
         for position, condition in enumerate(job.plan.grid.conditions)
         if position not in job.skipped
     }
-    seeds = range(job.seeds.start, job.seeds.start + max(len(job.seeds), episodes_needed(len(names))))
+    seeds = range(
+        job.seeds.start, job.seeds.start + max(len(job.seeds), episodes_needed(len(names)))
+    )
     ours = scored.returns
     if seeds != job.seeds:
         untraced = job.options.model_copy(update={"save_step_metrics": False})
         (longer,) = score([replace(job, options=untraced, seeds=seeds)], progress)
         ours = np.concatenate([ours, longer.returns[..., len(job.seeds) :]], axis=-1)
     untracked = Options(track_metrics=False, attack_recurrent=job.options.attack_recurrent)
-    on_c = Hardware.choose(REFERENCE_ENGINE, None, None)
-    (reference,) = score([replace(job, options=untracked, seeds=seeds, hardware=on_c)], progress)
+    on_c = Runner.reference()
+    (reference,) = score([replace(job, options=untracked, seeds=seeds, runner=on_c)], progress)
     return verification(
         {name: ours[position] for position, name in names.items()},
         {name: reference.returns[position] for position, name in names.items()},

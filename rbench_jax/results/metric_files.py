@@ -7,11 +7,11 @@ from typing import IO, Any
 import numpy as np
 import orjson
 
+from rbench_jax.evaluation.episodes import EpisodeTable
 from rbench_jax.files.atomic import synced
 from rbench_jax.metrics.episode import Aggregate
 from rbench_jax.metrics.spool import scratch_file
-from rbench_jax.protocol.episodes import EpisodeTable
-from rbench_jax.protocol.result import FORMAT_VERSION, PRODUCT, Result
+from rbench_jax.results.result import FORMAT_VERSION, PRODUCT, Result
 
 TRACES = "step_metrics"
 
@@ -37,7 +37,9 @@ def _write_metrics(file: IO[str], table: EpisodeTable, data: dict[str, Any]) -> 
     }
     file.write(_json(head)[:-1] + ',\n"per_episode":{\n')
     overall, blocks = Aggregate(len(table.metrics)), []
-    with scratch_file() as transposed:  # rows come an episode at a time, and are wanted a metric at a time
+    with (
+        scratch_file() as transposed
+    ):  # rows come an episode at a time, and are wanted a metric at a time
         for chunk in table.chunks():
             overall.add(chunk.values)
             blocks.append((transposed.tell(), 8 * len(chunk.numbers)))
@@ -51,7 +53,9 @@ def _write_metrics(file: IO[str], table: EpisodeTable, data: dict[str, Any]) -> 
             file.write(",\n" * bool(column) + f"{_json(name)}:[")
             _write_joined(file, (piece(column, *block) for block in blocks), ",")
             file.write("]")
-    file.write(f'}},\n"metrics":{_json(overall.by_name(table.metrics))},\n"metrics_per_condition":{{\n')
+    file.write(
+        f'}},\n"metrics":{_json(overall.by_name(table.metrics))},\n"metrics_per_condition":{{\n'
+    )
     _write_joined(file, (f"{_json(name)}:{_json(own)}" for name, own in table.by_condition()))
     file.write("}}\n")
 

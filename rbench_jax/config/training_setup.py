@@ -38,13 +38,17 @@ def _with_env_kwargs(card: TaskCard, setup: Setup) -> TaskCard:
     trained = beside(setup.env_kwargs, setup.source.parent)
     for name in sorted(trained.keys() & card.env_kwargs.keys()):
         on_card = card.env_kwargs[name]
-        if checked_arguments(env_id, {name: trained[name]}) != checked_arguments(env_id, {name: on_card}):
+        if checked_arguments(env_id, {name: trained[name]}) != checked_arguments(
+            env_id, {name: on_card}
+        ):
             raise InputError(
                 f"the policy was trained with {name}={trained[name]!r}, but the task card says "
                 f"{on_card!r}. Make the card agree. To score on another value, set it in a "
                 "condition's env_kwargs"
             )
-    card = card.model_copy(update={"env_kwargs": checked_arguments(env_id, trained) | card.env_kwargs})
+    card = card.model_copy(
+        update={"env_kwargs": checked_arguments(env_id, trained) | card.env_kwargs}
+    )
     task_of(card)  # here, so that a model file that is missing is blamed on these settings
     return card
 
@@ -65,7 +69,11 @@ def policy_on(card: TaskCard, policy: Policy) -> Policy:
     """The policy with the card's action box, which it keeps under conditions that have another."""
     notes = policy.notes
     if policy.setup.env_kwargs:
-        applied = [f"{name}={value!r}" for name, value in card.env_kwargs.items() if name in policy.setup.env_kwargs]
+        applied = [
+            f"{name}={value!r}"
+            for name, value in card.env_kwargs.items()
+            if name in policy.setup.env_kwargs
+        ]
         if applied:
             notes += (f"the task has {', '.join(applied)}, as in {policy.setup.source}",)
     if policy.trained_box is None:

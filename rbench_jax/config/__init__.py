@@ -1,0 +1,1 @@
+"""What users write: grids, run configs and options."""

@@ -1,0 +1,1 @@
+"""From policies and grids to scored episodes, by the protocol of RobustRLlib."""

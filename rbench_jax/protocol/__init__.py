@@ -1,1 +1,0 @@
-"""The evaluation protocol of RobustRLlib: grids, run directories, results and roll-ups."""

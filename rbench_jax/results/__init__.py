@@ -1,0 +1,1 @@
+"""Result files: their model, their roll-ups and their storage."""
