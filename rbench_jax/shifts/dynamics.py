@@ -68,7 +68,8 @@ class Edit(Mode):
         reach = selected & ((values["base"] != 0) | (values["slope"] != 0))
 
         def drawn(draw: np.ndarray) -> dict[str, Any]:
-            return {"param": self.param, "value": float(_amount(np, values, draw[0]))}
+            amount = _amount(np, values, draw[..., 0])
+            return {"param": np.full(amount.shape, self.param).tolist(), "value": amount.tolist()}
 
         return Effect(
             stage,

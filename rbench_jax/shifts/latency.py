@@ -25,7 +25,7 @@ def _capacity(longest: int) -> int:
 
 
 def _uniform(name: str, low: float, high: float) -> Callable[[Any], dict[str, Any]]:
-    return lambda draw: {name: low + (high - low) * float(draw[0])}
+    return lambda draw: {name: (low + (high - low) * draw[..., 0]).tolist()}
 
 
 def _pushed(history: Array, newest: Array) -> Array:
@@ -50,7 +50,7 @@ def _action_delay(context: Context, low: int, high: int, each_step: bool) -> Eff
         step_draw=draw if each_step else Draw(),
         memory=memory,
     )
-    drawn = None if each_step else lambda draw: {"steps": low + int(draw[0])}
+    drawn = None if each_step else lambda draw: {"steps": (low + draw[..., 0].astype(int)).tolist()}
     return Effect(stage, {"low": low}, high > 0, integer_bounds=(high - low + 1,) * 2, drawn=drawn)
 
 

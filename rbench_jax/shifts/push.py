@@ -89,5 +89,5 @@ class Push(Mode):
             reach=reach,
             integer_bounds=(self.interval, 2),
             consumes=consumes,
-            drawn=lambda draw: {"first_onset": int(draw[0])},
+            drawn=lambda draw: {"first_onset": draw[..., 0].astype(int).tolist()},
         )

@@ -76,7 +76,8 @@ class Effect:
     integer_bounds: tuple[int, int] = (1, 1)
     #: (episode draw, row numbers) to the step draws that take a number from the stream. Row t + 1 is step t.
     consumes: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
-    #: The episode draw in the shift's own terms, for the episode's record.
+    #: An episode's draw in the shift's own terms, for its record. Given seeds x size draws, each
+    #: entry is a list with one item to a seed.
     drawn: Callable[[np.ndarray], dict[str, Any]] | None = None
     schedule: Schedule | None = None
     salt: int = 0
