@@ -63,3 +63,20 @@ def test_a_batch_keeps_the_old_result_and_its_traces(old):
     assert "--overwrite" in str(failure)
     assert Result.load(old.path) == old
     assert len(list(Path("runs").rglob("*.csv"))) == 1
+
+
+def test_the_typed_model_holds_the_whole_file_in_its_order(old):
+    assert json.dumps(old.record.as_written()) == json.dumps(old.data)
+    assert old.entries["light"].labels == {"axis": "gravity", "quartile": 2}
+    assert old.record.provenance.grid.name == "sample"
+
+
+def test_the_typed_model_keeps_another_tools_keys_and_names_a_bad_value():
+    data = {"task": 3, "conditions": {"a": {"score": None, "wall": [1]}, "b": {"skipped": "why"}}}
+    result = Result(data)
+    assert result.content.as_written() == data
+    assert [entry.has("score") for entry in result.entries.values()] == [True, False]
+    with pytest.raises(InputError, match="another tool"):
+        assert result.record
+    with pytest.raises(InputError, match=r"'conditions\.a\.score' should be a valid number"):
+        assert Result({"conditions": {"a": {"score": "high"}}}).entries

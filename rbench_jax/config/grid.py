@@ -14,7 +14,7 @@ from rbench_jax.files import bundled
 from rbench_jax.files.digest import digest
 from rbench_jax.files.schema import Integer, Number, Schema, Text, or_empty, validate
 from rbench_jax.files.yaml_text import read_yaml
-from rbench_jax.results.rollup import LABELS
+from rbench_jax.results.model import LABELS
 from rbench_jax.shifts.modes import Shift, parse_shifts
 from rbench_jax.tasks.card import Arguments, beside
 

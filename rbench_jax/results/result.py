@@ -5,15 +5,23 @@ import math
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files.json_stream import stream_json
-from rbench_jax.results.rollup import LABELS, Mean, roll_up
+from rbench_jax.files.schema import validate
+from rbench_jax.results.model import (
+    FORMAT_VERSION,
+    LABELS,
+    PRODUCT,
+    ConditionEntry,
+    Record,
+    UpstreamRecord,
+)
+from rbench_jax.results.rollup import Mean, roll_up
 
-FORMAT_VERSION = 1
-PRODUCT = "rbench-jax"
 METRICS_FILE, EPISODES_FILE = "eval_results.json", "eval_episodes.json"
 #: The words by which a report knows that warning.
 NEAR_RANDOM = "is near random"
@@ -58,6 +66,29 @@ class Result:
         in_grid_order = {name: conditions[name] for name in result._written if name in conditions}
         data["conditions"] = in_grid_order | conditions
         return result
+
+    @cached_property
+    def content(self) -> Record | UpstreamRecord:
+        """`data` with types: a `Record` if rbench-jax wrote it."""
+        with located(self.path or "result"):
+            if self.provenance:
+                return validate(Record, self.data)
+            return validate(UpstreamRecord, self.data)
+
+    @property
+    def record(self) -> Record:
+        """`content`, for uses that need more than another tool records."""
+        if not isinstance(self.content, Record):
+            raise InputError(
+                "another tool wrote this result, and it does not record its shifts. "
+                "Score the run with rbench_jax.eval"
+            )
+        return self.content
+
+    @property
+    def entries(self) -> dict[str, ConditionEntry]:
+        """`conditions` with types."""
+        return self.content.conditions
 
     @property
     def provenance(self) -> dict[str, Any]:

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 Labels = dict[str, dict[str, Any]]
 ALL = "All"
-#: What a grid may say of a condition, for tables.
-LABELS = ("axis", "quartile", "severity", "channel")
 
 
 class Mean(NamedTuple):
