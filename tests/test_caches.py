@@ -104,6 +104,7 @@ def cache(tmp_path, monkeypatch):
     compilation_cache.reset_cache()
 
 
+@pytest.mark.slow
 def test_each_callback_gets_its_own_score_with_the_cache_on(cache):
     folder = cache()
     for value in (0.0, 0.5):

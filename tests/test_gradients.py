@@ -12,7 +12,10 @@ import rbench_jax
 from rbench_jax.tasks.card import load_card
 from rbench_jax.tasks.registry import task_of
 
-STEPS, WINDOWS = 4, 64
+pytestmark = pytest.mark.slow
+
+STEPS = 4
+WINDOWS = 64
 
 
 def shifts_for(task):
@@ -37,13 +40,14 @@ def test_both_modes_match_central_differences_in_float64(task, npz):
             task=task, shifts=shifts_for(task), steps=STEPS, episodes=WINDOWS
         )
         flat, unravel = ravel_pytree(rollout.inputs._replace(start=starts))
-        direction, nudge = rng.normal(size=flat.shape), 1e-7
+        direction = rng.normal(size=flat.shape)
+        nudge = 1e-7
         forward = rbench_jax.jit(
             lambda at: jax.jvp(lambda x: rollout(unravel(x)), (at,), (direction,))
         )
-        central = (forward(flat + nudge * direction)[0] - forward(flat - nudge * direction)[0]) / (
-            2 * nudge
-        )
+        above, _ = forward(flat + nudge * direction)
+        below, _ = forward(flat - nudge * direction)
+        central = (above - below) / (2 * nudge)
         backward = rbench_jax.jit(jax.grad(lambda x, window: rollout(unravel(x))[window]))
         reverse = np.array([backward(flat, window) @ direction for window in range(WINDOWS)])
         for derivative in (forward(flat)[1], reverse):
@@ -60,14 +64,17 @@ def test_float32_gradients_are_finite_in_flight_at_touchdown_at_limits_and_at_ze
         steps=30,
         episodes=3,
     )
-    # At rest, capsules are parallel and two joints on their limits. The others fly, and lie past the limits.
+    # At rest, capsules are parallel and two joints are on their limits. The second episode flies,
+    # and the third lies past the limits.
     starts = np.tile([0, 1.25, *[0] * 10], (3, 1)).astype(np.float32)
-    starts[1, 1], starts[2, 3:6] = 3, (0.05, 0.05, -0.8)
+    starts[1, 1] = 3
+    starts[2, 3:6] = 0.05, 0.05, -0.8
     gradient = jax.jit(jax.grad(lambda inputs: rollout(inputs).sum()))(
         rollout.inputs._replace(start=starts)
     )
     assert np.isfinite(ravel_pytree(gradient)[0]).all()
-    # In flight, a pull of g along x adds g t to each step's reward. Its value of zero must not have folded away.
+    # In flight, a pull of g along x adds g t to each step's reward. Its value of zero must not have
+    # folded away.
     assert gradient.shifts[0]["value"][1] == pytest.approx(0.008 * 30**2 / 2, rel=1e-3)
 
 

@@ -17,6 +17,7 @@ from rbench_jax import InputError
 from rbench_jax.physics.c_mujoco import MujocoEngine
 from rbench_jax.physics.choose import engine_class
 from rbench_jax.physics.doubt import Doubt
+from rbench_jax.physics.fast import actuators, collision, constraint, integrate, joints
 from rbench_jax.physics.fast.engine import FastEngine
 from rbench_jax.physics.warnings import quiet_mujoco
 from rbench_jax.symbolic.xla_cpu import COMPILER_OPTIONS
@@ -47,12 +48,10 @@ def parallel_capsules_touch(data):
 
 def transitions(task, policy):
     """The policy runs, then random held actions throw the robot over, under each extreme shift."""
-    env, rng, rows, seen = (
-        gymnasium.make(ENV_IDS[task]).unwrapped,
-        np.random.default_rng(0),
-        [],
-        set(),
-    )
+    env = gymnasium.make(ENV_IDS[task]).unwrapped
+    rng = np.random.default_rng(0)
+    rows = []
+    seen = set()
     for field, factor in EXTREMES:
         model = copy.copy(env.model)
         if field == "dof_frictionloss":
@@ -84,10 +83,8 @@ def errors(env, rows, dtype):
         engine = FastEngine(env.model, pattern, np.dtype(dtype))
 
         def step(rows):
-            params, start = (
-                engine.set_const({field: rows[field] for field in FIELDS}),
-                engine.start(rows["qpos"], rows["qvel"]),
-            )
+            params = engine.set_const({field: rows[field] for field in FIELDS})
+            start = engine.start(rows["qpos"], rows["qvel"])
             return engine.step(
                 params, start, rows["ctrl"], jnp.full(len(rows["ctrl"]), env.frame_skip)
             )
@@ -99,6 +96,7 @@ def errors(env, rows, dtype):
     return np.abs(np.hstack([end.qpos, end.qvel]) - rows["end"]).max(axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ENV_IDS)
 def test_one_step_matches_c(task, npz):
     env, rows, seen = transitions(task, NumpyPolicy(npz(task)))
@@ -136,12 +134,45 @@ def test_fast_refuses_by_name_and_auto_falls_back(old, new, feature):
     assert engine_class("auto", [model]).name == "mujoco"
 
 
+@pytest.mark.parametrize(
+    ("table", "key", "feature"),
+    [
+        (collision.COLLIDERS, ("plane", "capsule"), "plane-capsule contacts"),
+        (constraint.CONES, 3, "contacts with condim 3"),
+        (integrate.INTEGRATORS, int(mujoco.mjtIntegrator.mjINT_RK4), "the rk4 integrator"),
+        (actuators.TRANSMISSIONS, int(mujoco.mjtTrn.mjTRN_JOINT), "actuator_trntype"),
+        (actuators.DYNAMICS, int(mujoco.mjtDyn.mjDYN_NONE), "actuator_dyntype"),
+        (actuators.GAINS, int(mujoco.mjtGain.mjGAIN_FIXED), "actuator_gaintype"),
+        (actuators.BIASES, int(mujoco.mjtBias.mjBIAS_NONE), "actuator_biastype"),
+        (joints.JOINTS, int(mujoco.mjtJoint.mjJNT_SLIDE), "slide joints"),
+    ],
+)
+def test_what_leaves_a_table_is_refused(table, key, feature, monkeypatch):
+    model = mujoco.MjModel.from_xml_path(str(HOPPER_XML))
+    assert FastEngine.lacks(model) == []
+    monkeypatch.delitem(table, key)
+    assert FastEngine.lacks(model) == [feature]
+
+
+def test_what_a_kind_of_joint_does_not_support_is_refused(monkeypatch):
+    monkeypatch.setattr(joints.Hinge, "supports", joints.Hinge.supports - {"limits"})
+    model = mujoco.MjModel.from_xml_path(str(HOPPER_XML))
+    assert FastEngine.lacks(model) == ["limits on hinge joints"]
+
+
+def test_a_geom_pair_is_covered_in_either_order_once_it_is_in_the_table(monkeypatch):
+    model = mujoco.MjModel.from_xml_string("""<mujoco><worldbody>
+        <body><joint/><geom type="cylinder" size="1 1"/></body>
+        <body><joint/><geom size="1"/></body></worldbody></mujoco>""")
+    assert FastEngine.lacks(model) == ["cylinder-sphere contacts"]
+    monkeypatch.setitem(collision.COLLIDERS, ("sphere", "cylinder"), lambda pose, geoms: [])
+    assert FastEngine.lacks(model) == []
+
+
 def test_c_steps_alike_in_place_under_vmap_and_from_an_accelerator(monkeypatch):
     model = mujoco.MjModel.from_xml_path(str(HOPPER_XML))
-    engine, ctrl = (
-        MujocoEngine(model, {}, np.dtype(np.float32)),
-        np.random.default_rng(0).uniform(-1, 1, (6, 3)),
-    )
+    engine = MujocoEngine(model, {}, np.dtype(np.float32))
+    ctrl = np.random.default_rng(0).uniform(-1, 1, (6, 3))
 
     def step(ctrl):
         state = engine.start(
@@ -162,7 +193,9 @@ def test_c_steps_alike_in_place_under_vmap_and_from_an_accelerator(monkeypatch):
 
 
 def test_the_warning_handler_returns_whichever_thread_leaves_last():
-    before, first, second = mujoco.get_mju_user_warning(), quiet_mujoco(), quiet_mujoco()
+    before = mujoco.get_mju_user_warning()
+    first = quiet_mujoco()
+    second = quiet_mujoco()
     first.__enter__()
     second.__enter__()
     first.__exit__(None, None, None)

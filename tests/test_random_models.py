@@ -13,16 +13,15 @@ from rbench_jax.physics.fast.readings import READINGS
 from rbench_jax.symbolic.kernel import Kernel
 from rbench_jax.symbolic.xla_cpu import COMPILER_OPTIONS
 
-LANES, SUBSTEPS = 32, 2
+LANES = 32
+SUBSTEPS = 2
 
 
 def random_model(rng, boxes):
     spec = mujoco.MjSpec()
-    spec.option.integrator, spec.option.timestep, spec.option.tolerance = (
-        rng.integers(2),
-        0.004,
-        1e-14,
-    )
+    spec.option.integrator = rng.integers(2)
+    spec.option.timestep = 0.004
+    spec.option.tolerance = 1e-14
     spec.option.density, spec.option.viscosity = (
         rng.uniform(0, 300, 2) * [1, 0.01] * rng.integers(2)
     )
@@ -81,6 +80,7 @@ def random_model(rng, boxes):
     return spec.compile()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_steps_and_readings_match_c(seed, monkeypatch):
     if seed % 3 == 0:  # as an accelerator evaluates it: without hints, and skipping nothing
@@ -102,7 +102,8 @@ def test_steps_and_readings_match_c(seed, monkeypatch):
 )
 def test_contacts_that_can_never_close(body):
     xml = f"""<mujoco><option tolerance="1e-14"/><worldbody>
-        <geom type="plane" size="0 0 1"/><body pos="0 0 .1">{body}<site/></body></worldbody></mujoco>"""
+        <geom type="plane" size="0 0 1"/>
+        <body pos="0 0 .1">{body}<site/></body></worldbody></mujoco>"""
     assert_matches_c(mujoco.MjModel.from_xml_string(xml), np.random.default_rng(0))
 
 
@@ -111,24 +112,18 @@ def assert_matches_c(nominal, rng):
     model = copy.copy(nominal)
     model.body_mass[:] *= rng.uniform(0.5, 2, model.nbody)
     mujoco.mj_setConst(model, mujoco.MjData(model))
-    qpos, qvel = (
-        model.qpos0 + rng.normal(0, 0.1, (LANES, model.nq)),
-        rng.normal(0, 2, (LANES, model.nv)),
-    )
-    ctrl, pushes = (
-        rng.normal(size=(LANES, model.nu)),
-        rng.normal(0, 5, (LANES, model.nbody, 6)) * (np.arange(6) < 3),
-    )
+    qpos = model.qpos0 + rng.normal(0, 0.1, (LANES, model.nq))
+    qvel = rng.normal(0, 2, (LANES, model.nv))
+    ctrl = rng.normal(size=(LANES, model.nu))
+    pushes = rng.normal(0, 5, (LANES, model.nbody, 6)) * (np.arange(6) < 3)
     pushes[:, 0] = 0
     expected = {name: [] for name in ("qpos", "qvel", *READINGS)}
     for lane in range(LANES):
         data = mujoco.MjData(model)
-        data.qpos, data.qvel, data.ctrl, data.xfrc_applied = (
-            qpos[lane],
-            qvel[lane],
-            ctrl[lane],
-            pushes[lane],
-        )
+        data.qpos = qpos[lane]
+        data.qvel = qvel[lane]
+        data.ctrl = ctrl[lane]
+        data.xfrc_applied = pushes[lane]
         mujoco.mj_step(model, data, SUBSTEPS)
         mujoco.mj_rnePostConstraint(model, data)
         for name, rows in expected.items():

@@ -1,4 +1,4 @@
-"""Every parameter from 1e-4 to 1e4 times nominal: `fast` either matches C or says that it may not."""
+"""Every parameter from 1e-4 to 1e4 times nominal: `fast` matches C or says that it may not."""
 
 import copy
 import operator
@@ -16,6 +16,8 @@ from rbench_jax.physics.fast.engine import FastEngine
 from rbench_jax.shifts import consistent, parameters
 from rbench_jax.tasks.card import load_card
 from rbench_jax.tasks.registry import task_of
+
+pytestmark = pytest.mark.slow
 
 ON_C = {"humanoid", "humanoidstandup", "pusher", "pusher_stock"}
 ON_FAST = sorted(set(bundled.names(bundled.TASKS)) - ON_C)
@@ -99,8 +101,8 @@ def test_fast_matches_c_wherever_it_has_no_doubt(name, precision):
     labels, fields = zip(*edits(task.model, rng), strict=True)
     rows = [
         sample
-        for number, own in enumerate(fields)
-        for sample in samples_from_c(task, number, own, rng)
+        for number, edit in enumerate(fields)
+        for sample in samples_from_c(task, number, edit, rng)
     ]
     samples = Sample(*map(np.array, zip(*rows, strict=True)))
     params = {field: np.array([edit[field] for edit in fields]) for field in fields[0]}
@@ -124,10 +126,10 @@ def test_fast_matches_c_wherever_it_has_no_doubt(name, precision):
     assert trusted.mean() > 0.8
     only_c_diverged = trusted & np.isnan(samples.next_qvel).any(axis=1)
     assert [labels[number] for number in samples.edit[only_c_diverged]] == []
-    error = np.abs(qvel - samples.next_qvel).max(axis=1) / (
-        np.abs(samples.next_qvel).max(axis=1) + 0.1
-    )
-    # A contact that closes one substep apart spoils a step now and then, so each edit is judged by its 9th decile.
+    speed = np.abs(samples.next_qvel).max(axis=1)
+    error = np.abs(qvel - samples.next_qvel).max(axis=1) / (speed + 0.1)
+    # A contact that closes one substep apart spoils a step now and then, so each edit is judged by
+    # its 9th decile.
     deciles = {
         label: np.quantile(errors, 0.9)
         for number, label in enumerate(labels)

@@ -132,7 +132,7 @@ class MujocoEngine(Engine):
             cpu=buffer_callback(in_place, shapes, vmap_method="broadcast_all"),
             default=partial(jax.pure_callback, copied, shapes, vmap_method="broadcast_all"),
         )
-        return structure.unflatten(leaves)
+        return jax.tree.unflatten(structure, leaves)
 
     @contextlib.contextmanager
     def _simulations(self, lanes: int, stepping: int) -> Iterator[Simulations]:

@@ -36,6 +36,7 @@ def engine_class(
         if missing := engine.lacks(model, reads):
             remedy = "" if engine is REFERENCE_ENGINE else ". Leave the engine on 'auto'"
             raise InputError(
-                f"the {engine.name} engine does not implement {', '.join(missing)}, which this model has{remedy}"
+                f"the {engine.name} engine does not implement {', '.join(missing)}, "
+                f"which this model has{remedy}"
             )
     return engine

@@ -21,4 +21,7 @@ EXPLANATIONS = {
     "ill_conditioned": "the model is too ill-conditioned for the precision",
 }
 
-TOO_ILL_CONDITIONED = "the shifted model is too ill-conditioned for {}: it has very low friction, or extreme ratios of mass or length"
+TOO_ILL_CONDITIONED = (
+    "the shifted model is too ill-conditioned for {}: "
+    "it has very low friction, or extreme ratios of mass or length"
+)

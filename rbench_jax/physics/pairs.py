@@ -9,7 +9,7 @@ GeomPair = tuple[int, int]
 
 
 def colliding_pairs(model: mujoco.MjModel) -> Iterator[GeomPair]:
-    """The pairs that pass MuJoCo's filters: compatible bits, and neither welded nor parent and child."""
+    """The pairs that pass MuJoCo's filters: matching bits, not welded, not parent and child."""
     for first, second in itertools.combinations(range(model.ngeom), 2):
         one, other = model.body_weldid[model.geom_bodyid[[first, second]]]
         parents = model.body_weldid[model.body_parentid[[one, other]]]

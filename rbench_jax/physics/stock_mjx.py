@@ -66,14 +66,9 @@ class MjxEngine(EngineInJax):
             model, data = self._lane(params, state, ctrl)
             data = mjx.forward(model, data)
             first, second = jnp.asarray(self.model.geom_bodyid)[data._impl.contact.geom.T]
-            pushes = jnp.stack(
-                [contact_force(model, data, number, True)[:3] for number in range(len(first))]
-            )
-            forces = (
-                jnp.zeros((self.model.nbody, self.model.nbody, 3), self.dtype)
-                .at[second, first]
-                .add(pushes)
-            )
+            pushes = [contact_force(model, data, number, True)[:3] for number in range(len(first))]
+            forces = jnp.zeros((self.model.nbody, self.model.nbody, 3), self.dtype)
+            forces = forces.at[second, first].add(jnp.stack(pushes))
             return forces - forces.swapaxes(0, 1)
 
         with jax.default_matmul_precision("highest"):
@@ -81,12 +76,10 @@ class MjxEngine(EngineInJax):
 
     def _lane(self, params: Params, state: Physics, ctrl: Array) -> tuple[mjx.Model, mjx.Data]:
         if "dof_frictionloss" in params:  # MJX would take a friction row of zero for a locked joint
-            params = params | {
-                "dof_frictionloss": jnp.maximum(params["dof_frictionloss"], _NEGLIGIBLE_FRICTION)
-            }
-        model = self._model.tree_replace(
-            {field: value for field, value in params.items() if field != APPLIED_FORCE}
-        )
+            friction = jnp.maximum(params["dof_frictionloss"], _NEGLIGIBLE_FRICTION)
+            params = params | {"dof_frictionloss": friction}
+        fields = {field: value for field, value in params.items() if field != APPLIED_FORCE}
+        model = self._model.tree_replace(fields)
         data = self._data.replace(
             qpos=state.qpos, qvel=state.qvel, qacc_warmstart=state.warm_start, ctrl=ctrl
         )

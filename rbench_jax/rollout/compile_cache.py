@@ -53,9 +53,10 @@ def program_cache() -> ProgramCache | None:
 
 
 def enable_compile_cache(folder: str | Path | None = None) -> None:
-    """Keep compiled programs between processes. The commands do this; importing the library does not.
+    """Keep compiled programs between processes. The commands do this; an import does not.
 
-    The folder defaults to $RBENCH_JAX_CACHE, then to JAX's own setting, then to the user's cache folder.
+    The folder defaults to $RBENCH_JAX_CACHE, then to JAX's own setting, then to the user's cache
+    folder.
     """
     global _programs
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
@@ -80,7 +81,7 @@ def enable_compile_cache(folder: str | Path | None = None) -> None:
 
 @contextlib.contextmanager
 def mending_damage() -> Iterator[None]:
-    """JAX compiles anew when an entry is damaged, but never replaces it. Remove it, so that the next run does."""
+    """Remove a damaged entry, which JAX would pass over in every run and never replace."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield

@@ -145,7 +145,7 @@ class LoopBody:
 
 
 class Loop(Term):
-    """Its parts are the variables' last values. Its arguments are all that it reads from outside."""
+    """Its parts are the variables' last values. Its arguments are what it reads from outside."""
 
     __slots__ = ("body",)
 

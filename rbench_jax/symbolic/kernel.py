@@ -1,6 +1,6 @@
 """A symbolic computation as one JAX primitive, which can be jitted, mapped and differentiated.
 
-Being a primitive lets it take the CPU hints only when it is lowered for a CPU, fold a `vmap` into its
+Being a primitive lets it be lowered differently for each platform, fold a `vmap` into its
 lanes, and have derivatives that are kernels as fast as itself.
 """
 
@@ -28,7 +28,7 @@ _ZERO = Source("zero", (0,))
 class Kernel:
     """From a matrix of inputs by lanes to one of outputs by lanes.
 
-    `smooth` builds the same outputs in a form that can be differentiated, where `outputs` cannot be.
+    `smooth` builds the same outputs in a form that can be differentiated, if `outputs` cannot be.
     """
 
     def __init__(

@@ -56,7 +56,7 @@ def symmetric(matrix: np.ndarray) -> np.ndarray:
 
 
 def sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:
-    """Taylor series that are exact to rounding and, unlike XLA's sine, vectorise."""
+    """Taylor series that are exact to rounding and, unlike a library's sine, vectorise."""
     if not isinstance(angle, Term):
         return math.sin(angle), math.cos(angle)
     terms = 13 if angle.graph.dtype == np.float32 else 23
@@ -91,9 +91,9 @@ def axis_quaternion(axis: Vector, angle: Scalar) -> Vector:
 
 def quaternion_product(a: Vector, b: Vector) -> Vector:
     """`mju_mulQuat`."""
-    return vector(
-        [a[0] * b[0] - a[1:] @ b[1:], *(b[1:] * a[0] + a[1:] * b[0] + cross(a[1:], b[1:]))]
-    )
+    real = a[0] * b[0] - a[1:] @ b[1:]
+    imaginary = b[1:] * a[0] + a[1:] * b[0] + cross(a[1:], b[1:])
+    return vector([real, *imaginary])
 
 
 def quaternion_rotation(quaternion: Vector) -> np.ndarray:

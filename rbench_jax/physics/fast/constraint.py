@@ -200,9 +200,8 @@ def _contact_rows(
     soft = _contact_softness(model, contact, cone.compliance(friction))
     for direction, rows in list(cone.edges(contact, friction, jacobian)):
         weight = soft.weight * rows
-        yield Row(
-            direction, weight, soft.target(direction @ velocity), contact=contact, push=direction
-        )
+        target = soft.target(direction @ velocity)
+        yield Row(direction, weight, target, contact=contact, push=direction)
 
 
 def _rows_at_points(pose: Pose, qvel: Vector, body: int, contact: Contact) -> Iterator[Row]:

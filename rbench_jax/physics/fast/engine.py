@@ -120,11 +120,12 @@ class FastEngine(EngineInJax):
     def _pass_by_pass(self, most: int | None, arrays: Arrays) -> Array:
         if most is None:
             raise InputError(
-                "a step of varying length (latency/substep) cannot be differentiated. Remove that shift"
+                "a step of varying length (latency/substep) cannot be differentiated. "
+                "Remove that shift"
             )
         # The first carry is made of inputs and zeros alone, so it needs no kernel.
         start = gather(list(np.concatenate(self._start)), arrays)
-        # Gathered outside the scan: undoing a gather costs the backward pass an operation per entry.
+        # Outside the scan, since undoing a gather costs the backward pass an operation per entry.
         fixed = gather(self._one_pass.inputs[1 + len(start) :], arrays)
 
         def advance(carry: Array, count: Array) -> tuple[Array, None]:

@@ -51,7 +51,7 @@ class ControlStep:
     passes: Scalar
 
     def one_pass(self, solver: Solver, count: Scalar, *parts: Vector) -> Carry:
-        """Pass number `count`, on the parts of a carry. A lane that has had its passes holds still."""
+        """Pass number `count`, on the parts of a carry. A lane that is done holds still."""
         carry = Carry(*parts)
         is_running = less(count, self.passes)
         running = where(is_running, 1.0, 0.0)

@@ -34,7 +34,7 @@ def _advanced(model: SymbolicModel, state: Vector, change: Vector) -> Vector:
 def _euler(
     problem: Problem, qacc: Vector, timestep: Scalar, _: Scalar, state: Vector, scratch: Vector
 ) -> tuple[Vector, Vector]:
-    """`mj_Euler`. Joint damping is implicit, (M + hB) a' = M a, and positions take the new velocity."""
+    """`mj_Euler`. Damping is implicit, (M + hB) a' = M a, and positions take the new velocity."""
     model = problem.pose.model
     damping = model["dof_damping"] * model.mj.opt.timestep
     damped = Factored(problem.pose.joint_inertia(problem.inertias) + np.diag(damping))
@@ -62,18 +62,17 @@ def _runge_kutta(
     stage = count - 4 * floor(count / 4)
 
     def by_stage(first: float, second: float, third: float, last: float) -> Scalar:
-        return where(
-            less(stage, 2), where(less(stage, 1), first, second), where(less(stage, 3), third, last)
-        )
+        early = where(less(stage, 1), first, second)
+        late = where(less(stage, 3), third, last)
+        return where(less(stage, 2), early, late)
 
     rate = np.concatenate([state[model.mj.nq :], qacc])
     finishing = by_stage(0, 0, 0, 1)
     for spin, turn in zip(_spins(model), turns.reshape(-1, 3), strict=True):
         # Munthe-Kaas: the rate of the rotation vector from the step's start, at this velocity.
         bent = cross(turn, rate[spin])
-        rate[spin] += bent * 0.5 + cross(turn, bent) * (
-            1 / 12 + turn @ turn * (1 / 720 + turn @ turn / 30240)
-        )
+        series = 1 / 12 + turn @ turn * (1 / 720 + turn @ turn / 30240)
+        rate[spin] += bent * 0.5 + cross(turn, bent) * series
     total = total + rate * (timestep * by_stage(1 / 6, 1 / 3, 1 / 3, 1 / 6))
     ahead = rate * (timestep * by_stage(0.5, 0.5, 1, 0))
     base = _advanced(model, base, total * finishing)

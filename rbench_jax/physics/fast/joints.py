@@ -190,11 +190,11 @@ def joints_of(mj: mujoco.MjModel, body: int | None = None) -> list[Joint]:
 
 def lacks(mj: mujoco.MjModel) -> Iterator[str]:
     """What the model's joints use, and their kinds do not support."""
-    for joint in joints_of(mj):
-        kind = f"{type(joint).__name__.lower()} joints"
-        if "dynamics" not in joint.supports:
-            yield kind
+    for joint, kind in enumerate(mj.jnt_type):
+        name = mujoco.mjtJoint(kind).name.removeprefix("mjJNT_").lower()
+        if kind not in JOINTS or "dynamics" not in JOINTS[kind].supports:
+            yield f"{name} joints"
             continue
         for feature, is_used in _USES.items():
-            if feature not in joint.supports and is_used(mj, joint.number):
-                yield f"{feature} on {kind}"
+            if feature not in JOINTS[kind].supports and is_used(mj, joint):
+                yield f"{feature} on {name} joints"

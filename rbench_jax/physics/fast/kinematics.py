@@ -51,9 +51,8 @@ class Pose:
         matrix = np.diag(self.model["dof_armature"])
         for dof, composite in enumerate(self._subtree_sums(inertias)):
             momentum = symmetric(composite) @ self.cdof[dof]
-            chain = [
-                other for other in self.model.chains[self.model.mj.dof_bodyid[dof]] if other <= dof
-            ]
+            body = self.model.mj.dof_bodyid[dof]
+            chain = [other for other in self.model.chains[body] if other <= dof]
             matrix[dof, chain] += self.cdof[chain] @ momentum
         return matrix
 

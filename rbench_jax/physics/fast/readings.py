@@ -41,9 +41,8 @@ def _cfrc_ext(problem: Problem, solution: Solution) -> np.ndarray:
     pose = problem.pose
     mj = pose.model.mj
     pushes = pose.model[APPLIED_FORCE][:, :3]
-    wrenches = np.array(
-        [wrench(pushes[body], centre_of_mass(pose, body)) for body in range(mj.nbody)]
-    )
+    centres = (centre_of_mass(pose, body) for body in range(mj.nbody))
+    wrenches = np.array(list(map(wrench, pushes, centres)))
     for contact, force in list(_contact_forces(problem, solution)):
         first, second = mj.geom_bodyid[list(contact.geoms)]
         wrenches[first] -= wrench(force, contact.position)
@@ -88,6 +87,5 @@ READINGS: dict[str, Callable[[Problem, Solution], np.ndarray]] = {
 
 def read(names: tuple[str, ...], problem: Problem, solution: Solution) -> np.ndarray:
     """The named fields, flattened and joined."""
-    return np.concatenate(
-        [zeros(0), *(READINGS[name](problem, solution).ravel() for name in names)]
-    )
+    fields = [READINGS[name](problem, solution).ravel() for name in names]
+    return np.concatenate([zeros(0), *fields])

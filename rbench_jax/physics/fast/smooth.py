@@ -40,9 +40,8 @@ def body_inertias(pose: Pose) -> np.ndarray:
     """`cinert`: each body's spatial inertia about the origin."""
     inertias = zeros(pose.model.mj.nbody, 6, 6)
     for body in range(1, len(inertias)):
-        inertias[body] = point_inertia(
-            IDENTITY * pose.model["body_mass"][body], centre_of_mass(pose, body)
-        )
+        mass = IDENTITY * pose.model["body_mass"][body]
+        inertias[body] = point_inertia(mass, centre_of_mass(pose, body))
         inertias[body, :3, :3] += _rotational_inertia(pose, body)
     return inertias
 
@@ -50,8 +49,8 @@ def body_inertias(pose: Pose) -> np.ndarray:
 def body_wrenches(pose: Pose, qvel: Vector) -> np.ndarray:
     """The forward pass of `mj_rne`, negated, with pushes and fluid forces.
 
-    Each body gets f = push - m a - (I alpha + ω x I ω), where a and alpha are its accelerations at zero
-    qacc, and the world accelerates upwards in place of gravity.
+    Each body gets f = push - m a - (I alpha + ω x I ω), where a and alpha are its accelerations at
+    zero qacc, and the world accelerates upwards in place of gravity.
     """
     model = pose.model
     mj = model.mj
@@ -69,9 +68,8 @@ def body_wrenches(pose: Pose, qvel: Vector) -> np.ndarray:
         centre = centre_of_mass(pose, body)
         inertia = _rotational_inertia(pose, body)
         spin = velocity[body, :3]
-        linear = at_point(acceleration[body], centre) + cross(
-            spin, at_point(velocity[body], centre)
-        )
+        linear = at_point(acceleration[body], centre)
+        linear += cross(spin, at_point(velocity[body], centre))
         force = model[APPLIED_FORCE][body, :3] - linear * model["body_mass"][body]
         wrenches[body] = wrench(force, centre)
         wrenches[body, :3] -= inertia @ acceleration[body, :3] + cross(spin, inertia @ spin)
@@ -97,14 +95,11 @@ def _fluid_wrench(pose: Pose, body: int, velocity: Vector) -> Vector:
     radius = half.sum() / 3
     speed = (at_point(velocity, centre) - model["opt.wind"]) @ axes
     spin = velocity[:3] @ axes
-    force = -speed * (
-        2 * density * second * third * vector(map(absolute, speed)) + 6 * np.pi * viscosity * radius
-    )
+    drag = 2 * density * second * third * vector(map(absolute, speed))
+    force = -speed * (drag + 6 * np.pi * viscosity * radius)
     swept = half * (second * second * second * second + third * third * third * third)
-    torque = -spin * (
-        density / 2 * swept * vector(map(absolute, spin))
-        + 8 * np.pi * viscosity * radius * radius * radius
-    )
+    angular_drag = density / 2 * swept * vector(map(absolute, spin))
+    torque = -spin * (angular_drag + 8 * np.pi * viscosity * radius * radius * radius)
     return wrench(axes @ force, centre) + np.concatenate([axes @ torque, zeros(3)])
 
 

@@ -81,11 +81,8 @@ def _overshoot(row: Row, old: Scalar, new: Scalar) -> Scalar:
     beyond = where(less(old, 0.0), new, -new)
     if row.dry_friction is not None:
         reach = row.dry_friction / where(less(0.0, row.weight), row.weight, 1.0)
-        beyond = where(
-            less(absolute(old) * row.weight, row.dry_friction),
-            absolute(new) - reach,
-            beyond + reach,
-        )
+        was_sticking = less(absolute(old) * row.weight, row.dry_friction)
+        beyond = where(was_sticking, absolute(new) - reach, beyond + reach)
     return where(less(0.0, row.weight), beyond, 0.0)
 
 
@@ -115,9 +112,8 @@ def _load(rows: list[Row], residuals: Vector) -> np.ndarray:
     if not rows[0].point:
         return np.vstack(_stiffness_and_force(rows, residuals))
     total = zeros(7, 6)
-    for point, at_one_point in itertools.groupby(
-        zip(rows, residuals, strict=True), lambda pair: pair[0].point
-    ):
+    pairs = zip(rows, residuals, strict=True)
+    for point, at_one_point in itertools.groupby(pairs, lambda pair: pair[0].point):
         matrix, force = _stiffness_and_force(*zip(*at_one_point, strict=True))
         total += np.vstack([point_inertia(matrix, vector(point)), wrench(force, vector(point))])
     return total
