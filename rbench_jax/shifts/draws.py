@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rbench_jax.shifts import streams
 from rbench_jax.shifts.pipeline import Pipeline, StageValues
 from rbench_jax.shifts.stage import Draw, Effect
 
@@ -77,3 +78,8 @@ def draw_with_key(
         else:
             parts.append(getattr(jax.random, draw.kind)(own_key, (draw.size,), dtype))
     return jnp.concatenate(parts)
+
+
+def episode_draws(effect: Effect, seeds: range) -> np.ndarray:
+    """What the effect draws once for each episode, as seeds x size."""
+    return streams.Stream.of(effect).episode_draws(seeds)
