@@ -177,7 +177,7 @@ def test_the_card_takes_the_order_of_a_dict_observation():
     }
     subject = subject_of(write_zip("a.zip", observation_space=space), card)
     task = task_of(subject.card)
-    assert task.policy_columns == task.columns(("observation",)) + task.columns(("desired_goal",))
+    assert task.policy_columns == task.spec.columns(("observation", "desired_goal"))
     with pytest.raises(
         InputError, match="takes a dict of observation, desired_goal, but Hopper-v5"
     ):

@@ -20,7 +20,7 @@ DRAWN = [
 
 @pytest.mark.parametrize(("written", "draw", "record"), DRAWN)
 def test_draws_of_many_episodes_give_columns_of_their_records(written, draw, record):
-    (effect,) = bind_shifts(parse_shifts([written]), make_task("Hopper-v5", {}))
+    (effect,) = bind_shifts(parse_shifts([written]), make_task("Hopper-v5", {}).spec)
     draws = np.outer([draw, 0.0], np.ones(effect.stage.episode_draw.size))
     first, second = map(effect.drawn, draws)
     assert repr(first) == repr(record)

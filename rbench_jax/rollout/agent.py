@@ -9,9 +9,18 @@ from jax import Array
 
 from rbench_jax.policies.policy import Architecture, Weights
 from rbench_jax.rollout.environment import Environment, Episode, Outcome, State
+from rbench_jax.shifts.pipeline import LaneActor
+
+_Actor = Callable[[Array, Array], tuple[Array, Array]]
+
+
+def _action_only(actor: _Actor) -> LaneActor:
+    return lambda observation, lane: actor(observation, lane)[0]
 
 
 class Agent(NamedTuple):
+    """One policy and the episodes that it plays, one to a lane."""
+
     environment: Environment
     architecture: Architecture
     weights: Weights
@@ -24,7 +33,7 @@ class Agent(NamedTuple):
             (len(self.seeds), self.architecture.network.memory_size), self.architecture.dtype
         )
         actor = self._actor(memory, jnp.zeros(len(self.seeds), self.environment.dtype))
-        return self.environment.reset(self.episode, lambda seen, lane: actor(seen, lane)[0]), memory
+        return self.environment.reset(self.episode, _action_only(actor)), memory
 
     def step(
         self, state: State, memory: Array, draws: Array, running: Array
@@ -33,23 +42,20 @@ class Agent(NamedTuple):
         unclipped, memory = jax.vmap(self._actor(memory, state.t))(
             state.observation, jnp.arange(len(self.seeds))
         )
-        action, upcoming = (
-            jax.vmap(Architecture.bounded, (None, 0))(self.weights, unclipped),
-            self._actor(memory, state.t + 1),
+        action = jax.vmap(Architecture.bounded, (None, 0))(self.weights, unclipped)
+        upcoming = _action_only(self._actor(memory, state.t + 1))
+        after, outcome = self.environment.step(
+            self.episode, state, action, draws, running, upcoming
         )
-        stepped = self.environment.step(
-            self.episode, state, action, draws, running, lambda seen, lane: upcoming(seen, lane)[0]
-        )
-        return action, memory, *stepped
+        return action, memory, after, outcome
 
-    def _actor(self, memory: Array, t: Array) -> Callable[[Array, Array], tuple[Array, Array]]:
+    def _actor(self, memory: Array, t: Array) -> _Actor:
         """(observation, lane) to that lane's unclipped action and next memory, at step `t`."""
 
         def act(observation: Array, lane: Array) -> tuple[Array, Array]:
-            key = jax.random.fold_in(
-                jax.random.key(self.seeds[lane], impl="threefry2x32"), t[lane].astype(jnp.uint32)
-            )
-            time_left = 1 - t[lane] / self.episode.setting.time_limit[lane]
+            episode_key = jax.random.key(self.seeds[lane], impl="threefry2x32")
+            key = jax.random.fold_in(episode_key, t[lane].astype(jnp.uint32))
+            time_left = 1 - t[lane] / jnp.asarray(self.episode.setting.time_limit)[lane]
             return self.architecture.actor(self.weights, observation, memory[lane], time_left, key)
 
         return act

@@ -1,8 +1,8 @@
-"""The shifted environment: pure `reset` and `step` on a batch of lanes, with random draws as arguments."""
+"""The shifted environment: pure `reset` and `step` on lanes, with random draws as arguments."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,18 +14,21 @@ from rbench_jax.physics.engine import APPLIED_FORCE, Engine, Params, Physics, di
 from rbench_jax.rollout.precision import full_precision
 from rbench_jax.shifts import consistent, parameters
 from rbench_jax.shifts.pipeline import Inputs, LaneActor, Pipeline, StageValues
+from rbench_jax.shifts.stage import Signal
 from rbench_jax.tasks import bystanders
 from rbench_jax.tasks.task import Arguments, StepResult, Task
+
+Tree = TypeVar("Tree")
 
 
 class Setting(NamedTuple):
     """A condition as data."""
 
     arguments: Arguments
-    frame_skip: Any
-    horizon: Any
-    time_limit: Any  # the task's own, whatever the horizon
-    collision: Any
+    frame_skip: Array | int
+    horizon: Array | int
+    time_limit: Array | int  # the task's own, whatever the horizon
+    collision: Array | int
     shifts: StageValues
 
 
@@ -39,12 +42,16 @@ class Episode(NamedTuple):
 
 
 class ShiftedModel(NamedTuple):
+    """Each lane's model after its edits."""
+
     params: Params
     possible: Array  # false once a draw has made a mass or a size negative
     ill_conditioned: Array
 
 
 class State(NamedTuple):
+    """All that changes from step to step, lanes first."""
+
     physics: Physics
     observation: Array
     t: Array
@@ -53,11 +60,13 @@ class State(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """What one control step gave, lanes first."""
+
     reward: Array
     terminated: Array
     truncated: Array
-    #: The physics blew up, the model was impossible or the action was not finite. Nothing else here is then valid.
-    #: A step that the engine doubts counts too.
+    #: The physics blew up, the model was impossible, the action was not finite, or the engine
+    #: doubts the step. Nothing else here is then valid.
     diverged: Array
     doubt: Array  # the engine's `Doubt`, as a number
     dt: Array
@@ -68,10 +77,31 @@ class Outcome(NamedTuple):
     info: dict[str, Array]
 
 
-def choose_lanes(mask: Array, yes: Any, no: Any) -> Any:
+def choose_lanes(mask: Array, yes: Tree, no: Tree) -> Tree:
+    """Each leaf of `yes` in the lanes where `mask` holds, and of `no` in the others."""
     return jax.tree.map(
         lambda a, b: jnp.where(mask.reshape(-1, *(1,) * (a.ndim - 1)), a, b), yes, no
     )
+
+
+class _Controls(NamedTuple):
+    """What a step hands to the physics, after all shifts."""
+
+    model: ShiftedModel
+    params: Params  # the model's, and the pushes
+    substeps: Array
+    ctrl: Array
+    valid: Array  # false where the model is impossible or the action is not finite
+
+
+class _Motion(NamedTuple):
+    """What came of a step's controls."""
+
+    physics: Physics
+    step_result: StepResult
+    dt: Array
+    diverged: Array
+    doubt: Array
 
 
 @dataclass(frozen=True)
@@ -83,48 +113,39 @@ class Environment:
     #: Each field that lanes may differ in, with the flat positions where it can be non-zero.
     pattern: tuple[tuple[str, tuple[int, ...]], ...]
     engine_class: type[Engine]
-    #: The most physics steps in a control step, unless the period varies. Only differentiation needs it.
+    #: The most physics steps in a control step, unless the period varies. Gradients need it.
     most_substeps: int | None
     dtype: np.dtype
 
     @cached_property
     def engine(self) -> Engine:
-        model, masks = self.task.model, {}
+        """The engine for this model, specialised to the fields that lanes differ in."""
+        model = self.task.model
+        masks = {}
         for field, positions in self.pattern:
-            masks[field] = np.zeros(
-                (model.nbody, 6)
-                if field == APPLIED_FORCE
-                else parameters.nominal(model, field).shape,
-                bool,
-            )
+            is_push = field == APPLIED_FORCE
+            shape = (model.nbody, 6) if is_push else parameters.nominal(model, field).shape
+            masks[field] = np.zeros(shape, bool)
             masks[field].flat[list(positions)] = True
         return self.engine_class(model, masks, self.dtype, self.task.reads)
 
     @full_precision
     def reset(self, episode: Episode, actor: LaneActor | None = None) -> State:
+        """Each lane's first state. Only the adversarial observation shift needs `actor`."""
         lanes = len(episode.start)
-        t, no = jnp.zeros(lanes, self.dtype), jnp.zeros(lanes, bool)
-        dt = episode.setting.frame_skip * self.task.model.opt.timestep
-        inputs = Inputs(
-            episode.setting.shifts, episode.episode_draws, episode.reset_draws, t, dt, no, ~no
-        )
+        t = jnp.zeros(lanes, self.dtype)
+        inputs = self._inputs(episode, episode.reset_draws, t, running=jnp.ones(lanes, bool))
         memory = self.pipeline.blank_memory(lanes, self.dtype)
         physics = self.engine.start(*self.task.split_starts(episode.start))
         model = self._shifted_model(inputs, memory)
         physics = self._placed(physics, inputs, memory)
         if self.pipeline.positions("model") or self.pipeline.positions("start"):
-            physics = self.engine.forward(
-                model.params, physics, jnp.zeros((lanes, self.task.action_size), self.dtype)
-            )
+            no_ctrl = jnp.zeros((lanes, self.task.action_size), self.dtype)
+            physics = self.engine.forward(model.params, physics, no_ctrl)
         if self.task.bystanders:
             physics = jax.vmap(partial(bystanders.watching, self.task))(physics)
-        return State(
-            physics,
-            self._observe(episode.setting, physics, inputs, memory, actor),
-            t,
-            model,
-            memory,
-        )
+        observation = self._observe(episode.setting, physics, inputs, memory, actor)
+        return State(physics=physics, observation=observation, t=t, model=model, memory=memory)
 
     @full_precision
     def step(
@@ -136,88 +157,106 @@ class Environment:
         running: Array,
         actor: LaneActor | None = None,
     ) -> tuple[State, Outcome]:
-        """One control step. Lanes that are not `running` cost no physics, and their results mean nothing."""
-        setting, memory, run = episode.setting, list(state.memory), self.pipeline.run
-        timestep = self.task.model.opt.timestep
-        inputs = Inputs(
-            setting.shifts,
-            episode.episode_draws,
-            draws,
-            state.t,
-            setting.frame_skip * timestep,
-            ~running,
-            running,
-        )
-        model = self._rescheduled_model(state, inputs, memory)
-        pushes = {}
-        if self.pipeline.positions("push"):
-            pushes[APPLIED_FORCE] = run(
-                "push",
-                jnp.zeros((len(action), self.task.model.nbody, 6), self.dtype),
-                inputs,
-                memory,
-            )
-        substeps = run("period", setting.frame_skip, inputs, memory)
-        ctrl = run(
-            "action",
-            action.astype(self.dtype),
-            inputs._replace(to_goal=jax.vmap(self.task.towards_goal)(state.physics)),
-            memory,
-        )
-        valid = model.possible & jnp.isfinite(action).all(axis=1) & jnp.isfinite(ctrl).all(axis=1)
+        """One control step. Lanes that are not `running` cost no physics, and mean nothing."""
+        setting = episode.setting
+        memory = list(state.memory)  # the stages replace their entries as they run
+        inputs = self._inputs(episode, draws, state.t, running)
+        controls = self._shifted_controls(setting, state, action, inputs, memory)
+        motion = self._simulate(setting, state.physics, controls, running)
 
-        travelled = jnp.where(
-            np.isin(np.arange(self.task.model.nq), self.task.travelling)[None],
-            state.physics.qpos,
-            0,
-        )
-        before = jax.vmap(self.task.before_step)(
-            state.physics._replace(qpos=state.physics.qpos - travelled)
-        )
-        taken = jnp.where(running & valid, substeps, 0).astype(jnp.int32)
-        after, doubt = self.engine.step(
-            model.params | pushes, before, ctrl, taken, self.most_substeps
-        )
-        doubt = jnp.where(model.ill_conditioned, int(Doubt.ILL_CONDITIONED), doubt) * valid
-        broken = ~valid | diverged(after) | (doubt > 0)
+        # The remaining shifts act on the step's outcome, so they see the time after it.
         t = state.t + 1
-        dt = substeps * timestep
-        step_result = jax.vmap(self.task.evaluate_step)(setting.arguments, before, after, ctrl, dt)
-        after = after._replace(qpos=after.qpos + travelled)
-        if self.task.bystanders:
-            after, step_result = jax.vmap(partial(bystanders.scored, self.task))(
-                setting.collision, after, step_result
-            )
+        terminated = jnp.asarray(motion.step_result.terminated)
         truncated = t >= setting.horizon
-
-        inputs = inputs._replace(t=t, dt=dt, last=step_result.terminated | truncated)
-        observation = self._observe(setting, after, inputs, memory, actor)
-        reward = run("reward", sum(step_result.reward_terms.values())[:, None], inputs, memory)[
-            :, 0
-        ]  # type: ignore[index]
-        blank_costs = {
-            self.pipeline.stages[i].key: jnp.zeros_like(reward[:, None])
-            for i in self.pipeline.positions("cost")
-        }
-        info = {key: cost[:, 0] for key, cost in run("cost", blank_costs, inputs, memory).items()}
-        broken |= ~jnp.isfinite(reward)
+        inputs = inputs._replace(t=t, dt=motion.dt, last=terminated | truncated)
+        observation = self._observe(setting, motion.physics, inputs, memory, actor)
+        reward = self._shifted_reward(motion.step_result, inputs, memory)
         outcome = Outcome(
-            reward,
-            step_result.terminated,
-            truncated,
-            broken,
-            doubt,
-            dt,
-            ctrl,
-            model.params | pushes,
-            after,
-            step_result,
-            info,
+            reward=reward,
+            terminated=terminated,
+            truncated=truncated,
+            info=self._shifted_costs(inputs, memory),
+            diverged=motion.diverged | ~jnp.isfinite(reward),
+            doubt=motion.doubt,
+            dt=motion.dt,
+            ctrl=controls.ctrl,
+            params=controls.params,
+            physics=motion.physics,
+            step_result=motion.step_result,
         )
-        after = self._with_process_noise(
-            jax.vmap(self.task.after_step)(setting.arguments, after), outcome, inputs, memory
+        physics = jax.vmap(self.task.after_step)(setting.arguments, motion.physics)
+        physics = self._with_process_noise(physics, controls, inputs, memory)
+        after = State(
+            physics=physics, observation=observation, t=t, model=controls.model, memory=memory
         )
-        return State(after, observation, t, model, memory), outcome
+        return after, outcome
+
+    def _inputs(self, episode: Episode, draws: Array, t: Array, running: Array) -> Inputs:
+        """What the stages read before the physics has stepped."""
+        return Inputs(
+            values=episode.setting.shifts,
+            episode_draws=episode.episode_draws,
+            step_draws=draws,
+            t=t,
+            dt=episode.setting.frame_skip * self.task.model.opt.timestep,
+            last=~running,
+            running=running,
+        )
+
+    def _shifted_controls(
+        self, setting: Setting, state: State, action: Array, inputs: Inputs, memory: list[Array]
+    ) -> _Controls:
+        """Run the shifts of the model, the pushes, the control period and the action."""
+        model = self._rescheduled_model(state, inputs, memory)
+        params = dict(model.params)
+        if self.pipeline.positions("push"):
+            no_forces = jnp.zeros((len(action), self.task.model.nbody, 6), self.dtype)
+            params[APPLIED_FORCE] = self.pipeline.run("push", no_forces, inputs, memory)
+        substeps = self.pipeline.run("period", jnp.asarray(setting.frame_skip), inputs, memory)
+        inputs = inputs._replace(to_goal=jax.vmap(self.task.towards_goal)(state.physics))
+        ctrl = self.pipeline.run("action", action.astype(self.dtype), inputs, memory)
+        valid = model.possible & jnp.isfinite(action).all(axis=1) & jnp.isfinite(ctrl).all(axis=1)
+        return _Controls(model=model, params=params, substeps=substeps, ctrl=ctrl, valid=valid)
+
+    def _simulate(
+        self, setting: Setting, physics: Physics, controls: _Controls, running: Array
+    ) -> _Motion:
+        """Step the physics, and let the task evaluate the step."""
+        task = self.task
+        # Step from the origin, where float32 is finest, and add the distance travelled back after.
+        is_travelling = np.isin(np.arange(task.model.nq), task.travelling)
+        travelled = jnp.where(is_travelling[None], physics.qpos, 0)
+        before = jax.vmap(task.before_step)(physics._replace(qpos=physics.qpos - travelled))
+
+        substeps = jnp.where(running & controls.valid, controls.substeps, 0).astype(jnp.int32)
+        after, doubt = self.engine.step(
+            controls.params, before, controls.ctrl, substeps, self.most_substeps
+        )
+        doubt = jnp.where(controls.model.ill_conditioned, int(Doubt.ILL_CONDITIONED), doubt)
+        doubt = doubt * controls.valid
+        broken = ~controls.valid | diverged(after) | (doubt > 0)
+
+        dt = controls.substeps * task.model.opt.timestep
+        result = jax.vmap(task.evaluate_step)(setting.arguments, before, after, controls.ctrl, dt)
+        after = after._replace(qpos=after.qpos + travelled)
+        if task.bystanders:
+            score = jax.vmap(partial(bystanders.scored, task))
+            after, result = score(setting.collision, after, result)
+        return _Motion(physics=after, step_result=result, dt=dt, diverged=broken, doubt=doubt)
+
+    def _shifted_reward(self, result: StepResult, inputs: Inputs, memory: list[Array]) -> Array:
+        """The sum of the reward's terms, which stages see as a vector of one number."""
+        total = jnp.asarray(sum(result.reward_terms.values()))
+        return self.pipeline.run("reward", total[:, None], inputs, memory).squeeze(1)
+
+    def _shifted_costs(self, inputs: Inputs, memory: list[Array]) -> dict[str, Array]:
+        """The `info` entries that cost shifts name. No task has a cost, so they start at zero."""
+        blank = jnp.zeros((len(inputs.t), 1), self.dtype)
+        costs = self.pipeline.run("cost", dict.fromkeys(self._keys("cost"), blank), inputs, memory)
+        return {key: cost.squeeze(1) for key, cost in costs.items()}
+
+    def _keys(self, signal: Signal) -> list[str]:
+        return [self.pipeline.stages[position].key for position in self.pipeline.positions(signal)]
 
     def _observe(
         self,
@@ -227,12 +266,12 @@ class Environment:
         memory: list[Array],
         actor: LaneActor | None,
     ) -> Array:
-        """Shifts act on all that the task observes. Of a dict observation, the policy then takes its own entries."""
+        """Shifts act on all that the task observes. The policy then takes its entries of that."""
 
         def taken(observed: Array) -> Array:
-            return (
-                observed[..., np.array(self.task.policy_columns)] if self.task.entries else observed
-            )
+            if not self.task.entries:
+                return observed
+            return observed[..., np.array(self.task.policy_columns)]
 
         observed = jax.vmap(self.task.observe)(setting.arguments, physics)
         on_whole = actor and (lambda observed, lane: actor(taken(observed), lane))
@@ -245,22 +284,17 @@ class Environment:
         model = self.task.model
         bodies = np.flatnonzero(parameters.free_bodies(model))
         addresses = model.jnt_qposadr[model.body_jntadr[bodies]][:, None] + np.arange(3)
-        places = (
-            jnp.zeros((len(physics.qpos), model.nbody, 3), self.dtype)
-            .at[:, bodies]
-            .set(physics.qpos[:, addresses])
-        )
-        places = self.pipeline.run("start", {parameters.START: places}, inputs, memory)[
-            parameters.START
-        ]
+        places = jnp.zeros((len(physics.qpos), model.nbody, 3), self.dtype)
+        places = places.at[:, bodies].set(physics.qpos[:, addresses])
+        shifted = self.pipeline.run("start", {parameters.START: places}, inputs, memory)
+        places = shifted[parameters.START]
         return physics._replace(qpos=physics.qpos.at[:, addresses].set(places[:, bodies]))
 
     def _shifted_model(self, inputs: Inputs, memory: list[Array]) -> ShiftedModel:
         """Always from the nominal model, so that edits never compound."""
-        model, lanes = self.task.model, len(inputs.t)
-        edited = {
-            self.pipeline.stages[position].key for position in self.pipeline.positions("model")
-        }
+        model = self.task.model
+        lanes = len(inputs.t)
+        edited = set(self._keys("model"))
         nominal = {
             name: parameters.nominal(model, name).astype(self.dtype)
             for name in sorted(consistent.fields_for(edited))
@@ -269,7 +303,8 @@ class Environment:
             name: jnp.broadcast_to(values, (lanes, *values.shape))
             for name, values in nominal.items()
         }
-        fields, possible = self.pipeline.run("model", fields, inputs, memory), jnp.ones(lanes, bool)
+        fields = self.pipeline.run("model", fields, inputs, memory)
+        possible = jnp.ones(lanes, bool)
         for name in sorted(edited):
             possible &= jax.vmap(partial(parameters.is_physical, model, name))(fields[name])
         if edited & consistent.DERIVED.keys():
@@ -281,7 +316,7 @@ class Environment:
         return ShiftedModel(params, possible, self.engine.is_ill_conditioned(params, lanes))
 
     def _rescheduled_model(self, state: State, inputs: Inputs, memory: list[Array]) -> ShiftedModel:
-        """Only lanes with a scheduled edit rebuild their model, and only blocks that hold one pay for it."""
+        """Rebuild the models of lanes with a scheduled edit. Blocks without one pay nothing."""
         current = state.model
         scheduled = [
             inputs.values[i]["active"] > 0
@@ -298,19 +333,16 @@ class Environment:
         )
 
     def _with_process_noise(
-        self, physics: Physics, step: Outcome, inputs: Inputs, memory: list[Array]
+        self, physics: Physics, controls: _Controls, inputs: Inputs, memory: list[Array]
     ) -> Physics:
-        if not self.pipeline.positions("state"):
+        """Shift qpos and qvel in the lanes that go on, and bring their readings up to date."""
+        positions = self.pipeline.positions("state")
+        if not positions:
             return physics
-        noisy = self.pipeline.run(
-            "state", jnp.concatenate([physics.qpos, physics.qvel], axis=1), inputs, memory
-        )
-        qpos, qvel = jnp.split(noisy, [self.task.model.nq], axis=1)
-        shaken = jnp.stack(
-            [inputs.values[position]["active"] > 0 for position in self.pipeline.positions("state")]
-        ).any(axis=0)
-        return choose_lanes(
-            shaken & ~inputs.last,
-            self.engine.forward(step.params, physics._replace(qpos=qpos, qvel=qvel), step.ctrl),
-            physics,
-        )
+        joined = jnp.concatenate([physics.qpos, physics.qvel], axis=1)
+        joined = self.pipeline.run("state", joined, inputs, memory)
+        qpos, qvel = jnp.split(joined, [self.task.model.nq], axis=1)
+        noisy = physics._replace(qpos=qpos, qvel=qvel)
+        noisy = self.engine.forward(controls.params, noisy, controls.ctrl)
+        active = jnp.stack([inputs.values[position]["active"] > 0 for position in positions])
+        return choose_lanes(active.any(axis=0) & ~inputs.last, noisy, physics)

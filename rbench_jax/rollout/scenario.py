@@ -5,6 +5,7 @@ import functools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import jax
 import mujoco
@@ -14,14 +15,16 @@ from rbench_jax.physics.engine import APPLIED_FORCE, Engine
 from rbench_jax.rollout.environment import Environment, Setting
 from rbench_jax.shifts import audit, consistent, parameters
 from rbench_jax.shifts.modes import Shift, bind_shifts
-from rbench_jax.shifts.pipeline import Pipeline
+from rbench_jax.shifts.pipeline import Pipeline, StageValues
 from rbench_jax.shifts.stage import Effect
 from rbench_jax.tasks.bystanders import LEVELS
-from rbench_jax.tasks.task import Task
+from rbench_jax.tasks.task import Arguments, Task
 
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
+    """One condition's shifts, bound to its task."""
+
     task: Task
     shifts: tuple[Shift, ...]
     effects: list[Effect]
@@ -38,13 +41,21 @@ class Scenario:
         time_limit: int | None = None,
         collision: str | None = None,
     ) -> "Scenario":
-        effects = bind_shifts(shifts, task)
+        """Bind the shifts, and refuse any that the task cannot take."""
+        effects = bind_shifts(shifts, task.spec)
         audit.refuse_unphysical(task, shifts, effects)
         time_limit = time_limit or task.time_limit
-        return cls(task, shifts, effects, horizon or time_limit, time_limit, collision or "end")
+        return cls(
+            task=task,
+            shifts=shifts,
+            effects=effects,
+            horizon=horizon or time_limit,
+            time_limit=time_limit,
+            collision=collision or "end",
+        )
 
     def needs_more_than(self, engine: type[Engine], dtype: np.dtype) -> bool:
-        """Whether the model is too ill-conditioned for the engine in this precision, at any extreme of its shifts."""
+        """Whether any extreme of the shifts is too ill-conditioned for this engine and dtype."""
         nominal = self.task.model
         corners = {
             b"".join(values.tobytes() for values in fields.values()): fields
@@ -64,6 +75,7 @@ class Scenario:
         return False
 
     def under(self, shifts: tuple[Shift, ...]) -> "Scenario":
+        """The same task and limits, under other shifts."""
         return Scenario.bind(self.task, shifts, self.horizon, self.time_limit, self.collision)
 
 
@@ -80,34 +92,22 @@ class ConditionBatch:
     def of(
         cls, scenarios: Sequence[Scenario], engine: type[Engine], dtype: np.dtype
     ) -> "ConditionBatch":
-        task, pipeline = (
-            scenarios[0].task,
-            Pipeline.covering([scenario.effects for scenario in scenarios]),
-        )
-        pattern = _pattern(task, [effect for scenario in scenarios for effect in scenario.effects])
-        most = (
-            None
-            if pipeline.positions("period")
-            else max(scenario.task.frame_skip for scenario in scenarios)
+        """One environment whose pipeline covers the shifts of all the scenarios."""
+        task = scenarios[0].task
+        pipeline = Pipeline.covering([scenario.effects for scenario in scenarios])
+        effects = [effect for scenario in scenarios for effect in scenario.effects]
+        longest_skip = max(scenario.task.frame_skip for scenario in scenarios)
+        environment = _shared_environment(
+            task=task,
+            pipeline=pipeline,
+            pattern=_pattern(task, effects),
+            engine_class=engine,
+            most_substeps=None if pipeline.positions("period") else longest_skip,
+            dtype=np.dtype(dtype),
         )
         placed = [pipeline.place(scenario.effects) for scenario in scenarios]
-        settings = [
-            Setting(
-                scenario.task.arguments,
-                scenario.task.frame_skip,
-                scenario.horizon,
-                scenario.time_limit,
-                LEVELS[scenario.collision],
-                values,
-            )
-            for scenario, values in zip(scenarios, pipeline.values(placed), strict=True)
-        ]
-        return cls(
-            _shared_environment(task, pipeline, pattern, engine, most, np.dtype(dtype)),
-            scenarios,
-            placed,
-            settings,
-        )
+        settings = list(map(_setting, scenarios, pipeline.values(placed)))
+        return cls(environment, scenarios, placed, settings)
 
     @functools.cached_property
     def setting_rows(self) -> np.ndarray:
@@ -123,7 +123,20 @@ class ConditionBatch:
 _shared_environment = functools.lru_cache(32)(Environment)
 
 
+def _setting(scenario: Scenario, shifts: list[dict[str, np.ndarray]]) -> Setting:
+    """The scenario as data. Its leaves stay on the host until a runner lays them out in lanes."""
+    return Setting(
+        arguments=cast(Arguments, scenario.task.arguments),
+        frame_skip=scenario.task.frame_skip,
+        horizon=scenario.horizon,
+        time_limit=scenario.time_limit,
+        collision=LEVELS[scenario.collision],
+        shifts=cast(StageValues, shifts),
+    )
+
+
 def _pattern(task: Task, effects: list[Effect]) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    """Each field that the effects change, with the flat positions where it can be non-zero."""
     model = task.model
     edited = {effect.stage.key for effect in effects if effect.stage.signal == "model"}
     masks = {

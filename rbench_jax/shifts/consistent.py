@@ -1,104 +1,119 @@
-"""Physically consistent parameters. Each is edited like a model field, then worked into the real fields.
+"""Physically consistent parameters: edited like a model field, then worked into the real fields.
 
 The functions take NumPy or JAX arrays, for one lane.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-import mujoco
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
 import numpy as np
 
+from rbench_jax.shifts.schedule import NumpyOrJax
+
+if TYPE_CHECKING:
+    from mujoco import MjModel
+
+#: A model's fields by name, all in NumPy or all in JAX.
 Fields = dict[str, Any]
 
 
 class Derived(NamedTuple):
-    nominal: Callable[[mujoco.MjModel], np.ndarray]
+    """A parameter that is no field of the model, and the fields that it is worked into."""
+
+    nominal: Callable[[MjModel], np.ndarray]
     writes: tuple[str, ...]
-    apply: Callable[[mujoco.MjModel, Any, Fields], Fields]
+    #: (model, the parameter's values, the real fields) to the fields that it writes.
+    apply: Callable[..., Fields]
 
 
 def _axes(quaternions: np.ndarray) -> np.ndarray:
+    import mujoco
+
     matrices = np.zeros((len(quaternions), 9))
     for matrix, quaternion in zip(matrices, quaternions, strict=True):
         mujoco.mju_quat2Mat(matrix, quaternion)
     return np.round(matrices, 14).reshape(-1, 3, 3)
 
 
-def limbs(model: mujoco.MjModel) -> np.ndarray:
+def limbs(model: MjModel) -> np.ndarray:
     """Which bodies are a single capsule."""
+    import mujoco
+
     capsule = model.geom_type[model.body_geomadr] == mujoco.mjtGeom.mjGEOM_CAPSULE
     return (model.body_geomnum == 1) & capsule & (np.arange(model.nbody) > 0)
 
 
-def _capsule_moments(radius: Any, half_length: Any) -> tuple[Any, Any, Any]:
+def _capsule_moments(radius: np.ndarray, half_length: np.ndarray) -> tuple[np.ndarray, ...]:
     """A capsule's mass, and its moments about and across its axis, at a density of 1 / pi."""
-    tube, caps = 2 * half_length * radius**2, 4 / 3 * radius**3
+    tube = 2 * half_length * radius**2
+    caps = 4 / 3 * radius**3
     about = (tube / 2 + 0.4 * caps) * radius**2
-    across = tube * (radius**2 / 4 + half_length**2 / 3) + caps * (
-        0.4 * radius**2 + half_length**2 + 0.75 * half_length * radius
-    )
+    tube_across = tube * (radius**2 / 4 + half_length**2 / 3)
+    caps_across = caps * (0.4 * radius**2 + half_length**2 + 0.75 * half_length * radius)
+    across = tube_across + caps_across
     return tube + caps, about, across
 
 
-def stretch(model: mujoco.MjModel, factor: Any, fields: Fields) -> Fields:
+def stretch(model: MjModel, factor: NumpyOrJax, fields: Fields) -> Fields:
     """Stretch each limb along its capsule, away from its joint, at the same radius and density.
 
     The root is raised or lowered so that the robot starts as far above the floor as before.
     """
-    xp, is_limb, geom, parent = (
-        factor.__array_namespace__(),
-        limbs(model),
-        model.body_geomadr,
-        model.body_parentid,
-    )
+    xp = factor.__array_namespace__()
+    is_limb = limbs(model)
+    geom = model.body_geomadr
     axis = _axes(model.geom_quat[geom])[:, :, 2] * is_limb[:, None]
     last_joint = model.body_jntadr + model.body_jntnum - 1
     anchor = model.jnt_pos[last_joint] * (model.body_jntnum > 0)[:, None]
     growth = factor - 1
 
-    def moved(owners: np.ndarray, points: np.ndarray) -> Any:
+    def moved(owners: np.ndarray, points: np.ndarray) -> NumpyOrJax:
         reach = np.sum((points - anchor[owners]) * axis[owners], axis=1, keepdims=True)
         return growth[owners][:, None] * (reach * axis[owners])
 
     # A child hangs from its joint, so that is the point which follows the parent.
     joints = model.body_pos + np.einsum("bij,bj->bi", _axes(model.body_quat), anchor)
-    body_move, geom_move = moved(parent, joints), moved(model.geom_bodyid, model.geom_pos)
+    body_move = moved(model.body_parentid, joints)
+    geom_move = moved(model.geom_bodyid, model.geom_pos)
     lengthening = growth[model.geom_bodyid] * model.geom_size[:, 1] * is_limb[model.geom_bodyid]
     lift = _lift(model, body_move, geom_move, lengthening)
 
     radius, half_length = np.where(is_limb[:, None], model.geom_size[geom, :2], 1).T
-    before, after = (
-        _capsule_moments(radius, half_length),
-        _capsule_moments(radius, half_length * factor),
-    )
+    before = _capsule_moments(radius, half_length)
+    after = _capsule_moments(radius, half_length * factor)
     mass, about, across = (
         xp.where(is_limb, new / old, 1) for new, old in zip(after, before, strict=True)
     )
     is_long_axis = np.abs(np.einsum("bij,bi->bj", _axes(model.body_iquat), axis)) > 0.9
+    inertia = xp.where(is_long_axis, about[:, None], across[:, None])
+    root_height = np.outer(np.arange(model.nbody) == 1, [0, 0, 1])
     return {
-        "body_pos": fields["body_pos"]
-        + body_move
-        + lift * np.outer(np.arange(model.nbody) == 1, [0, 0, 1]),
+        "body_pos": fields["body_pos"] + body_move + lift * root_height,
         "body_ipos": fields["body_ipos"] + moved(np.arange(model.nbody), model.body_ipos),
         "geom_pos": fields["geom_pos"] + geom_move,
         "geom_size": fields["geom_size"] + xp.outer(lengthening, np.array([0.0, 1.0, 0.0])),
         "body_mass": fields["body_mass"] * mass,
-        "body_inertia": fields["body_inertia"]
-        * xp.where(is_long_axis, about[:, None], across[:, None]),
+        "body_inertia": fields["body_inertia"] * inertia,
     }
 
 
-def _lift(model: mujoco.MjModel, body_move: Any, geom_move: Any, lengthening: Any) -> Any:
+def _lift(
+    model: MjModel, body_move: NumpyOrJax, geom_move: NumpyOrJax, lengthening: NumpyOrJax
+) -> NumpyOrJax:
     """How far the robot's lowest point sinks, in the reference pose."""
+    import mujoco
+
     rest = mujoco.MjData(model)
     mujoco.mj_kinematics(model, rest)
-    up, owner = rest.xmat[:, 6:], model.geom_bodyid
+    up = rest.xmat[:, 6:]  # the world's z in each body's frame
+    owner = model.geom_bodyid
     carried_by = np.eye(model.nbody)
     for body in range(1, model.nbody):
         carried_by[body] += carried_by[model.body_parentid[body]]
     body_rise = (body_move * up[model.body_parentid]).sum(axis=1)
-    upright = np.abs(rest.geom_xmat[:, 8])
+    upright = np.abs(rest.geom_xmat[:, 8])  # the cosine between each geom's axis and z
     rise = (
         (carried_by[owner] * body_rise[None]).sum(axis=1)
         + (geom_move * up[owner]).sum(axis=1)
@@ -110,25 +125,25 @@ def _lift(model: mujoco.MjModel, body_move: Any, geom_move: Any, lengthening: An
     return (lowest[robot].min() - (lowest + rise)[robot].min()) * float(stands)
 
 
-def densify(_model: mujoco.MjModel, factor: Any, fields: Fields) -> Fields:
+def densify(_model: MjModel, factor: NumpyOrJax, fields: Fields) -> Fields:
+    """Scale each body's mass and inertia together."""
     return {
         "body_mass": fields["body_mass"] * factor,
         "body_inertia": fields["body_inertia"] * factor[:, None],
     }
 
 
-def tilt(_model: mujoco.MjModel, degrees: Any, fields: Fields) -> Fields:
+def tilt(_model: MjModel, degrees: NumpyOrJax, fields: Fields) -> Fields:
     """Seen from the slope, the ground is level and gravity leans back."""
     xp = degrees.__array_namespace__()
-    (x, y, z), sin, cos = (
-        fields["opt.gravity"],
-        xp.sin(degrees[0] * np.pi / 180),
-        xp.cos(degrees[0] * np.pi / 180),
-    )
+    x, y, z = fields["opt.gravity"]
+    radians = degrees[0] * np.pi / 180
+    sin = xp.sin(radians)
+    cos = xp.cos(radians)
     return {"opt.gravity": xp.stack([x * cos + z * sin, y, z * cos - x * sin])}
 
 
-def _ones(model: mujoco.MjModel) -> np.ndarray:
+def _ones(model: MjModel) -> np.ndarray:
     return np.ones(model.nbody)
 
 
@@ -148,7 +163,8 @@ def fields_for(edited: set[str]) -> set[str]:
     return edited.union(*(DERIVED[name].writes for name in edited & DERIVED.keys()))
 
 
-def real_fields(model: mujoco.MjModel, fields: Fields) -> Fields:
+def real_fields(model: MjModel, fields: Fields) -> Fields:
+    """The model's own fields, with each derived parameter among `fields` worked in."""
     real = {name: values for name, values in fields.items() if name not in DERIVED}
     for name, derived in DERIVED.items():
         if name in fields:

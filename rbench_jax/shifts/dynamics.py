@@ -1,34 +1,52 @@
-"""Edits of the model. Their stages take NumPy as well as JAX, so that a grid can be checked without compiling."""
+"""Edits of the model. They take NumPy as well as JAX, so that a grid is checked uncompiled."""
 
-from typing import Any, ClassVar, Literal
+from collections.abc import Mapping
+from typing import ClassVar, Literal
 
 import numpy as np
+from jax import Array
+from pydantic import JsonValue
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import NonNegative, Number, Positive, Text, require_order
 from rbench_jax.shifts import parameters
-from rbench_jax.shifts.schedule import Schedule
+from rbench_jax.shifts.schedule import NumpyOrJax, Schedule
 from rbench_jax.shifts.selection import Index
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Stage, StageInputs
+from rbench_jax.spec import MODEL, Need
+
+_NO_DRAW = Draw()
 
 
-def _amount(xp: Any, values: dict[str, Any], draw: Any) -> Any:
+def _amount(values: Mapping[str, NumpyOrJax], draw: NumpyOrJax) -> NumpyOrJax:
+    """offset + spread x draw, or the exponential of that."""
+    xp = draw.__array_namespace__()
     amount = values["offset"] + values["spread"] * draw
     return xp.where(values["logarithmic"] > 0, xp.exp(amount * values["logarithmic"]), amount)
 
 
-def edit(field: Any, now: StageInputs) -> Any:
-    """On the selected entries: base + k x slope x amount, where the amount may be drawn.
+def edited(
+    field: NumpyOrJax, values: Mapping[str, NumpyOrJax], k: NumpyOrJax, draw: NumpyOrJax
+) -> NumpyOrJax:
+    """On the selected entries: kept x field + base + k x slope x (amount - pivot).
 
-    The base is the field as it stands for a translation, and otherwise owes nothing to earlier edits.
+    Only a translation keeps the field as it stands. Any other edit owes nothing to earlier ones.
     """
-    xp, values = field.__array_namespace__(), now.values
-    amount = _amount(xp, values, now.episode_draw.sum() + now.step_draw.sum()) - values["pivot"]
-    edited = values["kept"] * field + values["base"] + now.k * values["slope"] * amount
-    return xp.where(values["selected"] > 0, edited, field)
+    xp = field.__array_namespace__()
+    amount = _amount(values, draw) - values["pivot"]
+    changed = values["kept"] * field + values["base"] + k * values["slope"] * amount
+    return xp.where(values["selected"] > 0, changed, field)
+
+
+def edit(field: Array, now: StageInputs) -> Array:
+    """The stage of every edit. It has one draw at most, so the sum is that draw or zero."""
+    return edited(field, now.values, now.k, now.episode_draw.sum() + now.step_draw.sum())
 
 
 class Edit(Mode):
+    """The base of the modes that edit the entries `index` of the model's parameter `param`."""
+
+    needs: ClassVar[tuple[Need, ...]] = (MODEL,)
     param: Text
     index: Index | None = None
 
@@ -43,43 +61,39 @@ class Edit(Mode):
                 "schedule",
             )
 
-    def _effect(self, context: Context, draw: Draw = Draw(), **terms: Any) -> Effect:  # noqa: B008
-        """By default, the amount multiplies the nominal value."""
+    def _effect(
+        self, context: Context, draw: Draw = _NO_DRAW, **terms: float | np.ndarray
+    ) -> Effect:
+        """`terms` are the values that `edited` reads. By default, amount x the nominal value."""
         field = parameters.find(self.param).field
-        nominal, selected = parameters.nominal(context.task.model, field), self._selected(context)
-        values: dict[str, Any] = {
-            "offset": 1,
-            "spread": 0,
-            "logarithmic": 0,
-            "pivot": 0,
-            "kept": 0,
-            "base": 0,
-            "slope": nominal,
-        } | terms
-        values |= {name: np.broadcast_to(values[name], nominal.shape) for name in ("base", "slope")}
+        nominal = parameters.nominal(context.model, field)
+        selected = self._selected(context)
+        defaults = {"offset": 1, "spread": 0, "logarithmic": 0, "pivot": 0, "kept": 0, "base": 0}
+        given = {**defaults, "slope": nominal, "selected": selected, **terms}
+        values = {name: np.asarray(value) for name, value in given.items()}
+        for name in ("base", "slope"):
+            values[name] = np.broadcast_to(values[name], nominal.shape)
         redrawn = context.schedule is not None
         stage = Stage(
             "start" if field == parameters.START else "model",
             edit,
-            field,
-            *((Draw(), draw) if redrawn else (draw, Draw())),
+            key=field,
+            episode_draw=_NO_DRAW if redrawn else draw,
+            step_draw=draw if redrawn else _NO_DRAW,
             draws_at_reset=redrawn,
         )
         reach = selected & ((values["base"] != 0) | (values["slope"] != 0))
 
-        def drawn(draw: np.ndarray) -> dict[str, Any]:
-            amount = _amount(np, values, draw[..., 0])
+        def drawn(draw: np.ndarray) -> dict[str, JsonValue]:
+            amount = _amount(values, draw[..., 0])
             return {"param": np.full(amount.shape, self.param).tolist(), "value": amount.tolist()}
 
-        return Effect(
-            stage,
-            values | {"selected": selected},
-            reach=None if field == parameters.START else reach,
-            drawn=drawn,
-        )
+        return Effect(stage, values, reach=reach if stage.signal == "model" else None, drawn=drawn)
 
     def _selected(self, context: Context) -> np.ndarray:
-        return parameters.selected(context.task.model, self.param, self.index)
+        if self.index is None and not context.stored:
+            parameters.require_default_index(context.model, self.param)
+        return parameters.selected(context.model, self.param, self.index)
 
     def _spread(self, context: Context, key: str, given: float | tuple[float, ...]) -> np.ndarray:
         """Lay one number, or one per selected component, over the field."""
@@ -152,7 +166,7 @@ class _Random(Edit):
 
 
 class Gauss(_Random):
-    """nominal x normal(mu, sigma) x k, drawn per episode; `operation: set` uses the draw itself."""
+    """nominal x normal(mu, sigma) x k, drawn per episode; `operation: set` uses the draw."""
 
     tunable: ClassVar[dict[str, str]] = {"mu": "offset", "sigma": "spread"}
     mu: Number = 1.0

@@ -17,10 +17,12 @@ def _failing(now: StageInputs) -> Array:
 
 
 def drop(signal: Array, now: StageInputs) -> Array:
+    """Zero the entries that fail at this step."""
     return jnp.where(_failing(now), 0, signal)
 
 
 def stick(signal: Array, now: StageInputs) -> tuple[Array, Array]:
+    """Memory is the last signal given, which failing entries repeat."""
     held = jnp.where(_failing(now) & (now.t > 0), now.memory, signal)
     return held, held
 
@@ -29,12 +31,21 @@ class _Fault(Mode):
     index: Index | tuple[Index, ...]
     probability: Annotated[NonNegative, Field(le=1)] = 1.0
 
-    def _effect(self, context: Context, holds: bool) -> Effect:
-        size, signal = context.signal_size, cast(Signal, context.target)
-        names = names_of(context.task.model, "actuator") if signal == "action" else [""] * size
-        chosen = np.zeros(size, bool)
+    def _chosen(self, context: Context) -> np.ndarray:
+        """A mask of the entries in `index`. Only a model's actuators have names."""
+        kind = "actuator" if context.target == "action" else "feature"
+        names = [""] * context.signal_size
+        if kind == "actuator" and context.spec.model is not None:
+            names = names_of(context.model, kind)
+        chosen = np.zeros(context.signal_size, bool)
         for index in self.index if isinstance(self.index, tuple) else (self.index,):
-            chosen[select(names, index, "actuator" if signal == "action" else "feature")] = True
+            chosen[select(names, index, kind)] = True
+        return chosen
+
+    def _effect(self, context: Context, holds: bool) -> Effect:
+        size = context.signal_size
+        signal = cast(Signal, context.target)
+        chosen = self._chosen(context)
         stage = Stage(
             signal,
             stick if holds else drop,
@@ -45,7 +56,7 @@ class _Fault(Mode):
         return Effect(
             stage,
             {"probability": chosen * self.probability},
-            bool(chosen.any() and self.probability),
+            has_strength=bool(chosen.any() and self.probability),
         )
 
 
@@ -57,7 +68,7 @@ class Drop(_Fault):
 
 
 class Stuck(_Fault):
-    """At each step, each entry in `index` keeps its previous value with probability k probability."""
+    """At each step, each entry in `index` keeps its last value with probability k probability."""
 
     def bind(self, context: Context) -> Effect:
         return self._effect(context, holds=True)

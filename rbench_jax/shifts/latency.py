@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Integer, NonNegative, Positive, require_order
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Stage, StageInputs
-from rbench_jax.tasks.task import Task
+from rbench_jax.spec import MODEL, Need, Spec
 
 MAX_DELAY = 1000  # control steps
 MAX_MEAN_SUBSTEPS = 1000
@@ -20,11 +21,13 @@ Resample = Literal["episode", "step"]
 
 
 def _capacity(longest: int) -> int:
-    """Room for the present and `longest` earlier steps, rounded up so that nearby delays share compiled code."""
+    """Room for now and `longest` earlier steps, rounded up so that nearby delays share code."""
     return max(8, 1 << longest.bit_length())
 
 
-def _uniform(name: str, low: float, high: float) -> Callable[[Any], dict[str, Any]]:
+def _drawn_uniformly(
+    name: str, low: float, high: float
+) -> Callable[[np.ndarray], dict[str, JsonValue]]:
     return lambda draw: {name: (low + (high - low) * draw[..., 0]).tolist()}
 
 
@@ -34,24 +37,33 @@ def _pushed(history: Array, newest: Array) -> Array:
 
 def delay_action(action: Array, now: StageInputs) -> tuple[Array, Array]:
     """Memory is the actions, newest first, beside a column that holds the delay in use."""
-    draw = jnp.concatenate([now.step_draw, now.episode_draw])[0]
-    wanted = now.values["low"] + draw
-    delay = jnp.where(now.t > 0, jnp.minimum(wanted, now.memory[0, -1] + 1), wanted)
+    wanted = now.values["low"] + now.draw[0]
+    previous_delay = now.memory[0, -1]
+    delay = jnp.where(now.t > 0, jnp.minimum(wanted, previous_delay + 1), wanted)
     history = _pushed(now.memory, jnp.append(action, delay))
-    return history[jnp.minimum(delay, now.t).astype(jnp.int32), :-1], history
+    age = jnp.minimum(delay, now.t).astype(jnp.int32)
+    return history[age, :-1], history
 
 
 def _action_delay(context: Context, low: int, high: int, each_step: bool) -> Effect:
-    draw, memory = Draw("integer", 1), (_capacity(high), context.task.action_size + 1)
+    def drawn(draw: np.ndarray) -> dict[str, JsonValue]:
+        return {"steps": (low + draw[..., 0].astype(int)).tolist()}
+
     stage = Stage(
         "action",
         delay_action,
-        episode_draw=draw,
-        step_draw=draw if each_step else Draw(),
-        memory=memory,
+        episode_draw=Draw("integer", 1),
+        step_draw=Draw("integer", 1) if each_step else Draw(),
+        memory=(_capacity(high), context.spec.action_space.size + 1),
     )
-    drawn = None if each_step else lambda draw: {"steps": (low + draw[..., 0].astype(int)).tolist()}
-    return Effect(stage, {"low": low}, high > 0, integer_bounds=(high - low + 1,) * 2, drawn=drawn)
+    choices = high - low + 1
+    return Effect(
+        stage,
+        {"low": low},
+        has_strength=high > 0,
+        integer_bounds=(choices, choices),
+        drawn=None if each_step else drawn,
+    )
 
 
 class FixedDelay(Mode):
@@ -65,7 +77,7 @@ class FixedDelay(Mode):
 
 
 class RandomDelay(Mode):
-    """The same, with the delay drawn from low to high per episode or, with `resample: step`, per step."""
+    """Delays the action by low to high steps, drawn per episode or, by `resample`, per step."""
 
     takes_schedule: ClassVar[bool] = False
     low: Delay = 0
@@ -74,23 +86,18 @@ class RandomDelay(Mode):
 
     def bind(self, context: Context) -> Effect:
         require_order(self.low, self.high)
-        return _action_delay(context, self.low, self.high, self.resample == "step")
+        return _action_delay(context, self.low, self.high, each_step=self.resample == "step")
 
 
 def delay_observation(observation: Array, now: StageInputs) -> tuple[Array, Array]:
     """Memory is the observations, newest first, each beside the seconds since the one before it."""
     newest = jnp.append(observation, now.dt)
     history = jnp.where(now.t > 0, _pushed(now.memory, newest), newest[None])
-    draw = jnp.concatenate([now.step_draw, now.episode_draw])[0]
-    delay = now.k * (now.values["low"] + now.values["spread"] * draw)
-    seen, gaps = history[:, :-1], history[:-1, -1]
+    delay = now.k * (now.values["low"] + now.values["spread"] * now.draw[0])
+    seen = history[:, :-1]
+    gaps = history[:-1, -1]
     crossed = jnp.clip((delay - (jnp.cumsum(gaps) - gaps)) / gaps, 0, 1)
     return observation + jnp.sum(crossed[:, None] * jnp.diff(seen, axis=0), axis=0), history
-
-
-def states_step_length(task: Task) -> bool:
-    """Whether the Gymnasium environment has a `dt`. PointMaze has none."""
-    return hasattr(task.env, "dt")
 
 
 class ObservationDelay(Mode):
@@ -103,66 +110,83 @@ class ObservationDelay(Mode):
     #: What a control step counts as, where the environment states no step length. 1 unless given.
     control_dt: Positive | None = None
 
-    def _seconds_per_unit(self, task: Task) -> float:
+    def _seconds_per_unit(self, spec: Spec) -> float:
         """The simulated time that a delay of 1 stands for."""
-        step = task.model.opt.timestep * task.frame_skip
-        if not states_step_length(task):
-            return step / (self.control_dt or 1.0)
-        if self.control_dt and not math.isclose(self.control_dt, step):
-            raise InputError(f"'control_dt' is never read: a step lasts {step:g} s here. Remove it")
+        if spec.step_length is None:
+            return spec.dt / (self.control_dt or 1.0)
+        if self.control_dt and not math.isclose(self.control_dt, spec.dt):
+            raise InputError(
+                f"'control_dt' is never read: a step lasts {spec.dt:g} s here. Remove it"
+            )
         return 1.0
+
+    def _caveat(self, spec: Spec) -> str | None:
+        if self.control_dt or spec.step_length:
+            return None
+        return (
+            f"counts its delay in control steps, since {spec.env_id} states no step length. "
+            "Give 'control_dt' to say how long a step is"
+        )
 
     def bind(self, context: Context) -> Effect:
         require_order(self.low, self.high)
-        task = context.task
+        spec = context.spec
         if min(context.intensities) < 0:
             raise InputError(
                 "the schedule makes the delay negative. Keep its 'start' and 'end' at 0 or above"
             )
-        shortest_step = task.model.opt.timestep * (1 if context.varying_period else task.frame_skip)
-        unit = self._seconds_per_unit(task)
+        shortest_step = spec.dt
+        if context.varying_period and spec.model is not None:
+            shortest_step = spec.model.opt.timestep
+        unit = self._seconds_per_unit(spec)
         longest = unit * self.high * max(context.intensities)
         if longest > MAX_DELAY * shortest_step:
             raise InputError(
                 f"'high' gives a delay of {longest / unit:g} s, past the limit of "
                 f"{MAX_DELAY * shortest_step / unit:g} s. It is in seconds"
             )
-        draws = (
-            (Draw(), Draw("uniform", 1))
-            if self.resample == "step"
-            else (Draw("uniform", 1), Draw())
+        draw = Draw("uniform", 1)
+        stage = Stage(
+            "observation",
+            delay_observation,
+            episode_draw=draw if self.resample == "episode" else Draw(),
+            step_draw=draw if self.resample == "step" else Draw(),
+            memory=(_capacity(math.ceil(longest / shortest_step)), context.signal_size + 1),
+            draws_at_reset=True,
         )
-        memory = (_capacity(math.ceil(longest / shortest_step)), context.signal_size + 1)
-        stage = Stage("observation", delay_observation, "", *draws, memory, draws_at_reset=True)
         return Effect(
             stage,
             {"low": unit * self.low, "spread": unit * (self.high - self.low)},
-            self.high > 0,
-            drawn=_uniform("seconds", self.low, self.high),
+            has_strength=self.high > 0,
+            caveat=self._caveat(spec),
+            drawn=_drawn_uniformly("seconds", self.low, self.high),
         )
 
 
 def vary_period(_substeps: Array, now: StageInputs) -> Array:
+    """The physics steps in dt0 + k exponential(1 / rate) seconds, and at least one."""
     rate = now.values["low"] + now.values["spread"] * now.episode_draw[0]
-    return jnp.maximum(
-        1, jnp.round((now.values["dt0"] + now.k * now.step_draw[0] / rate) / now.values["timestep"])
-    )
+    seconds = now.values["dt0"] + now.k * now.step_draw[0] / rate
+    return jnp.maximum(1, jnp.round(seconds / now.values["timestep"]))
 
 
 class VariablePeriod(Mode):
-    """Each control step lasts dt0 + k exponential(1 / rate) seconds, with the rate drawn per episode."""
+    """Each control step lasts dt0 + k exponential(1 / rate) seconds, at a rate per episode."""
 
+    needs: ClassVar[tuple[Need, ...]] = (MODEL,)
+    varies_period: ClassVar[bool] = True
     lambda_low: Positive = 125.0
     lambda_high: Positive = 1000.0
     dt0: NonNegative | None = None
 
     def bind(self, context: Context) -> Effect:
         require_order(self.lambda_low, self.lambda_high, "lambda_low is above lambda_high")
-        timestep = context.task.model.opt.timestep
-        dt0 = timestep * context.task.frame_skip if self.dt0 is None else self.dt0
+        timestep = context.model.opt.timestep
+        dt0 = context.spec.dt if self.dt0 is None else self.dt0
         if dt0 + max(context.intensities) / self.lambda_low > MAX_MEAN_SUBSTEPS * timestep:
             raise InputError(
-                f"'dt0' and 'lambda_low' give a mean period past the limit of {MAX_MEAN_SUBSTEPS} physics steps"
+                "'dt0' and 'lambda_low' give a mean period past the limit of "
+                f"{MAX_MEAN_SUBSTEPS} physics steps"
             )
         stage = Stage(
             "period",
@@ -179,23 +203,27 @@ class VariablePeriod(Mode):
                 "dt0": dt0,
                 "timestep": timestep,
             },
-            drawn=_uniform("rate", self.lambda_low, self.lambda_high),
+            drawn=_drawn_uniformly("rate", self.lambda_low, self.lambda_high),
         )
 
 
 def release_in_lumps(reward: Array, now: StageInputs) -> tuple[Array, Array]:
-    owed, due = now.memory + reward, now.last | (now.t % now.values["steps"] == 0)
+    """Memory is the reward that is owed. It is paid every so many steps, and at the last."""
+    owed = now.memory + reward
+    due = now.last | (now.t % now.values["steps"] == 0)
     return jnp.where(due, owed, 0), jnp.where(due, 0, owed)
 
 
 def release_late(reward: Array, now: StageInputs) -> tuple[Array, Array]:
-    history, age = _pushed(now.memory, reward[0]), jnp.arange(len(now.memory))
+    """Memory is the rewards, newest first. The last step pays all that is still owed."""
+    history = _pushed(now.memory, reward[0])
+    age = jnp.arange(len(now.memory))
     due = jnp.where(now.last, age <= now.values["steps"], age == now.values["steps"])
     return jnp.sum(jnp.where(due, history, 0), keepdims=True), history
 
 
 class RewardDelay(Mode):
-    """Hands reward over in lumps of `steps` steps or, with `release: shift`, that many steps late."""
+    """Hands reward over in lumps of `steps` steps or, with `release: shift`, that many late."""
 
     takes_schedule: ClassVar[bool] = False
     steps: Delay = 1
@@ -203,13 +231,7 @@ class RewardDelay(Mode):
 
     def bind(self, context: Context) -> Effect:
         if self.release == "interval":
-            return Effect(
-                Stage("reward", release_in_lumps, memory=(1,)),
-                {"steps": max(self.steps, 1)},
-                self.steps > 1,
-            )
-        return Effect(
-            Stage("reward", release_late, memory=(_capacity(self.steps),)),
-            {"steps": self.steps},
-            self.steps > 0,
-        )
+            stage = Stage("reward", release_in_lumps, memory=(1,))
+            return Effect(stage, {"steps": max(self.steps, 1)}, has_strength=self.steps > 1)
+        stage = Stage("reward", release_late, memory=(_capacity(self.steps),))
+        return Effect(stage, {"steps": self.steps}, has_strength=self.steps > 0)

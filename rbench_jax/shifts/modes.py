@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
@@ -16,13 +17,12 @@ from rbench_jax.shifts import (
     latency,
     noise,
     observation,
-    parameters,
     push,
     sequence,
 )
 from rbench_jax.shifts.schedule import Schedule
 from rbench_jax.shifts.stage import Context, Effect, Mode
-from rbench_jax.tasks.task import Task
+from rbench_jax.spec import Spec
 
 MAX_SHIFTS = 100
 
@@ -30,6 +30,7 @@ Table = dict[str, type[Mode]]
 
 
 def _with(mixin: type[Mode], modes: Table) -> Table:
+    """The modes, each behind a mixin that adds the params and handling of their target."""
     return {
         name: type(mode.__name__, (mixin, mode), {"__doc__": mode.__doc__})
         for name, mode in modes.items()
@@ -44,6 +45,7 @@ _STEERING: Table = {
     "oppose_goal": action.OpposeGoal,
     "adversarial": action.Adversarial,
 }
+#: Each target's modes, by the names that users write.
 MODES: dict[str, Table] = {
     "dynamics": {
         "scale": dynamics.Scale,
@@ -83,13 +85,15 @@ MODES: dict[str, Table] = {
 class _Written(Schema):
     target: Text
     mode: Text
-    params: Annotated[dict[str, Any], or_empty(dict)] = Field(default_factory=dict)
+    params: Annotated[dict[str, object], or_empty(dict)] = Field(default_factory=dict)
     schedule: Schedule | None = None
     seed: Integer | None = None
 
 
 @dataclass(frozen=True)
 class Shift:
+    """One shift of a condition, checked but not yet bound to an environment."""
+
     target: str
     mode: str
     params: Mode
@@ -101,7 +105,7 @@ class Shift:
 
     def as_written(self) -> dict[str, Any]:
         """A canonical form: two spellings of one shift give the same mapping."""
-        written: dict[str, Any] = {
+        written: dict[str, object] = {
             "target": self.target,
             "mode": self.mode,
             "params": self.params.model_dump(mode="json", exclude_defaults=True),
@@ -127,18 +131,18 @@ class Shift:
     def salt(self) -> int:
         """Separates this shift's random stream from the others of the same episode."""
         label = self.stream_name if self.seed is None else f"{self.stream_name}|{self.seed}"
-        return (
-            int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest(), "big") % 2**31
-        )
+        hashed = hashlib.blake2b(label.encode(), digest_size=8).digest()
+        return int.from_bytes(hashed, "big") % 2**31
 
 
-def _parse_shift(data: Any, stored: bool) -> Shift:
+def _parse_shift(data: object, stored: bool) -> Shift:
     if isinstance(data, dict) and data.get("schedule") == {}:
         data = data | {"schedule": None}
     written = validate(_Written, data)
     if written.target == "appearance":
         raise InputError(
-            "appearance shifts change only images, and this task observes its state. Remove the shift"
+            "appearance shifts change only images, and this task observes its state. "
+            "Remove the shift"
         )
     if written.target not in MODES:
         raise InputError(unknown("target", written.target, MODES))
@@ -165,7 +169,7 @@ def _refuse_unmeant(shift: Shift) -> None:
             shift.schedule.refuse_unmeant()
 
 
-def parse_shifts(data: list[Any], stored: bool = False) -> tuple[Shift, ...]:
+def parse_shifts(data: Sequence[object], stored: bool = False) -> tuple[Shift, ...]:
     """One condition's shifts. Unless `stored` in a result, they must say what they mean."""
     if len(data) > MAX_SHIFTS:
         raise InputError(f"{len(data)} shifts is past the limit of {MAX_SHIFTS} for one condition")
@@ -194,27 +198,24 @@ def _refuse_shared_streams(shifts: tuple[Shift, ...], effects: list[Effect]) -> 
             )
 
 
-def bind_shifts(shifts: tuple[Shift, ...], task: Task) -> list[Effect]:
-    """What each of a condition's shifts does on this task."""
-    varying_period = any(isinstance(shift.params, latency.VariablePeriod) for shift in shifts)
+def _bind_shift(shift: Shift, spec: Spec, varying_period: bool) -> Effect:
+    name = f"the {shift.target} mode {shift.mode!r}"
+    spec.require(shift.params.all_needs(), name, "Remove the shift")
+    schedule = shift.schedule if shift.params.takes_schedule else None
+    context = Context(
+        spec, shift.target, schedule, varying_period=varying_period, stored=shift.stored
+    )
+    effect = shift.params.bind(context)
+    stage = replace(effect.stage, scheduled=schedule is not None)
+    return replace(effect, stage=stage, schedule=schedule, salt=shift.salt)
+
+
+def bind_shifts(shifts: tuple[Shift, ...], spec: Spec) -> list[Effect]:
+    """What each of a condition's shifts does here. One that cannot be taken is refused by name."""
+    varying_period = any(shift.params.varies_period for shift in shifts)
     effects = []
     for number, shift in enumerate(shifts, 1):
-        schedule = shift.schedule if shift.params.takes_schedule else None
         with located(f"shift {number}"):
-            if (
-                isinstance(shift.params, dynamics.Edit)
-                and shift.params.index is None
-                and not shift.stored
-            ):
-                parameters.require_default_index(task.model, shift.params.param)
-            effect = shift.params.bind(Context(task, shift.target, schedule, varying_period))
-        effects.append(
-            replace(
-                effect,
-                stage=replace(effect.stage, scheduled=schedule is not None),
-                schedule=schedule,
-                salt=shift.salt,
-            )
-        )
+            effects.append(_bind_shift(shift, spec, varying_period))
     _refuse_shared_streams(shifts, effects)
     return effects

@@ -1,9 +1,8 @@
 """Additive noise on observations, actions, rewards, costs and the state."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Self, cast
+from typing import ClassVar, Self, cast
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from pydantic import model_validator
@@ -12,33 +11,37 @@ from rbench_jax.errors import InputError
 from rbench_jax.files.schema import NonNegative, Number, Text, require_order
 from rbench_jax.shifts.schedule import Schedule
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Signal, Stage, StageInputs
+from rbench_jax.spec import MODEL, Need
 
 
 def add_noise(signal: Array, now: StageInputs) -> Array:
-    """signal + mean + k (offset + spread x draw), with the draw made each step, once, or not at all."""
-    draw = jnp.concatenate([now.step_draw, now.episode_draw])
+    """signal + mean + k (offset + spread x draw), drawn per step, per episode or not at all."""
+    draw = now.draw
     noise = now.values["offset"] + (now.values["spread"] * draw if draw.size else 0)
     return signal + now.values["mean"] + now.k * noise
 
 
-def noise_effect(stage: Stage, mean: float = 0, offset: Any = 0, spread: Any = 0) -> Effect:
+def noise_effect(
+    stage: Stage, *, mean: float = 0, offset: float | np.ndarray = 0, spread: float | np.ndarray = 0
+) -> Effect:
+    """The effect of a stage that applies `add_noise`."""
     size = max(stage.step_draw.size, stage.episode_draw.size)
-    values = {"mean": mean, "offset": offset, "spread": np.broadcast_to(spread, size)}
     return Effect(
         stage,
-        values,
-        any(map(np.any, values.values())),
+        {"mean": mean, "offset": offset, "spread": np.broadcast_to(spread, size)},
+        has_strength=bool(mean or np.any(offset) or np.any(spread)),
         drawn=lambda draw: {"bias": (offset + spread * draw).tolist()},
     )
 
 
 class _Additive(Mode):
-    def _effect(self, context: Context, draw: Draw, **terms: Any) -> Effect:
-        signal = cast(Signal, context.target)
-        key = getattr(self, "info_key", "")
-        return noise_effect(
-            Stage(signal, add_noise, key, step_draw=draw, draws_at_reset=signal == "observation"),
-            **terms,
+    def _stage(self, context: Context, draw: Draw) -> Stage:
+        return Stage(
+            cast(Signal, context.target),
+            add_noise,
+            key=getattr(self, "info_key", ""),
+            step_draw=draw,
+            draws_at_reset=context.target == "observation",
         )
 
 
@@ -50,9 +53,8 @@ class Gauss(_Additive):
     sigma: NonNegative = 0.05
 
     def bind(self, context: Context) -> Effect:
-        return self._effect(
-            context, Draw("normal", context.signal_size), mean=self.mu, spread=self.sigma
-        )
+        stage = self._stage(context, Draw("normal", context.signal_size))
+        return noise_effect(stage, mean=self.mu, spread=self.sigma)
 
 
 class Uniform(_Additive):
@@ -67,18 +69,15 @@ class Uniform(_Additive):
             self._refuse_unread({"range"}, "beside 'low' and 'high'")
 
     def bind(self, context: Context) -> Effect:
-        low, high = (
-            -self.range if self.low is None else self.low,
-            self.range if self.high is None else self.high,
-        )
+        low = -self.range if self.low is None else self.low
+        high = self.range if self.high is None else self.high
         require_order(low, high)
-        return self._effect(
-            context, Draw("uniform", context.signal_size), offset=low, spread=high - low
-        )
+        stage = self._stage(context, Draw("uniform", context.signal_size))
+        return noise_effect(stage, offset=low, spread=high - low)
 
 
 class Offset(_Additive):
-    """Adds k shift, one number or one per entry, at each step; `value` is another spelling of `shift`."""
+    """Adds k shift (or `value`), one number or one per entry, at each step."""
 
     tunable: ClassVar[dict[str, str]] = {"shift": "offset", "value": "offset"}
     shift: Number | tuple[Number, ...] | None = None
@@ -92,20 +91,24 @@ class Offset(_Additive):
 
     def bind(self, context: Context) -> Effect:
         given = np.asarray(self.value if self.shift is None else self.shift)
-        if given.size not in (1, context.signal_size):
+        size = context.signal_size
+        if given.size not in (1, size):
             raise InputError(
-                f"'shift' has {given.size} values, but the {context.target} has {context.signal_size}"
+                f"'shift' has {given.size} values, but the {context.target} has {size}"
             )
-        return self._effect(context, Draw(), offset=np.broadcast_to(given, context.signal_size))
+        return noise_effect(self._stage(context, Draw()), offset=np.broadcast_to(given, size))
 
 
 class OnCost(Mode):
+    """A mixin that names the entry of `info` to shift."""
+
     info_key: Text = "cost"
 
 
 class ProcessNoise(Mode):
-    """Adds normal(0, k q_sigma) to qpos and normal(0, k v_sigma) to qvel after each step; both default to sigma."""
+    """Adds normal(0, k q_sigma) to qpos and normal(0, k v_sigma) to qvel; both default to sigma."""
 
+    needs: ClassVar[tuple[Need, ...]] = (MODEL,)
     sigma: NonNegative = 0.0
     q_sigma: NonNegative | None = None
     v_sigma: NonNegative | None = None
@@ -116,10 +119,10 @@ class ProcessNoise(Mode):
 
     def bind(self, context: Context) -> Effect:
         sigmas = [self.sigma if sigma is None else sigma for sigma in (self.q_sigma, self.v_sigma)]
-        spread = np.repeat(sigmas, [context.task.model.nq, context.task.model.nv])
-        effect = noise_effect(
-            Stage("state", add_noise, step_draw=Draw("normal", len(spread))), spread=spread
-        )
-        return replace(
-            effect, consumes=lambda _, rows: np.broadcast_to(spread > 0, (len(rows), len(spread)))
-        )
+        spread = np.repeat(sigmas, [context.model.nq, context.model.nv])
+        stage = Stage("state", add_noise, step_draw=Draw("normal", len(spread)))
+
+        def consumes(_: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(spread > 0, (len(rows), len(spread)))
+
+        return replace(noise_effect(stage, spread=spread), consumes=consumes)

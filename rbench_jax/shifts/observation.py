@@ -19,7 +19,7 @@ MAX_ATTACK_STEPS = 1000
 
 
 class Relative(Mode):
-    """Adds normal(0, k frac ref_std) per feature; without ref_std, it is measured on the nominal condition."""
+    """Adds normal(0, k frac ref_std) per feature; ref_std is measured on nominal unless given."""
 
     frac: NonNegative = 0.05
     ref_std: tuple[NonNegative, ...] | None = None
@@ -28,41 +28,41 @@ class Relative(Mode):
         size = context.signal_size
         if self.ref_std is not None and len(self.ref_std) != size:
             raise InputError(
-                f"'ref_std' has {len(self.ref_std)} values, but {context.task.env_id} observes {size}. "
-                "Leave it out, and it is measured"
+                f"'ref_std' has {len(self.ref_std)} values, but {context.spec.env_id} "
+                f"observes {size}. Leave it out, and it is measured"
             )
         stage = Stage("observation", add_noise, step_draw=Draw("normal", size), draws_at_reset=True)
         # NaN until it is measured, so that a forgotten measurement cannot pass for a score.
-        return noise_effect(
-            stage, spread=self.frac * np.asarray(np.nan if self.ref_std is None else self.ref_std)
-        )
+        ref_std = np.asarray(np.nan if self.ref_std is None else self.ref_std)
+        return noise_effect(stage, spread=self.frac * ref_std)
 
 
 class OnObservation(Mode):
-    """Mixed in before another mode: of a dict observation, it shifts the entries in `keys`."""
+    """A mixin that shifts, of a dict observation, the entries in `keys`."""
 
     keys: tuple[Text, ...] | None = None
 
     def bind(self, context: Context) -> Effect:
-        task = context.task
-        if task.entries and lacks_ref_std(self):
+        spec = context.spec
+        if spec.entries and lacks_ref_std(self):
             raise InputError(
                 "a dict observation needs 'ref_std', with one value per shifted number"
             )
-        keys = self.keys or (tuple(task.entries) if self.acts_on_every_entry else ())
-        columns = task.columns(keys) if keys else task.shifted_columns
+        keys = self.keys or (tuple(spec.entries) if self.acts_on_every_entry else ())
+        columns = spec.columns(keys) if keys else spec.shifted_columns
         effect = super().bind(context._replace(columns=columns))
-        return replace(
-            effect, stage=replace(effect.stage, columns=columns if task.entries else None)
-        )
+        if not spec.entries:
+            return effect
+        return replace(effect, stage=replace(effect.stage, columns=columns))
 
 
 def lacks_ref_std(mode: Mode) -> bool:
+    """Whether the mode still waits for the observation's spread to be measured."""
     return isinstance(mode, Relative) and mode.ref_std is None
 
 
 class Bias(Mode):
-    """Adds k times one vector per episode: normal(0, sigma) if sigma > 0, else uniform(low, high)."""
+    """Adds k times one vector per episode: normal(0, sigma), or else uniform(low, high)."""
 
     sigma: NonNegative = 0.0
     low: Number = -0.05
@@ -80,16 +80,11 @@ class Bias(Mode):
 
     def bind(self, context: Context) -> Effect:
         require_order(self.low, self.high)
-        stage = Stage(
-            "observation",
-            add_noise,
-            episode_draw=Draw("normal" if self.sigma else "uniform", context.signal_size),
-        )
-        return (
-            noise_effect(stage, spread=self.sigma)
-            if self.sigma
-            else noise_effect(stage, 0, self.low, self.high - self.low)
-        )
+        draw = Draw("normal" if self.sigma else "uniform", context.signal_size)
+        stage = Stage("observation", add_noise, episode_draw=draw)
+        if self.sigma:
+            return noise_effect(stage, spread=self.sigma)
+        return noise_effect(stage, offset=self.low, spread=self.high - self.low)
 
 
 def attack(observation: Array, now: StageInputs) -> Array:
@@ -98,8 +93,10 @@ def attack(observation: Array, now: StageInputs) -> Array:
         raise InputError(
             "the adversarial observation shift needs the policy: pass `actor` to reset and step"
         )
-    actor, steps = now.actor, now.values["steps"]
-    eps, clean = jnp.maximum(now.k * now.values["eps"], 0), actor(observation)
+    actor = now.actor
+    steps = now.values["steps"]
+    eps = jnp.maximum(now.k * now.values["eps"], 0)
+    clean = actor(observation)
     ascent = jax.grad(lambda error: jnp.sum((actor(observation + error) - clean) ** 2))
 
     def climb(_: Array, error: Array) -> Array:
@@ -110,13 +107,14 @@ def attack(observation: Array, now: StageInputs) -> Array:
 
 
 class Attack(Mode):
-    """Moves the observation, by at most k eps per feature, to where the policy's action changes most."""
+    """Moves the observation, by at most k eps per feature, to where the action changes most."""
 
     eps: NonNegative = 0.05
     steps: Annotated[Integer, Field(ge=1, le=MAX_ATTACK_STEPS)] = 10
 
     def bind(self, context: Context) -> Effect:
-        size, schedule = context.signal_size, context.schedule
+        size = context.signal_size
+        schedule = context.schedule
 
         def consumes(_: np.ndarray, rows: np.ndarray) -> np.ndarray:
             k = intensity(schedule.as_array(), rows) if schedule else np.ones(len(rows))
@@ -125,6 +123,5 @@ class Attack(Mode):
         stage = Stage(
             "observation", attack, step_draw=Draw("uniform", size), costly=True, draws_at_reset=True
         )
-        return Effect(
-            stage, {"eps": self.eps, "steps": self.steps}, self.eps > 0, consumes=consumes
-        )
+        values = {"eps": self.eps, "steps": self.steps}
+        return Effect(stage, values, has_strength=self.eps > 0, consumes=consumes)

@@ -1,31 +1,41 @@
 """The model parameters that `dynamics` shifts can name, and the entries that each selects."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-import mujoco
 import numpy as np
+from jax import Array
 
 from rbench_jax.errors import InputError, unknown
 from rbench_jax.shifts import consistent
+from rbench_jax.shifts.schedule import NumpyOrJax
 from rbench_jax.shifts.selection import names_of, select
+
+if TYPE_CHECKING:
+    from mujoco import MjModel
 
 
 class Parameter(NamedTuple):
+    """What a `param` edits: some columns of one field, in the rows that `index` picks."""
+
     field: str
     rows: str  # what `index` counts or names
     about: str
     columns: int | slice | None = None
     default_index: int | str = 0
     sign: Literal["any", "not negative", "positive"] = "any"
-    eligible: Callable[[mujoco.MjModel], np.ndarray] | None = None
+    eligible: Callable[[MjModel], np.ndarray] | None = None
 
 
-def free_bodies(model: mujoco.MjModel) -> np.ndarray:
-    return np.isin(
-        np.arange(model.nbody), model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
-    )
+def free_bodies(model: MjModel) -> np.ndarray:
+    """Which bodies have a free joint."""
+    import mujoco
+
+    is_free = model.jnt_type == mujoco.mjtJoint.mjJNT_FREE
+    return np.isin(np.arange(model.nbody), model.jnt_bodyid[is_free])
 
 
 #: Not a field of the model: it edits an episode's first qpos.
@@ -41,12 +51,12 @@ PARAMETERS = {
     ),
     "body_mass": Parameter("body_mass", "body", "mass alone; inertia stays", sign="positive"),
     "body_inertia": Parameter(
-        "body_inertia", "body", "the first principal moment", 0, sign="positive"
+        "body_inertia", "body", "the first principal moment", columns=0, sign="positive"
     ),
     "body_pos": Parameter(
-        "body_pos", "body", "z offset from the parent; anchors, geoms and masses stay", 2
+        "body_pos", "body", "z offset from the parent; anchors, geoms and masses stay", columns=2
     ),
-    "body_pos_xyz": Parameter("body_pos", "body", "the whole offset from the parent", _ALL),
+    "body_pos_xyz": Parameter("body_pos", "body", "the whole offset from the parent", columns=_ALL),
     "dof_damping": Parameter("dof_damping", "dof", "viscous joint friction", sign="not negative"),
     "dof_frictionloss": Parameter(
         "dof_frictionloss", "dof", "dry joint friction", sign="not negative"
@@ -55,41 +65,44 @@ PARAMETERS = {
         "geom_friction",
         "geom",
         "sliding friction; a contact takes the larger",
-        0,
+        columns=0,
         sign="not negative",
     ),
     "geom_size": Parameter(
-        "geom_size", "geom", "radius; mass and inertia stay", 0, sign="positive"
+        "geom_size", "geom", "radius; mass and inertia stay", columns=0, sign="positive"
     ),
     "geom_size_xyz": Parameter(
-        "geom_size", "geom", "the whole size; mass and inertia stay", _ALL, sign="positive"
+        "geom_size", "geom", "the whole size; mass and inertia stay", columns=_ALL, sign="positive"
     ),
-    "actuator_gear": Parameter("actuator_gear", "actuator", "motor strength", 0),
+    "actuator_gear": Parameter("actuator_gear", "actuator", "motor strength", columns=0),
     START: Parameter(
-        START, "body", "the start position of a body with a free joint", _ALL, eligible=free_bodies
+        START,
+        "body",
+        "the start position of a body with a free joint",
+        columns=_ALL,
+        eligible=free_bodies,
     ),
     "limb_length": Parameter(
         "limb_length",
         "body",
         "length (nominal 1), with geoms, joints, mass and inertia",
-        None,
-        "all",
-        "positive",
-        consistent.limbs,
+        default_index="all",
+        sign="positive",
+        eligible=consistent.limbs,
     ),
     "body_density": Parameter(
         "body_density",
         "body",
         "density (nominal 1): mass and inertia together",
-        None,
-        "all",
-        "positive",
+        default_index="all",
+        sign="positive",
     ),
     "ground_slope": Parameter("ground_slope", "ground", "degrees uphill along x (nominal 0)"),
 }
 
 
-def nominal(model: mujoco.MjModel, field: str) -> np.ndarray:
+def nominal(model: MjModel, field: str) -> np.ndarray:
+    """A copy of a field's values before any shift."""
     if field == START:
         return model.body_pos * free_bodies(model)[:, None]
     if field in consistent.DERIVED:
@@ -98,12 +111,13 @@ def nominal(model: mujoco.MjModel, field: str) -> np.ndarray:
 
 
 def find(name: str) -> Parameter:
+    """The parameter of this name."""
     if name not in PARAMETERS:
         raise InputError(unknown("param", name, PARAMETERS))
     return PARAMETERS[name]
 
 
-def require_default_index(model: mujoco.MjModel, name: str) -> None:
+def require_default_index(model: MjModel, name: str) -> None:
     """Refuse to go without an index where that would pick the first of several entries."""
     parameter = find(name)
     names = names_of(model, parameter.rows)
@@ -114,7 +128,7 @@ def require_default_index(model: mujoco.MjModel, name: str) -> None:
         )
 
 
-def selected(model: mujoco.MjModel, name: str, index: int | str | None) -> np.ndarray:
+def selected(model: MjModel, name: str, index: int | str | None) -> np.ndarray:
     """A mask of the parameter's field."""
     parameter = find(name)
     names = names_of(model, parameter.rows)
@@ -122,22 +136,21 @@ def selected(model: mujoco.MjModel, name: str, index: int | str | None) -> np.nd
     rows = np.array(select(names, index, parameter.rows))
     if parameter.eligible:
         eligible = parameter.eligible(model)
-        # `all` means the limbs, so it leaves out the trunk.
-        rows = rows[
-            eligible[rows] & ((index != "all") | (name == START) | (model.body_parentid[rows] > 0))
-        ]
+        rows = rows[eligible[rows]]
+        if index == "all" and name != START:
+            # `all` means the limbs, so it leaves out the trunk.
+            rows = rows[model.body_parentid[rows] > 0]
         if not rows.size:
             kind = "with a free joint" if name == START else "made of one capsule"
-            raise InputError(
-                f"{name!r} needs a body {kind}: {', '.join(np.compress(eligible, names)) or 'none here'}"
-            )
+            listed = ", ".join(np.compress(eligible, names)) or "none here"
+            raise InputError(f"{name!r} needs a body {kind}: {listed}")
     mask = np.zeros(nominal(model, parameter.field).shape, bool)
     mask[rows if parameter.columns is None else (rows, parameter.columns)] = True
     return mask
 
 
-def is_physical(model: mujoco.MjModel, field: str, values: Any) -> Any:
-    """Whether masses and sizes are positive, and damping is not negative. For NumPy or JAX values."""
+def is_physical(model: MjModel, field: str, values: NumpyOrJax) -> np.bool_ | Array:
+    """Whether masses and sizes are positive, and damping is not negative."""
     sign = next(
         (parameter.sign for parameter in PARAMETERS.values() if parameter.field == field), "any"
     )

@@ -1,10 +1,10 @@
-"""One sequence of stages that holds every condition's shifts in their own order. Lanes switch stages on."""
+"""One sequence of stages that holds every condition's shifts in order. Lanes switch stages on."""
 
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, get_args
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar, get_args
 
 import jax
 import jax.numpy as jnp
@@ -14,19 +14,19 @@ from jax import Array, lax
 from rbench_jax.shifts.schedule import intensity
 from rbench_jax.shifts.stage import Draw, Effect, Signal, Stage, StageInputs
 
-#: For each stage, one lane's values.
-StageValues = list[dict[str, Any]]
+#: For each stage, the values of one lane or, with a leading axis, of many.
+StageValues = list[dict[str, Array]]
+#: A signal, or several by their stages' keys.
+Carried = TypeVar("Carried", Array, dict[str, Array])
 
 
 def _in_running_order(effects: Sequence[Effect]) -> list[Effect]:
-    """Shifts wrap the environment, so actions meet them in reverse. Edits of different fields commute."""
+    """Shifts wrap the environment, so actions meet them in reverse. Different keys commute."""
     ordered = []
     for signal in get_args(Signal):
-        own = sorted(
-            (effect for effect in effects if effect.stage.signal == signal),
-            key=lambda effect: effect.stage.key,
-        )
-        ordered += own[::-1] if signal == "action" else own
+        on_signal = [effect for effect in effects if effect.stage.signal == signal]
+        on_signal.sort(key=lambda effect: effect.stage.key)
+        ordered += on_signal[::-1] if signal == "action" else on_signal
     return ordered
 
 
@@ -55,15 +55,18 @@ LaneActor = Callable[[Array, Array], Array]
 
 @dataclass(frozen=True)
 class Pipeline:
+    """The stages of one compiled program, in the order that they run."""
+
     stages: tuple[Stage, ...]
 
     @classmethod
     def covering(cls, conditions: Sequence[Sequence[Effect]]) -> "Pipeline":
         """A short common supersequence of the conditions' stages."""
         stages: list[Stage] = []
-        for wanted in dict.fromkeys(
+        sequences = (
             tuple(effect.stage for effect in _in_running_order(effects)) for effects in conditions
-        ):
+        )
+        for wanted in dict.fromkeys(sequences):
             position = 0
             for stage in wanted:
                 if stage not in stages[position:]:
@@ -76,14 +79,18 @@ class Pipeline:
 
     def place(self, effects: Sequence[Effect]) -> dict[int, Effect]:
         """Which stage runs each of a condition's effects."""
-        placed, position = {}, -1
+        placed = {}
+        position = -1
         for effect in _in_running_order(effects):
             position = self.stages.index(effect.stage, position + 1)
             placed[position] = effect
         return placed
 
-    def values(self, conditions: Sequence[dict[int, Effect]]) -> list[StageValues]:
-        """A stage that a condition lacks borrows another's values, so that what it discards is still finite."""
+    def values(self, conditions: Sequence[dict[int, Effect]]) -> list[list[dict[str, np.ndarray]]]:
+        """Each condition's values for every stage.
+
+        A stage that a condition lacks borrows another's, so that what it discards is still finite.
+        """
         borrowed = {
             position: effect for placed in conditions for position, effect in placed.items()
         }
@@ -94,23 +101,27 @@ class Pipeline:
 
     @cached_property
     def episode_columns(self) -> list[slice]:
+        """Where each stage's numbers lie among a lane's episode draws."""
         return _columns([stage.episode_draw for stage in self.stages])
 
     @cached_property
     def step_columns(self) -> list[slice]:
+        """Where each stage's numbers lie among a lane's draws for one step."""
         return _columns([stage.step_draw for stage in self.stages])
 
     @cached_property
     def draw_sizes(self) -> tuple[int, int]:
         """How many numbers a lane takes per episode, and per step."""
-        return sum(stage.episode_draw.size for stage in self.stages), sum(
-            stage.step_draw.size for stage in self.stages
-        )
+        per_episode = sum(stage.episode_draw.size for stage in self.stages)
+        per_step = sum(stage.step_draw.size for stage in self.stages)
+        return per_episode, per_step
 
     def positions(self, signal: Signal) -> list[int]:
+        """The stages that act on this signal."""
         return [position for position, stage in enumerate(self.stages) if stage.signal == signal]
 
     def blank_memory(self, lanes: int, dtype: np.dtype) -> list[Array]:
+        """Each stage's memory at the start of an episode."""
         return [
             jnp.zeros((lanes, *((0,) if stage.memory is None else stage.memory)), dtype)
             for stage in self.stages
@@ -119,70 +130,81 @@ class Pipeline:
     def run(
         self,
         signal: Signal,
-        value: Any,
+        value: Carried,
         inputs: Inputs,
         memory: list[Array],
         actor: LaneActor | None = None,
-    ) -> Any:
-        """Pass `value` through the signal's stages, updating `memory` in place. Keyed stages take a dict."""
+    ) -> Carried:
+        """Pass `value` through the signal's stages, and update `memory` in place."""
         for position in self.positions(signal):
-            key = self.stages[position].key
-            shifted, memory[position] = self._run_stage(
-                position, value[key] if key else value, inputs, memory[position], actor
-            )
-            value = value | {key: shifted} if key else shifted
+            run_stage = partial(self._run_stage, position, inputs, memory[position], actor)
+            if isinstance(value, dict):
+                key = self.stages[position].key
+                shifted, memory[position] = run_stage(value[key])
+                value = value | {key: shifted}
+            else:
+                value, memory[position] = run_stage(value)
         return value
 
     def _run_stage(
-        self, position: int, signal: Array, inputs: Inputs, memory: Array, actor: LaneActor | None
+        self, position: int, inputs: Inputs, memory: Array, actor: LaneActor | None, signal: Array
     ) -> tuple[Array, Array]:
-        stage, values = self.stages[position], inputs.values[position]
-
-        def on_lane(
-            lane: Array, signal: Array, memory: Array, given: Inputs
-        ) -> tuple[Array, Array]:
-            own, columns = given.values[0], np.array(stage.columns or (), int)
-
-            def with_part(part: Array) -> Array:
-                return signal.at[columns].set(part) if stage.columns else part
-
-            now = StageInputs(
-                values=own,
-                k=intensity(own["schedule"], given.t)
-                if stage.scheduled
-                else jnp.ones((), signal.dtype),
-                t=given.t,
-                episode_draw=given.episode_draws[self.episode_columns[position]],
-                step_draw=given.step_draws[self.step_columns[position]],
-                memory=memory,
-                dt=given.dt,
-                last=given.last,
-                to_goal=given.to_goal,
-                actor=None if actor is None else lambda part: actor(with_part(part), lane),
-            )
-            part = signal[columns] if stage.columns else signal
-            shifted, memory = (
-                (stage.apply(part, now), memory) if stage.memory is None else stage.apply(part, now)
-            )
-            return jnp.where(own["active"] > 0, with_part(shifted), signal), memory
+        """The signal and the stage's memory after one stage, on all lanes."""
+        values = inputs.values[position]
 
         def on_lanes() -> tuple[Array, Array]:
-            return jax.vmap(on_lane)(
-                jnp.arange(len(signal)), signal, memory, inputs._replace(values=[values])
-            )
+            on_lane = jax.vmap(partial(self._run_on_lane, position, actor))
+            lanes = jnp.arange(len(signal))
+            return on_lane(lanes, signal, memory, values, inputs._replace(values=[]))
 
-        if stage.costly:
-            return lax.cond(
-                jnp.any((values["active"] > 0) & inputs.running), on_lanes, lambda: (signal, memory)
-            )
-        return on_lanes()
+        if not self.stages[position].costly:
+            return on_lanes()
+        is_used = jnp.any((values["active"] > 0) & inputs.running)
+        return lax.cond(is_used, on_lanes, lambda: (signal, memory))
+
+    def _run_on_lane(
+        self,
+        position: int,
+        actor: LaneActor | None,
+        lane: Array,
+        signal: Array,
+        memory: Array,
+        values: dict[str, Array],
+        inputs: Inputs,
+    ) -> tuple[Array, Array]:
+        stage = self.stages[position]
+        columns = np.array(stage.columns or (), int)
+
+        def with_part(part: Array) -> Array:
+            return signal.at[columns].set(part) if stage.columns else part
+
+        k = (
+            intensity(values["schedule"], inputs.t)
+            if stage.scheduled
+            else jnp.ones((), signal.dtype)
+        )
+        now = StageInputs(
+            values=values,
+            k=k,
+            t=inputs.t,
+            episode_draw=inputs.episode_draws[self.episode_columns[position]],
+            step_draw=inputs.step_draws[self.step_columns[position]],
+            memory=memory,
+            dt=inputs.dt,
+            last=inputs.last,
+            to_goal=jnp.zeros(0, signal.dtype) if inputs.to_goal is None else inputs.to_goal,
+            actor=None if actor is None else lambda part: actor(with_part(part), lane),
+        )
+        applied = stage.apply(signal[columns] if stage.columns else signal, now)
+        shifted, memory = applied if isinstance(applied, tuple) else (applied, memory)
+        return jnp.where(values["active"] > 0, with_part(shifted), signal), memory
 
 
 def _rank(stage: Stage) -> tuple[int, str]:
     return get_args(Signal).index(stage.signal), stage.key
 
 
-def _values(effect: Effect, active: bool) -> dict[str, Any]:
+def _values(effect: Effect, active: bool) -> dict[str, np.ndarray]:
     values = effect.values | {"active": active, "integer_bounds": effect.integer_bounds}
     if effect.schedule:
         values["schedule"] = effect.schedule.as_array()

@@ -1,6 +1,6 @@
 """Periodic pushes on a body."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,9 +11,22 @@ from rbench_jax.errors import InputError, unknown
 from rbench_jax.files.schema import Integer, Number, Text
 from rbench_jax.shifts.selection import names_of, select
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Stage, StageInputs
-from rbench_jax.tasks.card import MAX_HORIZON
+from rbench_jax.spec import MAX_HORIZON, MODEL, Need
 
-_RANDOM = {"random_xy": Draw("uniform", 1), "random_x": Draw("integer", 1)}
+
+class _Heading(NamedTuple):
+    """A push goes along `direction`, turned about z by `turn` radians times the draw."""
+
+    direction: list[float]
+    turn: float
+    draw: Draw
+
+
+_RANDOM = {
+    "random_xy": _Heading([1, 0, 0], 2 * np.pi, Draw("uniform", 1)),
+    # Draws of 0 and 1 turn -x by no turn and half a turn.
+    "random_x": _Heading([-1, 0, 0], np.pi, Draw("integer", 1)),
+}
 
 
 def push(forces: Array, now: StageInputs) -> tuple[Array, Array]:
@@ -21,27 +34,32 @@ def push(forces: Array, now: StageInputs) -> tuple[Array, Array]:
     since_first = now.t - now.episode_draw[0]
     phase = since_first % now.values["interval"]
     heading = jnp.where(phase == 0, now.values["turn"] * now.step_draw.sum(), now.memory)
-    direction = jnp.cos(heading) * now.values["direction"] + jnp.sin(heading) * jnp.array(
-        [0.0, 1.0, 0.0]
-    )
-    strength = jnp.where(
-        (since_first >= 0) & (phase < now.values["duration"]), now.k * now.values["force"], 0
-    )
-    return forces + jnp.outer(now.values["body"], jnp.pad(strength * direction, (0, 3))), heading
+    y_axis = jnp.array([0.0, 1.0, 0.0])
+    direction = jnp.cos(heading) * now.values["direction"] + jnp.sin(heading) * y_axis
+    pushing = (since_first >= 0) & (phase < now.values["duration"])
+    strength = jnp.where(pushing, now.k * now.values["force"], 0)
+    return with_force(forces, now.values["body"], strength * direction), heading
+
+
+def with_force(forces: Array, body: Array, force: Array) -> Array:
+    """`xfrc_applied` with a force, and no torque, added on the body that the mask `body` picks."""
+    return forces + jnp.outer(body, jnp.pad(force, (0, 3)))
 
 
 def pushed_body(context: Context, name: str) -> tuple[np.ndarray, np.ndarray]:
     """A mask of the body, and of the applied forces that any push can reach."""
-    model = context.task.model
-    chosen = select(names_of(model, "body"), int(name) if name.isdecimal() else name, "body")
-    return np.isin(np.arange(model.nbody), chosen), np.outer(
-        np.arange(model.nbody) > 0, np.arange(6) < 3
+    chosen = select(
+        names_of(context.model, "body"), int(name) if name.isdecimal() else name, "body"
     )
+    bodies = np.arange(context.model.nbody)
+    is_force = np.arange(6) < 3
+    return np.isin(bodies, chosen), np.outer(bodies > 0, is_force)
 
 
 class Push(Mode):
     """Pushes `body` with k force newtons for `duration` steps, every `interval` steps."""
 
+    needs: ClassVar[tuple[Need, ...]] = (MODEL,)
     tunable: ClassVar[dict[str, str]] = {"force": "force"}
     force: Number = 50.0
     body: Text = "torso"
@@ -51,33 +69,31 @@ class Push(Mode):
 
     @field_validator("direction", mode="before")
     @classmethod
-    def _known_direction(cls, direction: Any) -> Any:
+    def _known_direction(cls, direction: object) -> object:
         if isinstance(direction, str) and direction not in _RANDOM:
             raise InputError(unknown("direction", direction, _RANDOM))
         if isinstance(direction, list | tuple) and not any(direction):
             raise InputError("a zero vector has no direction")
         return direction
 
+    def _heading(self) -> _Heading:
+        if isinstance(self.direction, str):
+            return _RANDOM[self.direction]
+        unit = np.divide(self.direction, np.linalg.norm(self.direction))
+        return _Heading(unit.tolist(), turn=0.0, draw=Draw())
+
     def bind(self, context: Context) -> Effect:
         body, reach = pushed_body(context, self.body)
-        if isinstance(self.direction, str):
-            # For random_x, draws of 0 and 1 turn -x by no turn and half a turn.
-            direction, turn = (
-                ([1, 0, 0], 2 * np.pi) if self.direction == "random_xy" else ([-1, 0, 0], np.pi)
-            )
-            draw = _RANDOM[self.direction]
-        else:
-            direction, turn, draw = (
-                np.divide(self.direction, np.linalg.norm(self.direction)).tolist(),
-                0.0,
-                Draw(),
-            )
+        direction, turn, draw = self._heading()
 
         def consumes(first_onset: np.ndarray, rows: np.ndarray) -> np.ndarray:
             since_first = rows[:, None] - 1 - first_onset
             return (since_first >= 0) & (since_first % self.interval == 0)
 
-        values = self.model_dump(include={"force", "duration", "interval"}) | {
+        values = {
+            "force": self.force,
+            "duration": self.duration,
+            "interval": self.interval,
             "body": body,
             "direction": direction,
             "turn": turn,
@@ -87,6 +103,7 @@ class Push(Mode):
             values,
             has_strength=bool(self.force and self.duration),
             reach=reach,
+            peak_forces=np.outer(body, self.force * np.array(direction)),
             integer_bounds=(self.interval, 2),
             consumes=consumes,
             drawn=lambda draw: {"first_onset": draw[..., 0].astype(int).tolist()},

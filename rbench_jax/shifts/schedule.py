@@ -1,11 +1,15 @@
 """Schedules: a shift's intensity k at control step t."""
 
-from typing import Any, Literal, get_args
+from typing import Literal, TypeVar, get_args
 
 import numpy as np
+from jax import Array
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Number, Positive, Schema, require_order
+
+#: For formulas that run in the compiled program, and on the host to check a grid.
+NumpyOrJax = TypeVar("NumpyOrJax", np.ndarray, Array)
 
 Kind = Literal["constant", "linear", "step", "sine"]
 _KEYS_READ: dict[Kind, tuple[str, ...]] = {
@@ -17,6 +21,8 @@ _KEYS_READ: dict[Kind, tuple[str, ...]] = {
 
 
 class Schedule(Schema):
+    """How a shift's intensity moves from `start` to `end` during an episode."""
+
     type: Kind = "constant"
     start: Number = 0.0
     end: Number = 1.0
@@ -26,6 +32,7 @@ class Schedule(Schema):
 
     @property
     def extremes(self) -> tuple[float, ...]:
+        """The intensities that all its others lie between."""
         return (self.start,) if self.type == "constant" else (self.start, self.end)
 
     def refuse_unmeant(self) -> None:
@@ -56,16 +63,19 @@ class Schedule(Schema):
             )
 
     def as_array(self) -> np.ndarray:
+        """The schedule as data, in the order that `intensity` reads."""
         return np.array(
             [get_args(Kind).index(self.type), self.start, self.end, self.t0, self.t1, self.period]
         )
 
 
-def intensity(schedule: Any, t: Any) -> Any:
+def intensity(schedule: NumpyOrJax, t: NumpyOrJax) -> NumpyOrJax:
     """k(t), in NumPy or JAX according to `schedule`."""
     xp = schedule.__array_namespace__()
     kind, start, end, t0, t1, period = schedule
     linear = xp.clip((t - t0) / xp.maximum(t1 - t0, 1e-8), 0, 1)
     sine = (1 + xp.sin(2 * xp.pi * (t % period) / period)) / 2
-    progress = xp.where(kind < 2, kind * linear, xp.where(kind == 2, t >= t1, sine))
+    # `kind` is 0 for a constant schedule, which makes no progress, and 1 for a linear one.
+    step = get_args(Kind).index("step")
+    progress = xp.where(kind < step, kind * linear, xp.where(kind == step, t >= t1, sine))
     return start + (end - start) * progress

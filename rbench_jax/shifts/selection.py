@@ -1,14 +1,16 @@
 """Pick a model's bodies, joints, geoms or actuators by number, by name or all together."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-import mujoco
 from pydantic import PlainValidator
 
 from rbench_jax.errors import InputError, unknown
 
+if TYPE_CHECKING:
+    from mujoco import MjModel
 
-def _index(value: Any) -> int | str:
+
+def _index(value: object) -> int | str:
     if isinstance(value, str):
         return int(value) if value.removeprefix("-").isdecimal() else value
     if isinstance(value, int | float) and not isinstance(value, bool) and float(value).is_integer():
@@ -19,8 +21,18 @@ def _index(value: Any) -> int | str:
 Index = Annotated[int | str, PlainValidator(_index, json_schema_input_type=int | str)]
 
 
-def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
-    """The name of each row of that kind of field. A dof goes by its joint's name, as does a motor without its own."""
+def _actuator_names(model: "MjModel") -> list[str]:
+    import mujoco
+
+    names = []
+    for actuator in map(model.actuator, range(model.nu)):
+        on_joint = actuator.trntype[0] == mujoco.mjtTrn.mjTRN_JOINT
+        names.append(actuator.name or (model.joint(actuator.trnid[0]).name if on_joint else ""))
+    return names
+
+
+def names_of(model: "MjModel", kind: str) -> list[str]:
+    """The name of each row of that kind. A dof goes by its joint's, as does an unnamed motor."""
     if kind == "axis":
         return ["x", "y", "z"]
     if kind == "ground":
@@ -28,16 +40,12 @@ def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
     if kind == "dof":
         return [model.joint(joint).name for joint in model.dof_jntid]
     if kind == "actuator":
-        on_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
-        joints = [
-            model.joint(target).name if ok else ""
-            for target, ok in zip(model.actuator_trnid[:, 0], on_joint, strict=True)
-        ]
-        return [model.actuator(number).name or joint for number, joint in enumerate(joints)]
+        return _actuator_names(model)
     return [getattr(model, kind)(number).name for number in range(getattr(model, f"n{kind}"))]
 
 
 def select(names: list[str], index: int | str, kind: str) -> list[int]:
+    """The rows that `index` picks: one by its number, those of a name, or all."""
     if isinstance(index, int):
         if not -len(names) <= index < len(names):
             raise InputError(
@@ -48,3 +56,11 @@ def select(names: list[str], index: int | str, kind: str) -> list[int]:
     if not rows:
         raise InputError(unknown(kind, index, ["all", *filter(None, names)]))
     return rows
+
+
+def body_number(model: "MjModel", body: str | int) -> int:
+    """The number of one body, given by its name or number."""
+    names = names_of(model, "body")
+    if isinstance(body, str) and body not in names:
+        raise InputError(unknown("body", body, filter(None, names)))
+    return model.body(body).id

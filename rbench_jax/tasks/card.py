@@ -11,8 +11,8 @@ from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files import bundled
 from rbench_jax.files.schema import Integer, Number, Schema, Text, is_blank, or_empty, validate
 from rbench_jax.files.yaml_text import read_yaml
+from rbench_jax.spec import MAX_HORIZON
 
-MAX_HORIZON = 1_000_000
 # What people call a card's keys, or write outside the key that should hold it.
 _OTHER_NAMES = {
     "max_episode_steps": r"horizon|time_?limit|(max_)?(max|ep|episode|path)_(steps|len|length)",

@@ -16,6 +16,7 @@ from mujoco.batch import DATA_FIELDS
 
 from rbench_jax.errors import InputError, unknown
 from rbench_jax.physics.engine import Physics
+from rbench_jax.shifts.selection import body_number
 from rbench_jax.tasks.task import Arguments, StepResult, Task, all_hold, robot_root
 
 
@@ -83,7 +84,7 @@ class CustomTask(Task):
             (self.bystanders,) if isinstance(self.bystanders, str) else tuple(self.bystanders)
         )
         for name in self.bystanders:
-            self._body_number(name)
+            body_number(self.model, name)
         if not (self.model.nu and self.model.actuator_ctrllimited.all()):
             raise InputError(
                 "the model needs actuators, each with a ctrlrange, which is the action box"

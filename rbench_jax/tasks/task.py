@@ -1,4 +1,4 @@
-"""What every task provides. The Gymnasium environment supplies the model, the arguments and the start states."""
+"""What every task provides. Gymnasium supplies the model, the arguments and the start states."""
 
 import functools
 import inspect
@@ -6,7 +6,7 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium
 import jax.numpy as jnp
@@ -15,12 +15,14 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from jax import Array
 
-from rbench_jax.errors import InputError, unknown
+from rbench_jax.errors import InputError
 from rbench_jax.files.digest import digest
 from rbench_jax.physics.engine import Physics
+from rbench_jax.shifts.selection import body_number
+from rbench_jax.spec import Box, Spec
 
 #: A task's numeric constructor arguments. They are data, so conditions may differ in them.
-Arguments = dict[str, Any]
+Arguments = dict[str, Array]
 
 REMEMBERED_STARTS = 4096
 
@@ -29,16 +31,17 @@ class StepResult(NamedTuple):
     """What a task makes of one step."""
 
     reward_terms: dict[str, Array]
-    #: Named margins that are all above zero while the robot is healthy. A boolean will do, but has no gradient.
+    #: Named margins that are all above zero while the robot is healthy.
+    #: A boolean will do, but has no gradient.
     health: dict[str, Array] = {}  # noqa: RUF012
-    terminated: Array = np.False_
+    terminated: Array | np.bool_ = np.False_
     #: Named predicates that all hold on success. A task without any has no notion of success.
     goals: dict[str, Array] = {}  # noqa: RUF012
     #: Further numbers to track, such as the distance to a goal.
     statistics: dict[str, Array] = {}  # noqa: RUF012
 
 
-def margin(values: Array, bounds: Any) -> Array:
+def margin(values: Array, bounds: Array | tuple[float, float]) -> Array:
     """How far the nearest of `values` lies inside the open range."""
     return jnp.minimum(values - bounds[0], bounds[1] - values).min()
 
@@ -57,6 +60,7 @@ def digest_model(model: mujoco.MjModel) -> str:
 
 
 def all_hold(predicates: dict[str, Array]) -> Array:
+    """Whether every predicate or margin is above zero. True if there are none."""
     return jnp.stack(
         [jnp.ones((), bool), *(jnp.asarray(held) > 0 for held in predicates.values())]
     ).all()
@@ -65,7 +69,8 @@ def all_hold(predicates: dict[str, Array]) -> Array:
 class Task(ABC):
     """Its methods are pure functions of one lane. Tasks are equal if they compile alike."""
 
-    #: Entries of qpos that the dynamics do not depend on. They are zeroed around a step, to spare float32.
+    #: Entries of qpos that the dynamics do not depend on.
+    #: They are zeroed around a step, to spare float32.
     travelling: tuple[int, ...] = ()
     #: The body to track, unless the card names another.
     end_effector: str | None = None
@@ -73,8 +78,9 @@ class Task(ABC):
     reads: tuple[str, ...] = ()
     #: Bodies that must not be disturbed.
     bystanders: tuple[str, ...] = ()
-    #: The constructor arguments that its methods take as data, and those that change what it observes.
+    #: The constructor arguments that its methods take as data.
     argument_names: tuple[str, ...] = ()
+    #: Those that change what it observes, and so its compiled code.
     option_names: tuple[str, ...] = ()
     #: For a dict observation, each entry's size, in the order that `observe` joins them.
     entries: dict[str, int] = {}  # noqa: RUF012
@@ -82,36 +88,50 @@ class Task(ABC):
 
     @classmethod
     def constructor(cls, env_id: str) -> inspect.Signature:
+        """The environment's arguments and their defaults."""
         return inspect.signature(load_env_creator(str(gymnasium.spec(env_id).entry_point)))
 
     @classmethod
-    def make_env(cls, env_id: str, arguments: dict[str, Any]) -> Any:
+    def make_env(cls, env_id: str, arguments: dict[str, object]) -> gymnasium.Env:
+        """The Gymnasium environment, built with these arguments."""
         return gymnasium.make(env_id, disable_env_checker=True, **arguments)
 
-    def __init__(self, env_id: str, env: Any, keys: tuple[str, ...] | None = None) -> None:
-        self.env_id, self.env = env_id, env.unwrapped
+    def __init__(
+        self, env_id: str, env: gymnasium.Env, keys: tuple[str, ...] | None = None
+    ) -> None:
+        self.env_id = env_id
+        self.env = env.unwrapped
         self.model: mujoco.MjModel = self.simulation.model
         self.time_limit: int = env.spec.max_episode_steps
         self.frame_skip: int = self.simulation.frame_skip
-        self.arguments: Arguments = {
+        self.arguments: dict[str, np.ndarray] = {
             name: np.asarray(getattr(self.env, f"_{name}"), float) for name in self.argument_names
         }
         self.options = {name: getattr(self.env, f"_{name}") for name in self.option_names}
         if self.entries and not keys:
             raise InputError(
-                f"{env_id} observes a dict. List the entries that the policy takes under 'observation.keys'"
+                f"{env_id} observes a dict. "
+                "List the entries that the policy takes under 'observation.keys'"
             )
-        #: What the policy takes, and what shifts act on unless they say otherwise, of all that `observe` gives.
-        self.policy_columns = (
-            self.columns(keys) if keys else tuple(range(env.observation_space.shape[0]))
-        )
-        self.shifted_columns = (
-            self.columns(("observation",)) if self.entries else self.policy_columns
-        )
-        self.observation_size = len(self.policy_columns)
         self.action_low: np.ndarray = env.action_space.low
         self.action_high: np.ndarray = env.action_space.high
         self.action_size = len(self.action_low)
+        shape = (sum(self.entries.values()),) if self.entries else env.observation_space.shape
+        #: What shifts and policies bind to.
+        self.spec = Spec(
+            env_id=env_id,
+            observation_shape=shape,
+            action_space=Box(self.action_low, self.action_high),
+            step_length=getattr(self.env, "dt", None),
+            model=self.model,
+            frame_skip=self.frame_skip,
+            entries=self.entries,
+            policy_keys=keys or (),
+            has_goal=type(self).towards_goal is not Task.towards_goal,
+        )
+        self.policy_columns = self.spec.policy_columns
+        self.shifted_columns = self.spec.shifted_columns
+        self.observation_size = len(self.policy_columns)
         #: For a task of the user's own, the registry adds its code to this.
         self.model_digest = digest_model(self.model)
         self._resetting = threading.Lock()
@@ -122,18 +142,21 @@ class Task(ABC):
         }
 
     @abstractmethod
-    def observe(self, arguments: Arguments, state: Physics) -> Array: ...
+    def observe(self, arguments: Arguments, state: Physics) -> Array:
+        """All that the environment observes, as one vector."""
 
     @abstractmethod
     def evaluate_step(
         self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
-    ) -> StepResult: ...
+    ) -> StepResult:
+        """The reward's terms, health and goals of the step from `before` to `after`."""
 
     def before_step(self, state: Physics) -> Physics:
+        """What the environment does to the state before it steps the physics."""
         return state
 
     def after_step(self, arguments: Arguments, state: Physics) -> Physics:
-        """What changes once the observation and reward are taken, such as a goal that was reached."""
+        """What changes once the observation and reward are taken, such as a goal reached."""
         return state
 
     def towards_goal(self, state: Physics) -> Array:
@@ -141,7 +164,7 @@ class Task(ABC):
         return state.qpos[:0]
 
     @property
-    def simulation(self) -> Any:
+    def simulation(self) -> gymnasium.Env:
         """The Gymnasium object that holds the model and data."""
         return self.env
 
@@ -149,24 +172,9 @@ class Task(ABC):
         """The readings of the environment, just after its reset."""
         return {name: getattr(self.simulation.data, name) for name in self.reads}
 
-    def columns(self, keys: tuple[str, ...]) -> tuple[int, ...]:
-        if not self.entries:
-            raise InputError(
-                f"'keys' is for dict observations, and {self.env_id} has a plain vector. Remove it"
-            )
-        for key in set(keys) - self.entries.keys():
-            raise InputError(unknown("observation key", key, self.entries))
-        owners = np.repeat(list(self.entries), list(self.entries.values()))
-        return tuple(column for key in keys for column in np.flatnonzero(owners == key).tolist())
-
     def position(self, state: Physics, body: str | int) -> Array:
-        return state.readings["xpos"][self._body_number(body)]
-
-    def _body_number(self, body: str | int) -> int:
-        names = [self.model.body(number).name for number in range(self.model.nbody)]
-        if isinstance(body, str) and body not in names:
-            raise InputError(unknown("body", body, filter(None, names)))
-        return self.model.body(body).id
+        """A body's place in the world. The task must read `xpos`."""
+        return state.readings["xpos"][body_number(self.model, body)]
 
     def _start(self, seed: int) -> np.ndarray:
         """qpos, qvel and any readings, joined, as `reset(seed=seed)` leaves them."""
@@ -177,25 +185,20 @@ class Task(ABC):
             )
 
     def split_starts(self, starts: Array) -> tuple[Array, Array, dict[str, Array]]:
+        """Rows that `start` gave, as qpos, qvel and readings."""
         sizes = [self.model.nq, self.model.nv, *map(math.prod, self._start_shapes.values())]
         qpos, qvel, *parts = jnp.split(starts, np.cumsum(sizes[:-1]), axis=1)
-        return (
-            qpos,
-            qvel,
-            {
-                name: part.reshape(len(starts), *shape)
-                for (name, shape), part in zip(self._start_shapes.items(), parts, strict=True)
-            },
-        )
+        readings = {
+            name: part.reshape(len(starts), *shape)
+            for (name, shape), part in zip(self._start_shapes.items(), parts, strict=True)
+        }
+        return qpos, qvel, readings
 
     def as_starts(self, state: Physics) -> Array:
-        return jnp.hstack(
-            [
-                state.qpos,
-                state.qvel,
-                *(state.readings[name].reshape(len(state.qpos), -1) for name in self._start_shapes),
-            ]
-        )
+        """Lanes of a state, each laid out as `start` gives one."""
+        lanes = len(state.qpos)
+        readings = [state.readings[name].reshape(lanes, -1) for name in self._start_shapes]
+        return jnp.hstack([state.qpos, state.qvel, *readings])
 
     def _structure(self) -> Hashable:
         return type(self), self.model_digest, self.policy_columns, tuple(self.options.values())

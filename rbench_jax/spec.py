@@ -1,0 +1,147 @@
+"""All that shifts and policies know of an environment, and what they may need of one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from rbench_jax.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from mujoco import MjModel
+
+MAX_HORIZON = 1_000_000  # control steps
+
+
+class Box(NamedTuple):
+    """Continuous actions: the bounds of each."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def size(self) -> int:
+        """How many numbers an action has."""
+        return len(self.low)
+
+    @property
+    def centre(self) -> np.ndarray:
+        """The middle of each range."""
+        return (self.high + self.low) / 2
+
+    @property
+    def radius(self) -> np.ndarray:
+        """Half of each range."""
+        return (self.high - self.low) / 2
+
+    def matches(self, other: Box) -> bool:
+        """Whether the two are equal, up to the digits that a zip prints."""
+        return self.low.shape == other.low.shape and np.allclose(self, other, rtol=1e-6, atol=1e-7)
+
+    def __str__(self) -> str:
+        return f"[{self.low.min():g}, {self.high.max():g}]"
+
+
+class Discrete(NamedTuple):
+    """An action that is one of several choices."""
+
+    choices: int
+
+    @property
+    def size(self) -> int:
+        """Stages see the choice as one number."""
+        return 1
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """An environment's spaces and clock, with its MuJoCo model if it has one."""
+
+    env_id: str
+    #: Of all that it observes, with a dict's entries joined. Stages see it flattened.
+    observation_shape: tuple[int, ...]
+    action_space: Box | Discrete
+    #: The seconds in a control step, if the environment states them.
+    step_length: float | None = None
+    model: MjModel | None = None
+    #: The model's physics steps in a control step.
+    frame_skip: int = 1
+    #: For a dict observation, each entry's size in the order that they are joined.
+    entries: Mapping[str, int] = field(default_factory=dict)
+    #: The entries that the policy takes, if not all of the observation.
+    policy_keys: tuple[str, ...] = ()
+    #: Whether stages are given the direction to a goal, in the action's axes.
+    has_goal: bool = False
+
+    @property
+    def dt(self) -> float:
+        """How far an unshifted control step moves the clock that stages see."""
+        if self.model is not None:
+            return self.model.opt.timestep * self.frame_skip
+        return self.step_length or 1.0
+
+    @property
+    def policy_columns(self) -> tuple[int, ...]:
+        """What the policy takes of the flattened observation."""
+        return self.columns(self.policy_keys) if self.policy_keys else self._all_columns
+
+    @property
+    def shifted_columns(self) -> tuple[int, ...]:
+        """What a shift acts on unless it names entries: of a dict, the entry `observation`."""
+        return self.columns(("observation",)) if self.entries else self._all_columns
+
+    @property
+    def _all_columns(self) -> tuple[int, ...]:
+        return tuple(range(math.prod(self.observation_shape)))
+
+    def columns(self, keys: tuple[str, ...]) -> tuple[int, ...]:
+        """Where these entries of a dict observation lie once it is joined."""
+        if not self.entries:
+            raise InputError(
+                f"'keys' is for dict observations, and {self.env_id} has a plain vector. Remove it"
+            )
+        if strange := [key for key in keys if key not in self.entries]:
+            raise InputError(unknown("observation key", strange[0], self.entries))
+        owners = np.repeat(list(self.entries), list(self.entries.values()))
+        return tuple(column for key in keys for column in np.flatnonzero(owners == key).tolist())
+
+    def require(self, needs: Iterable[Need], user: str, remedy: str) -> None:
+        """Refuse `user`, a shift or a policy, at the first of its needs that is not met."""
+        for need in needs:
+            if not need.is_met(self):
+                lack = need.lack.format(spec=self)
+                raise InputError(f"{user} needs {lack}. {remedy}")
+
+
+class Need(NamedTuple):
+    """Something that not every environment has."""
+
+    is_met: Callable[[Spec], bool]
+    #: What follows "needs" in the refusal, as a format string of `spec`.
+    lack: str
+
+
+MODEL = Need(
+    lambda spec: spec.model is not None,
+    "a MuJoCo model, and {spec.env_id} has none",
+)
+GOAL = Need(
+    lambda spec: spec.has_goal,
+    "a task with a goal position, and {spec.env_id} has none",
+)
+CONTINUOUS_ACTIONS = Need(
+    lambda spec: isinstance(spec.action_space, Box),
+    "continuous actions, but {spec.env_id} takes discrete ones",
+)
+PLANAR_ACTIONS = Need(
+    lambda spec: spec.action_space.size == 2,
+    "a 2-D action, but {spec.env_id} has {spec.action_space.size} dimensions",
+)
+VECTOR_OBSERVATIONS = Need(
+    lambda spec: len(spec.observation_shape) == 1,
+    "a vector observation, but {spec.env_id} observes the shape {spec.observation_shape}",
+)
