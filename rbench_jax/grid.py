@@ -4,6 +4,7 @@ from rbench_jax.cli import command
 
 
 def main(arguments: list[str] | None = None) -> int:
+    """Run the command, and give its exit status."""
     flags = command.Parser("grid", __doc__)
     actions = flags.add_subparsers(dest="action", required=True)
     check = actions.add_parser(

@@ -8,6 +8,7 @@ from rbench_jax.errors import InputError
 
 
 def main(arguments: list[str] | None = None) -> int:
+    """Run the command, and give its exit status."""
     flags = command.Parser("train", __doc__)
     flags.add_argument("--task", default="hopper", metavar="NAME|CARD", help="default: hopper")
     flags.add_argument(
@@ -46,10 +47,21 @@ def main(arguments: list[str] | None = None) -> int:
     from rbench_jax.training.run import load_training_shifts, train
 
     enable_compile_cache()
-    card, shifts = load_card(given.task), load_training_shifts(given.train_shift or "nominal")
-    name = given.name or f"{card.name}_ppo" + f"_{shifts.name}" * bool(given.train_shift)
+    card = load_card(given.task)
+    shifts = load_training_shifts(given.train_shift or "nominal")
+    suffix = f"_{shifts.name}" if given.train_shift else ""
+    name = given.name or f"{card.name}_ppo{suffix}"
     out = given.out or Path("runs", file_name(name), f"seed{given.seed}")
-    train(card, shifts, name, given.seed, given.steps, given.checkpoints, out, say)
+    train(
+        card,
+        shifts,
+        name=name,
+        seed=given.seed,
+        steps=given.steps,
+        checkpoints=given.checkpoints,
+        out=out,
+        say=say,
+    )
     print(command.printable(f"wrote {out}"))
     return 0
 

@@ -1,9 +1,11 @@
 """The probes by name, and running one from start to saved files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import chex
 
 from rbench_jax.config.options import Options
 from rbench_jax.errors import InputError, unknown
@@ -11,7 +13,7 @@ from rbench_jax.evaluation.sources import find_policies
 from rbench_jax.files.schema import Schema, validate
 from rbench_jax.probes import margin, sensitivity, worst_case
 from rbench_jax.probes.context import ProbeContext
-from rbench_jax.probes.finding import Finding, check_destination, probe_header
+from rbench_jax.probes.finding import Finding, ProbeHeader, check_destination, probe_header
 from rbench_jax.tasks.card import load_card
 
 PROBES: dict[str, tuple[type[Schema], Callable[[ProbeContext, Any], Finding]]] = {
@@ -23,32 +25,37 @@ PROBES: dict[str, tuple[type[Schema], Callable[[ProbeContext, Any], Finding]]] =
 
 def run_probe(
     name: str,
-    source: Any,
-    params: Any,
-    given: dict[str, Any],
+    source: object,
+    params: chex.ArrayTree | None,
+    given: Mapping[str, object],
     saves: bool,
-    on_start: Callable[[dict[str, Any]], None],
+    on_start: Callable[[ProbeHeader], None],
 ) -> tuple[Finding, list[Path]]:
-    """`given` mixes the probe's own settings with the evaluator's options."""
+    """Run a probe, and give its finding and the files written.
+
+    `given` mixes the probe's own settings with the evaluator's options.
+    """
     if name not in PROBES:
         raise InputError(unknown("probe", name, PROBES))
     schema, probe = PROBES[name]
-    options = validate(
-        Options, {key: value for key, value in given.items() if key in Options.model_fields}
-    )
-    settings = validate(
-        schema, {key: value for key, value in given.items() if key not in Options.model_fields}
-    )
-    subject = find_policies(
-        source, params, options, None if options.task is None else load_card(options.task)
-    )
-    context = ProbeContext(subject, options)
-    head, over = probe_header(context, name, settings.model_dump()), getattr(settings, "over", None)
-    out = options.out or (subject.default_out if saves else None)
-    stem = out and out / "_".join(filter(None, ["probe", name.replace("-", "_"), over]))
+    shared = {key: value for key, value in given.items() if key in Options.model_fields}
+    options = validate(Options, shared)
+    settings = validate(schema, {key: value for key, value in given.items() if key not in shared})
+    card = None if options.task is None else load_card(options.task)
+    policy_set = find_policies(source, params, options, card)
+    context = ProbeContext(policy_set, options)
+    header = probe_header(context, name, settings.model_dump())
+
+    out = options.out or (policy_set.default_out if saves else None)
+    stem = out / _file_stem(name, settings) if out else None
     if stem:
-        check_destination(stem, head, options.overwrite)
-    on_start(head)
+        check_destination(stem, header, options.overwrite)
+    on_start(header)
     finding = probe(context, settings)
-    finding = replace(finding, data=head | finding.data)
+    finding = replace(finding, data={**header, **finding.data})
     return finding, finding.write(stem) if stem else []
+
+
+def _file_stem(name: str, settings: Schema) -> str:
+    stem = f"probe_{name.replace('-', '_')}"
+    return f"{stem}_{settings.over}" if isinstance(settings, worst_case.Settings) else stem

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TypedDict, TypeVar
 
 import numpy as np
 
@@ -18,58 +18,78 @@ from rbench_jax.rollout.scenario import Scenario
 from rbench_jax.rollout.spread import observation_std
 from rbench_jax.shifts.modes import parse_shifts
 
-Shifts = list[dict[str, Any]]
 
-#: Probes search on seeds from here, far from the protocol's, which are kept for confirming what they find.
+class WrittenShift(TypedDict):
+    """A shift as a grid file holds it."""
+
+    target: str
+    mode: str
+    params: dict[str, object]
+
+
+Shifts = list[WrittenShift]
+Returns = TypeVar("Returns", float, np.ndarray)
+
+#: Probes search on seeds from here. The protocol's seeds are kept for confirming what they find.
 SEARCH_SEED = 1_000_000
 CONFIRMING_EPISODES = 100
 
 
 class ProbeContext:
-    def __init__(self, subject: PolicySet, options: Options) -> None:
-        if len(subject.policies) > 1:
+    """Plays a probe's episodes, hands out its seeds and counts what it has spent."""
+
+    def __init__(self, policy_set: PolicySet, options: Options) -> None:
+        if len(policy_set.policies) > 1:
             raise InputError(
-                f"a probe takes one checkpoint, but the rule {subject.rule} gives several. Pass --checkpoint last"
+                f"a probe takes one checkpoint, but the rule {policy_set.rule} gives several. "
+                "Pass --checkpoint last"
             )
-        self.job = Job.prepare(
-            subject, Plan.bind(subject.card, load_grid("nominal"), options.horizon), options, None
-        )
-        self.policy, self.nominal, self.task = (
-            subject.policies[0],
-            self.job.plan.nominal,
-            self.job.plan.nominal.task,
-        )
-        self.held_out = range(
-            self.job.seeds.start, self.job.seeds.start + (options.episodes or CONFIRMING_EPISODES)
-        )
-        self._next_seed = SEARCH_SEED if self.held_out.stop <= SEARCH_SEED else self.held_out.stop
-        #: What has been simulated so far. The seconds leave out compiling.
-        self.episodes, self.steps, self.seconds = 0, 0, 0.0
+        plan = Plan.bind(policy_set.card, load_grid("nominal"), options.horizon)
+        self.job = Job.prepare(policy_set, plan, options, None)
+        self.method = policy_set.method
+        self.policy = policy_set.policies[0]
+        self.nominal = self.job.plan.nominal
+        self.task = self.nominal.task
+        first_seed = self.job.seeds.start
+        self.held_out = range(first_seed, first_seed + (options.episodes or CONFIRMING_EPISODES))
+        self._next_seed = max(SEARCH_SEED, self.held_out.stop)
+        # What has been simulated so far. The seconds leave out compiling.
+        self.episodes = 0
+        self.steps = 0
+        self.seconds = 0.0
 
     @property
     def measure(self) -> str:
+        """The unit of findings: the score or, for a task without a score range, the return."""
         return "score" if self.job.plan.card.score else "return"
 
-    def in_points(self, returns: Any) -> Any:
+    def in_points(self, returns: Returns) -> Returns:
+        """Convert returns to the `measure`."""
         scale = self.job.plan.card.score
         return scale.normalise(returns) if scale else returns
 
     def fresh_seeds(self, count: int) -> range:
+        """Seeds that neither the search so far nor the confirmation uses."""
         self._next_seed += count
         return range(self._next_seed - count, self._next_seed)
 
     def scenario(self, shifts: Shifts) -> Scenario:
+        """The task under these shifts."""
         return self.nominal.under(parse_shifts(shifts))
 
     def differentiable(
         self, shifts: Shifts, seeds: Sequence[int], steps: int, window: int | None = None
     ) -> DifferentiableRollout:
+        """The first `steps` of these episodes, as a function of the shifts' values."""
         return DifferentiableRollout(self.scenario(shifts), self.policy, seeds, steps, window)
 
     def scores(
         self, conditions: Sequence[Shifts], seeds: range, like: Sequence[Shifts] = ()
     ) -> np.ndarray:
-        """Conditions x episodes, with NaN where one diverged. `like` is not run, but keeps the program the same."""
+        """Conditions x episodes, with NaN where one diverged.
+
+        The conditions in `like` are not played, but keep the compiled program the same.
+        """
         request = Request(
             self.policy,
             conditions=list(map(self.scenario, [*like, *conditions])),
@@ -86,27 +106,7 @@ class ProbeContext:
 
     @cached_property
     def observation_std(self) -> np.ndarray:
+        """The standard deviation of each of the policy's inputs over nominal episodes."""
         return observation_std(
             self.job.runner, self.policy, self.nominal, self.fresh_seeds(32), Stopwatch()
         )
-
-
-def mean_and_error(scores: np.ndarray) -> dict[str, float | None]:
-    """With its standard error. Nothing, if an episode diverged."""
-    if np.isnan(scores).any():
-        return {"mean": None, "standard_error": None}
-    return {
-        "mean": float(scores.mean()),
-        "standard_error": float(scores.std(ddof=1) / np.sqrt(len(scores)))
-        if len(scores) > 1
-        else None,
-    }
-
-
-def shown(estimate: dict[str, float | None] | None, decimals: int = 1) -> str:
-    if estimate is None or estimate["mean"] is None:
-        return "" if estimate is None else "diverged"
-    error = estimate["standard_error"]
-    return f"{estimate['mean']:.{decimals}f}" + (
-        "" if error is None else f" ± {error:.{decimals}f}"
-    )

@@ -1,22 +1,26 @@
 """Per axis and direction, the smallest shift at which the score falls under a threshold.
 
-Every point of a fine ladder is tried, outwards from nominal, so a dip is found even if the score recovers
-beyond it. Episodes go where the answer is still in doubt.
+Every point of a fine ladder is tried, outwards from nominal, so a dip is found even if the score
+recovers beyond it. Episodes go where the answer is still in doubt.
 """
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
+from matplotlib.figure import Figure
 from pydantic import Field
 
 from rbench_jax.errors import InputError, unknown
 from rbench_jax.files.schema import Number, Schema
-from rbench_jax.probes.context import ProbeContext, Shifts, mean_and_error, shown
+from rbench_jax.probes.context import ProbeContext, Shifts, WrittenShift
+from rbench_jax.probes.estimate import MeanAndError, mean_and_error, shown
 from rbench_jax.probes.finding import Finding, confirm
 from rbench_jax.reporting import drawing
 
 RUNGS = 40
-_FIRST_EPISODES, _MOST_EPISODES, _RUNGS_AT_ONCE = 8, 96, 6
+_EPISODES_PER_ROUND = 8
+_MOST_EPISODES = 96
+_RUNGS_AT_ONCE = 6
 #: The largest chance that an interval misses its margin, half on each side.
 MISS = 0.05
 #: The shares of their wealth that four gamblers stake on each episode.
@@ -24,23 +28,25 @@ _STAKES = np.array([0.2, 0.5, 0.8, 0.99])
 
 
 class Axis(NamedTuple):
+    """A shift with one parameter, `key`, that moves from its neutral value towards each end."""
+
     target: str
     mode: str
     key: str
-    params: dict[str, Any]
+    params: dict[str, object]
     neutral: float
     ends: dict[str, float]  # by direction
 
-    def shifts(self, value: float) -> Shifts:
-        return [
-            {"target": self.target, "mode": self.mode, "params": self.params | {self.key: value}}
-        ]
-
 
 def _scaled(param: str, low: float = 0.2, high: float = 1.8, **params: str) -> Axis:
+    ends = {"down": low, "up": high}
     return Axis(
-        "dynamics", "scale", "factor", {"param": param, **params}, 1.0, {"down": low, "up": high}
+        "dynamics", "scale", key="factor", params={"param": param, **params}, neutral=1.0, ends=ends
     )
+
+
+def _from_zero(target: str, mode: str, key: str, end: float) -> Axis:
+    return Axis(target, mode, key, params={}, neutral=0.0, ends={"up": end})
 
 
 AXES = {
@@ -49,15 +55,48 @@ AXES = {
     "gear": _scaled("actuator_gear", index="all"),
     "density": _scaled("body_density", index="all"),
     "friction": _scaled("geom_friction", 0.02, 3.0, index="all"),
-    "observation_noise": Axis("observation", "gauss", "sigma", {}, 0.0, {"up": 0.2}),
-    "action_noise": Axis("action", "gauss", "sigma", {}, 0.0, {"up": 1.0}),
-    "observation_delay": Axis("latency", "interp", "high", {}, 0.0, {"up": 0.05}),
+    "observation_noise": _from_zero("observation", "gauss", "sigma", 0.2),
+    "action_noise": _from_zero("action", "gauss", "sigma", 1.0),
+    "observation_delay": _from_zero("latency", "interp", "high", 0.05),
 }
 
 
 class Settings(Schema):
+    """The flags of `probe margin`."""
+
     threshold: Number | None = None
     axes: Annotated[tuple[str, ...], Field(min_length=1)] = tuple(AXES)
+
+
+class CurvePoint(MeanAndError):
+    """What the search saw on one rung."""
+
+    value: float
+    episodes: int
+
+
+class Margin(TypedDict):
+    """One axis in one direction."""
+
+    axis: str
+    direction: str
+    param: str
+    #: The first value whose mean is under the threshold.
+    margin: float | None
+    #: The last value up to which all are surely above, and the first that is surely below.
+    interval: list[float | None]
+    searched_to: float
+    curve: list[CurvePoint]
+    confirmed: NotRequired[MeanAndError]
+
+
+class MarginData(TypedDict):
+    """This probe's part of its JSON file."""
+
+    nominal: MeanAndError
+    threshold: float
+    search_episodes: int
+    margins: list[Margin]
 
 
 def _evidence(gains: np.ndarray) -> np.ndarray:
@@ -81,30 +120,25 @@ class Ladder:
         nominal: float,
         control_dt: float | None = None,
     ) -> None:
-        self._control_dt = (
-            control_dt  # for a task that states no step length, so that delays are in seconds
-        )
-        self.name, self.direction, self.axis, self.threshold = (
-            name,
-            direction,
-            AXES[name],
-            threshold,
-        )
-        self.values = (
-            np.linspace(self.axis.neutral, self.axis.ends[direction], RUNGS + 1)[1:]
-            .round(6)
-            .tolist()
-        )
+        self.name = name
+        self.direction = direction
+        self.axis = AXES[name]
+        self.threshold = threshold
+        from_neutral = np.linspace(self.axis.neutral, self.axis.ends[direction], RUNGS + 1)
+        self.values: list[float] = from_neutral[1:].round(6).tolist()
         self.scores: list[list[float]] = [[] for _ in self.values]
         self._nominal = nominal
+        # For a task that states no step length, so that delays are in seconds.
+        self._control_dt = control_dt
 
     def shifts(self, rung: int) -> Shifts:
-        shifts = self.axis.shifts(self.values[rung])
+        """The condition on this rung."""
+        params = self.axis.params | {self.axis.key: self.values[rung]}
         if self.axis.mode == "interp":
-            shifts[0]["params"]["low"] = self.values[rung]
+            params["low"] = self.values[rung]
             if self._control_dt:
-                shifts[0]["params"]["control_dt"] = self._control_dt
-        return shifts
+                params["control_dt"] = self._control_dt
+        return [WrittenShift(target=self.axis.target, mode=self.axis.mode, params=params)]
 
     def sides(self) -> list[int]:
         """Per rung, 1 if surely above the threshold, -1 if surely below, else 0."""
@@ -131,133 +165,123 @@ class Ladder:
         ]
         return [rung for rung in doubtful if not np.isnan(self.scores[rung]).any()][:_RUNGS_AT_ONCE]
 
-    def result(self) -> dict[str, Any]:
-        """The interval runs from the last value up to which all are surely above, to the first that is surely below."""
-        sides = self.sides()
-        values = [self.axis.neutral, *self.values]
-        means = [
-            float(np.mean(scores)) if scores and not np.isnan(scores).any() else None
-            for scores in self.scores
+    def result(self) -> Margin:
+        """The margin and its interval, from the scores so far."""
+        curve = [
+            CurvePoint(value=value, **mean_and_error(np.array(scores)), episodes=len(scores))
+            for value, scores in zip(self.values, self.scores, strict=True)
+            if scores
         ]
-        crossing = next(
-            (rung for rung, mean in enumerate(means) if mean is not None and mean < self.threshold),
-            None,
+        crossings = (
+            point["value"]
+            for point in curve
+            if point["mean"] is not None and point["mean"] < self.threshold
         )
-        safe = next((rung for rung, side in enumerate(sides) if side <= 0), RUNGS)
-        return {
-            "axis": self.name,
-            "direction": self.direction,
-            "param": self.axis.key,
-            "margin": None if crossing is None else self.values[crossing],
-            "interval": [values[safe], self.values[sides.index(-1)] if -1 in sides else None],
-            "searched_to": self.values[-1],
-            "curve": [
-                {
-                    "value": v,
-                    "mean": m,
-                    "standard_error": mean_and_error(np.array(s))["standard_error"],
-                    "episodes": len(s),
-                }
-                for v, m, s in zip(self.values, means, self.scores, strict=True)
-                if s
-            ],
-        }
+        sides = self.sides()
+        safe_rungs = next((rung for rung, side in enumerate(sides) if side <= 0), RUNGS)
+        safe = self.values[safe_rungs - 1] if safe_rungs else self.axis.neutral
+        unsafe = self.values[sides.index(-1)] if -1 in sides else None
+        return Margin(
+            axis=self.name,
+            direction=self.direction,
+            param=self.axis.key,
+            margin=next(crossings, None),
+            interval=[safe, unsafe],
+            searched_to=self.values[-1],
+            curve=curve,
+        )
 
 
-def _draw(context: ProbeContext, margins: list[dict[str, Any]], threshold: float) -> Any:
+def _draw(context: ProbeContext, margins: list[Margin], threshold: float) -> Figure:
     names = list(dict.fromkeys(found["axis"] for found in margins))
-    figure, axes = drawing.panels(
-        len(names),
-        f"{context.job.subject.method}: margins (shaded), and means ± standard error",
-        sharey=True,
-    )
+    title = f"{context.method}: margins (shaded), and means ± standard error"
+    figure, axes = drawing.panels(len(names), title, sharey=True)
     for found in margins:
-        plot, (safe, unsafe) = axes[names.index(found["axis"])], found["interval"]
+        plot = axes[names.index(found["axis"])]
         points = [
             (point["value"], point["mean"], point["standard_error"]) for point in found["curve"]
         ]
-        plot.errorbar(*np.array(points, float).T, fmt=".-", color="C0")
-        plot.axvspan(
-            safe,
-            found["searched_to"] if unsafe is None else unsafe,
-            color="C3",
-            alpha=0.2,
-            linewidth=0,
-        )
+        values, means, errors = np.array(points, float).T
+        plot.errorbar(values, means, errors, fmt=".-", color="C0")
+        safe, unsafe = (found["searched_to"] if end is None else end for end in found["interval"])
+        plot.axvspan(safe, unsafe, color="C3", alpha=0.2, linewidth=0)
         plot.axhline(threshold, color="grey", linestyle=":")
-        plot.set(
-            title=found["axis"], xlabel="seconds" if found["param"] == "high" else found["param"]
-        )
+        unit = "seconds" if found["param"] == "high" else found["param"]
+        plot.set(title=found["axis"], xlabel=unit)
     axes[0].set_ylabel(context.measure)
     return figure
 
 
-def _row(found: dict[str, Any]) -> list[str]:
-    (safe, unsafe), end = found["interval"], found["searched_to"]
-    margin = (
-        f"none up to {end:g}"
-        if found["margin"] is None
-        else f"{found['param']} {found['margin']:g}"
-    )
-    interval = (
-        "" if safe == end else f"{safe:g} to {f'past {end:g}' if unsafe is None else f'{unsafe:g}'}"
-    )
+def _row(found: Margin) -> list[str]:
+    safe, unsafe = found["interval"]
+    end = found["searched_to"]
+    if found["margin"] is None:
+        margin = f"none up to {end:g}"
+    else:
+        margin = f"{found['param']} {found['margin']:g}"
+    far_end = f"past {end:g}" if unsafe is None else f"{unsafe:g}"
+    interval = "" if safe == end else f"{safe:g} to {far_end}"
     return [found["axis"], found["direction"], margin, interval, shown(found.get("confirmed"))]
 
 
-def margin(context: ProbeContext, settings: Settings) -> Finding:
-    for name in set(settings.axes) - AXES.keys():
-        raise InputError(unknown("axis", name, AXES))
+def _search(context: ProbeContext, settings: Settings) -> list[Ladder]:
+    """Add episodes to every ladder until none has a rung in doubt."""
     directions = [
         (name, direction) for name in dict.fromkeys(settings.axes) for direction in AXES[name].ends
     ]
     control_dt = context.task.model.opt.timestep * context.task.frame_skip
-    like = [
-        Ladder(*direction, 0, 0, control_dt).shifts(rung)
-        for direction in directions
+    # With both ends of every ladder in each request, all rounds share one compiled program.
+    ends = [
+        Ladder(name, direction, threshold=0, nominal=0, control_dt=control_dt).shifts(rung)
+        for name, direction in directions
         for rung in (0, RUNGS - 1)
     ]
-    nominal = float(context.scores([[]], context.fresh_seeds(2 * _MOST_EPISODES), like).mean())
+    nominal = float(context.scores([[]], context.fresh_seeds(2 * _MOST_EPISODES), ends).mean())
     threshold = nominal / 2 if settings.threshold is None else settings.threshold
     if not nominal > threshold:
         raise InputError(
-            f"the nominal {context.measure} is {nominal:.1f}, which is not above the threshold of {threshold:.1f}. "
-            "Pass a lower --threshold"
+            f"the nominal {context.measure} is {nominal:.1f}, which is not above the threshold "
+            f"of {threshold:.1f}. Pass a lower --threshold"
         )
-    ladders = [Ladder(*direction, threshold, nominal, control_dt) for direction in directions]
+    ladders = [
+        Ladder(name, direction, threshold, nominal, control_dt) for name, direction in directions
+    ]
     while wanted := [(ladder, rung) for ladder in ladders for rung in ladder.wanted()]:
-        scores = context.scores(
-            [ladder.shifts(rung) for ladder, rung in wanted],
-            context.fresh_seeds(_FIRST_EPISODES),
-            like,
-        )
-        for (ladder, rung), own in zip(wanted, scores.tolist(), strict=True):
-            ladder.scores[rung] += own
-    margins, searched = [ladder.result() for ladder in ladders], context.episodes
-    crossed = {
-        f"{own.name}_{own.direction}": (own, found)
-        for own, found in zip(ladders, margins, strict=True)
+        conditions = [ladder.shifts(rung) for ladder, rung in wanted]
+        scores = context.scores(conditions, context.fresh_seeds(_EPISODES_PER_ROUND), ends)
+        for (ladder, rung), rung_scores in zip(wanted, scores.tolist(), strict=True):
+            ladder.scores[rung] += rung_scores
+    return ladders
+
+
+def margin(context: ProbeContext, settings: Settings) -> Finding:
+    """Search each axis for its margins, and confirm them on the held-out seeds."""
+    for name in settings.axes:
+        if name not in AXES:
+            raise InputError(unknown("axis", name, AXES))
+    ladders = _search(context, settings)
+    threshold = ladders[0].threshold
+    searched = context.episodes
+    margins = {f"{ladder.name}_{ladder.direction}": ladder.result() for ladder in ladders}
+    at_margin = {
+        name: ladder.shifts(ladder.values.index(found["margin"]))
+        for ladder, (name, found) in zip(ladders, margins.items(), strict=True)
         if found["margin"] is not None
     }
-    confirmed, grid = confirm(
-        context,
-        {
-            name: own.shifts(own.values.index(found["margin"]))
-            for name, (own, found) in crossed.items()
-        },
+    confirmed = confirm(context, at_margin)
+    for name in at_margin:
+        margins[name]["confirmed"] = confirmed.scores[name]
+    data = MarginData(
+        nominal=confirmed.scores["nominal"],
+        threshold=threshold,
+        search_episodes=searched,
+        margins=list(margins.values()),
     )
-    for name, (_, found) in crossed.items():
-        found["confirmed"] = confirmed[name]
-    data = {
-        "nominal": confirmed["nominal"],
-        "threshold": threshold,
-        "search_episodes": searched,
-        "margins": margins,
-    }
     notes = [
-        f"The threshold is {threshold:.1f}; the nominal {context.measure} is {shown(confirmed['nominal'])}. "
-        f"The search took {searched:,} episodes.",
-        f"Each interval holds, with {1 - MISS:.0%} confidence, the first rung whose mean is under the threshold.",
+        f"The threshold is {threshold:.1f}; the nominal {context.measure} is "
+        f"{shown(data['nominal'])}. The search took {searched:,} episodes.",
+        f"Each interval holds, with {1 - MISS:.0%} confidence, "
+        "the first rung whose mean is under the threshold.",
     ]
     heading = [
         "axis",
@@ -267,9 +291,9 @@ def margin(context: ProbeContext, settings: Settings) -> Finding:
         f"{context.measure} there, on fresh seeds",
     ]
     return Finding(
-        data,
-        [heading, *map(_row, margins)],
-        notes,
-        lambda: _draw(context, margins, threshold),
-        grid,
+        data=data,
+        rows=[heading, *map(_row, data["margins"])],
+        notes=notes,
+        draw=lambda: _draw(context, data["margins"], threshold),
+        grid=confirmed.grid,
     )

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 _STYLE: Any = {
@@ -32,12 +33,20 @@ def style() -> Iterator[None]:
 
 
 def panels(
-    count: int, title: str, per_row: int = 4, size: tuple[float, float] = (3.3, 2.8), **shared: Any
-) -> tuple[Figure, list[Any]]:
-    columns, rows = min(count, per_row), math.ceil(count / per_row)
-    figure = Figure((size[0] * columns + 1.4, size[1] * rows + 0.4), layout="constrained")
+    count: int,
+    title: str,
+    per_row: int = 4,
+    size: tuple[float, float] = (3.3, 2.8),
+    sharex: bool = False,
+    sharey: bool = False,
+) -> tuple[Figure, list[Axes]]:
+    """A figure of `count` plots, each `size` inches wide and high."""
+    width, height = size
+    columns = min(count, per_row)
+    rows = math.ceil(count / per_row)
+    figure = Figure((width * columns + 1.4, height * rows + 0.4), layout="constrained")
     figure.suptitle(title)
-    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    axes = list(figure.subplots(rows, columns, squeeze=False, sharex=sharex, sharey=sharey).flat)
     for spare in axes[count:]:
         spare.set_visible(False)
     return figure, axes[:count]

@@ -1,7 +1,8 @@
-"""PPO with clipped objective, GAE and running observation statistics, on the evaluator's environment."""
+"""PPO with a clipped objective, GAE and running observation statistics."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -14,25 +15,33 @@ from rbench_jax.rollout.functional import EnvState, ShiftedEnv
 ACTIVATION = "tanh"
 OBSERVATION_CLIP = 10.0
 
+#: The Flax variables of the "actor" and of the "critic".
+Params = dict[str, chex.ArrayTree]
+
 
 class Hyperparameters(NamedTuple):
+    """The settings of the bundled runs."""
+
     hidden: int = 64
     envs: int = 64
     unroll: int = 128
     epochs: int = 8
     minibatches: int = 16
     learning_rate: float = 6e-4
-    # A short horizon finds a gait, where a long one would settle for standing. A long one then learns not to fall.
+    # A short horizon finds a gait, where a long one would settle for standing.
+    # A long one then learns not to fall.
     initial_discount: float = 0.99
     final_discount: float = 0.999
     gae_lambda: float = 0.95
     clip: float = 0.2
-    # Exploration fades on a schedule, so that training ends near the deterministic policy that is scored.
+    # Exploration fades, so that training ends near the deterministic policy that is scored.
     initial_log_std: float = -0.2
     final_log_std: float = -2.5
 
 
 class Mlp(nn.Module):
+    """Two tanh layers and a linear output."""
+
     hidden: int
     outputs: int
     output_gain: float
@@ -45,39 +54,51 @@ class Mlp(nn.Module):
 
 
 class Moments(NamedTuple):
+    """A running mean and variance."""
+
     mean: Array
     variance: Array
     samples: Array
 
     @classmethod
     def of_nothing(cls, *shape: int) -> "Moments":
+        """The moments before any sample."""
         return cls(jnp.zeros(shape), jnp.ones(shape), jnp.full((), 1e-4, float))
 
     def including(self, batch: Array) -> "Moments":
-        share, gap = len(batch) / (self.samples + len(batch)), batch.mean(axis=0) - self.mean
+        """Merge in a batch of samples, by Chan's parallel formula."""
+        chex.assert_shape(batch, (None, *self.mean.shape))
+        share = len(batch) / (self.samples + len(batch))
+        gap = batch.mean(axis=0) - self.mean
         variance = (1 - share) * (self.variance + share * gap**2) + share * batch.var(axis=0)
         return Moments(self.mean + share * gap, variance, self.samples + len(batch))
 
     @property
     def std(self) -> Array:
+        """The standard deviation, kept away from zero."""
         return jnp.sqrt(self.variance + 1e-8)
 
     def standardise(self, x: Array) -> Array:
+        """(x - mean) / std, clipped."""
         return jnp.clip((x - self.mean) / self.std, -OBSERVATION_CLIP, OBSERVATION_CLIP)
 
 
 class Learner(NamedTuple):
-    params: dict[str, Any]
-    optimiser: Any
+    """All that one update hands to the next."""
+
+    params: Params
+    optimiser: optax.OptState
     observations: Moments
     returns: Moments
     envs: EnvState
-    discounted: Array
+    discounted: Array  # each episode's return so far, whose spread scales the rewards
     progress: Array  # from 0 to 1
     key: Array
 
 
 class Experience(NamedTuple):
+    """One step of every environment."""
+
     observation: Array
     action: Array
     reward: Array
@@ -87,24 +108,35 @@ class Experience(NamedTuple):
     discounted: Array
 
 
+class Samples(NamedTuple):
+    """What the loss is computed on."""
+
+    inputs: Array
+    action: Array
+    log_density: Array
+    advantage: Array
+    value_target: Array
+
+
 class Ppo:
+    """The algorithm on the evaluator's environment, as pure functions of a `Learner`."""
+
     def __init__(self, env: ShiftedEnv, updates: int, settings: Hyperparameters) -> None:
-        self.env, self.updates, self.settings = env, updates, settings
-        self.actor, self.critic = (
-            Mlp(settings.hidden, env.action_size, 0.01),
-            Mlp(settings.hidden, 1, 1.0),
-        )
+        self.env = env
+        self.updates = updates
+        self.settings = settings
+        self.actor = Mlp(settings.hidden, outputs=env.action_size, output_gain=0.01)
+        self.critic = Mlp(settings.hidden, outputs=1, output_gain=1.0)
         rate = optax.linear_schedule(
             settings.learning_rate, 0, updates * settings.epochs * settings.minibatches
         )
         self.optimiser = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(rate, eps=1e-5))
 
     def start(self, key: Array) -> Learner:
+        """Initialise the networks, and reset the environments."""
         key, for_actor, for_critic, for_envs = jax.random.split(key, 4)
-        blank, moments = (
-            jnp.zeros(self.env.observation_size),
-            Moments.of_nothing(self.env.observation_size),
-        )
+        blank = jnp.zeros(self.env.observation_size)
+        moments = Moments.of_nothing(self.env.observation_size)
         params = {
             "actor": self.actor.init(for_actor, blank),
             "critic": self.critic.init(for_critic, blank),
@@ -113,89 +145,94 @@ class Ppo:
             jax.random.split(for_envs, self.settings.envs), lambda x: self._mean(params, moments, x)
         )
         return Learner(
-            params,
-            self.optimiser.init(params),
-            moments,
-            Moments.of_nothing(),
-            envs,
-            envs.reward,
-            jnp.zeros(()),
-            key,
+            params=params,
+            optimiser=self.optimiser.init(params),
+            observations=moments,
+            returns=Moments.of_nothing(),
+            envs=envs,
+            discounted=envs.reward,
+            progress=jnp.zeros(()),
+            key=key,
         )
 
     def update(self, learner: Learner) -> tuple[Learner, Array, Array]:
-        """Also gives the mean reward per step, and how many episodes ended."""
+        """Collect steps and learn from them. Also gives the mean reward and the episodes ended."""
         key, for_steps, for_epochs = jax.random.split(learner.key, 3)
-        learner, seen = lax.scan(
-            self._act, learner, jax.random.split(for_steps, self.settings.unroll)
-        )
-        discount, std = self._discount(learner), self._std(learner)
-        returns = learner.returns.including(seen.discounted.ravel())
-        inputs, next_inputs = map(
-            learner.observations.standardise, (seen.observation, seen.next_observation)
-        )
-        values, next_values = (self._value(learner.params, x) for x in (inputs, next_inputs))
-        errors = (
-            seen.reward / returns.std + discount * jnp.where(seen.terminal, 0, next_values) - values
-        )
-
-        def look_back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-            advantage = step[0] + discount * self.settings.gae_lambda * jnp.where(step[1], 0, later)
-            return advantage, advantage
-
-        advantages = lax.scan(
-            look_back, jnp.zeros_like(values[0]), (errors, seen.done), reverse=True
-        )[1]
-        batch = (
-            inputs,
-            seen.action,
-            self._log_density(learner.params, std, inputs, seen.action),
-            advantages,
-            advantages + values,
-        )
-        batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch)
-
-        def descend(state: tuple[Any, Any], rows: Array) -> tuple[tuple[Any, Any], None]:
-            change, optimiser = self.optimiser.update(
-                jax.grad(self._loss)(state[0], std, *(x[rows] for x in batch)), state[1]
-            )
-            return (optax.apply_updates(state[0], change), optimiser), None
-
-        orders = jax.vmap(lambda key: jax.random.permutation(key, values.size))(
-            jax.random.split(for_epochs, self.settings.epochs)
-        )
-        minibatches = orders.reshape(-1, values.size // self.settings.minibatches)
-        params, optimiser = lax.scan(descend, (learner.params, learner.optimiser), minibatches)[0]
-        observations = learner.observations.including(seen.observation.reshape(values.size, -1))
-        learner = Learner(
-            params,
-            optimiser,
-            observations,
-            returns,
-            learner.envs,
-            learner.discounted,
-            learner.progress + 1 / self.updates,
-            key,
+        step_keys = jax.random.split(for_steps, self.settings.unroll)
+        learner, seen = lax.scan(self._act, learner, step_keys)
+        learner = learner._replace(returns=learner.returns.including(seen.discounted.ravel()))
+        learner = self._optimise(learner, self._samples(learner, seen), for_epochs)
+        observations = seen.observation.reshape(-1, self.env.observation_size)
+        learner = learner._replace(
+            observations=learner.observations.including(observations),
+            progress=learner.progress + 1 / self.updates,
+            key=key,
         )
         return learner, seen.reward.mean(), seen.done.sum()
 
+    def _samples(self, learner: Learner, seen: Experience) -> Samples:
+        """Estimate advantages by GAE, A[t] = delta[t] + discount * lambda * A[t + 1]."""
+        discount = self._discount(learner)
+        inputs = learner.observations.standardise(seen.observation)
+        next_inputs = learner.observations.standardise(seen.next_observation)
+        values = self._value(learner.params, inputs)
+        next_values = jnp.where(seen.terminal, 0, self._value(learner.params, next_inputs))
+        deltas = seen.reward / learner.returns.std + discount * next_values - values
+
+        def look_back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+            delta, done = step
+            advantage = delta + discount * self.settings.gae_lambda * jnp.where(done, 0, later)
+            return advantage, advantage
+
+        _, advantages = lax.scan(
+            look_back, jnp.zeros_like(values[0]), (deltas, seen.done), reverse=True
+        )
+        samples = Samples(
+            inputs=inputs,
+            action=seen.action,
+            log_density=self._log_density(learner.params, self._std(learner), inputs, seen.action),
+            advantage=advantages,
+            value_target=advantages + values,
+        )
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples)
+
+    def _optimise(self, learner: Learner, samples: Samples, key: Array) -> Learner:
+        """Take a gradient step on each minibatch of each epoch."""
+        std = self._std(learner)
+
+        def descend(
+            state: tuple[Params, optax.OptState], rows: Array
+        ) -> tuple[tuple[Params, optax.OptState], None]:
+            params, optimiser = state
+            minibatch = jax.tree.map(lambda x: x[rows], samples)
+            gradient = jax.grad(self._loss)(params, std, minibatch)
+            change, optimiser = self.optimiser.update(gradient, optimiser)
+            return (optax.apply_updates(params, change), optimiser), None
+
+        count = len(samples.advantage)
+        epoch_keys = jax.random.split(key, self.settings.epochs)
+        orders = jax.vmap(lambda key: jax.random.permutation(key, count))(epoch_keys)
+        minibatches = orders.reshape(-1, count // self.settings.minibatches)
+        (params, optimiser), _ = lax.scan(descend, (learner.params, learner.optimiser), minibatches)
+        return learner._replace(params=params, optimiser=optimiser)
+
     def _std(self, learner: Learner) -> Array:
-        first, last = self.settings.initial_log_std, self.settings.final_log_std
+        first = self.settings.initial_log_std
+        last = self.settings.final_log_std
         return jnp.exp(first + (last - first) * learner.progress)
 
     def _discount(self, learner: Learner) -> Array:
-        first, last = 1 - self.settings.initial_discount, 1 - self.settings.final_discount
+        first = 1 - self.settings.initial_discount
+        last = 1 - self.settings.final_discount
         return 1 - first * (last / first) ** learner.progress
 
-    def _mean(self, params: dict[str, Any], moments: Moments, observation: Array) -> Any:
+    def _mean(self, params: Params, moments: Moments, observation: Array) -> Array:
         return self.actor.apply(params["actor"], moments.standardise(observation))
 
-    def _value(self, params: dict[str, Any], inputs: Array) -> Array:
+    def _value(self, params: Params, inputs: Array) -> Array:
         return jnp.squeeze(self.critic.apply(params["critic"], inputs), -1)
 
-    def _log_density(
-        self, params: dict[str, Any], std: Array, inputs: Array, action: Array
-    ) -> Array:
+    def _log_density(self, params: Params, std: Array, inputs: Array, action: Array) -> Array:
         deviation = (action - self.actor.apply(params["actor"], inputs)) / std
         return -jnp.sum(deviation**2, axis=-1) / 2
 
@@ -203,7 +240,8 @@ class Ppo:
         def actor(observation: Array) -> Array:
             return self._mean(learner.params, learner.observations, observation)
 
-        (for_action, for_reset), before = jax.random.split(key), learner.envs.observation
+        for_action, for_reset = jax.random.split(key)
+        before = learner.envs.observation
         noise = jax.random.normal(for_action, (self.settings.envs, self.env.action_size))
         action = actor(before) + self._std(learner) * noise
         envs = self.env.step(
@@ -214,28 +252,28 @@ class Ppo:
         )
         discounted = self.settings.initial_discount * learner.discounted + reward
         seen = Experience(
-            before, action, reward, after, envs.terminated | envs.diverged, envs.done, discounted
+            observation=before,
+            action=action,
+            reward=reward,
+            next_observation=after,
+            terminal=envs.terminated | envs.diverged,
+            done=envs.done,
+            discounted=discounted,
         )
         fresh = self.env.reset(jax.random.split(for_reset, self.settings.envs), actor)
-        return learner._replace(
+        learner = learner._replace(
             envs=choose_lanes(envs.done, fresh, envs),
             discounted=jnp.where(envs.done, 0, discounted),
-        ), seen
-
-    def _loss(
-        self,
-        params: dict[str, Any],
-        std: Array,
-        inputs: Array,
-        action: Array,
-        old_density: Array,
-        advantage: Array,
-        target: Array,
-    ) -> Array:
-        ratio = jnp.exp(self._log_density(params, std, inputs, action) - old_density)
-        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        gain = jnp.minimum(
-            ratio * advantage,
-            jnp.clip(ratio, 1 - self.settings.clip, 1 + self.settings.clip) * advantage,
         )
-        return jnp.mean(0.5 * (self._value(params, inputs) - target) ** 2 - gain)
+        return learner, seen
+
+    def _loss(self, params: Params, std: Array, samples: Samples) -> Array:
+        """Half the critic's squared error, less min(r * A, clip(r) * A)."""
+        log_density = self._log_density(params, std, samples.inputs, samples.action)
+        ratio = jnp.exp(log_density - samples.log_density)
+        advantage = samples.advantage
+        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        clipped = jnp.clip(ratio, 1 - self.settings.clip, 1 + self.settings.clip)
+        gain = jnp.minimum(ratio * advantage, clipped * advantage)
+        value_error = self._value(params, samples.inputs) - samples.value_target
+        return jnp.mean(0.5 * value_error**2 - gain)

@@ -1,8 +1,8 @@
 """Train one seed, and write it as an ordinary run directory."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -18,13 +18,16 @@ from rbench_jax.policies.formats.orbax import save_checkpoint
 from rbench_jax.rollout.functional import ShiftedEnv
 from rbench_jax.symbolic import jit
 from rbench_jax.tasks.card import TaskCard
-from rbench_jax.training.ppo import ACTIVATION, OBSERVATION_CLIP, Hyperparameters, Ppo
+from rbench_jax.training.ppo import ACTIVATION, OBSERVATION_CLIP, Hyperparameters, Learner, Ppo
 
 _REPORTS = 10
 
 
 def load_training_shifts(source: str) -> Grid:
-    """A grid, of which each episode draws one condition; or a single condition's `shifts`, with or without that key."""
+    """Read a grid, of which each episode draws one condition.
+
+    The file may instead hold one condition's `shifts`, with or without that key.
+    """
     path = Path(source)
     content = read_yaml(path) if path.is_file() else {"grid": None}
     if isinstance(content, dict) and "grid" in content:
@@ -38,7 +41,7 @@ def load_training_shifts(source: str) -> Grid:
 
 def _config(
     name: str, card: TaskCard, shifts: Grid, seed: int, steps: int, settings: Hyperparameters
-) -> dict[str, Any]:
+) -> dict[str, object]:
     grid = load_grid("part1")
     return {
         "name": name,
@@ -54,9 +57,27 @@ def _config(
     }
 
 
+def _save(learner: Learner, path: Path) -> None:
+    save_checkpoint(
+        path,
+        learner.params["actor"],
+        activation=ACTIVATION,
+        squash="none",
+        obs_mean=learner.observations.mean,
+        obs_std=learner.observations.std,
+        obs_clip=np.float32(OBSERVATION_CLIP),
+    )
+
+
+def _is_due(done: int, updates: int, times: int) -> bool:
+    """True after `times` evenly spaced updates, of which the last is the final one."""
+    return done * times % updates < times
+
+
 def train(
     card: TaskCard,
     shifts: Grid,
+    *,
     name: str,
     seed: int,
     steps: int,
@@ -64,12 +85,14 @@ def train(
     out: Path,
     say: Callable[[str], None],
 ) -> None:
+    """Train for at least `steps`, and save the config and evenly spaced checkpoints in `out`."""
     settings = Hyperparameters()
     per_update = settings.envs * settings.unroll
-    updates = -(-steps // per_update)
+    updates = math.ceil(steps / per_update)
     if not 1 <= checkpoints <= updates:
         raise InputError(
-            f"--checkpoints should be from 1 to the number of updates, and --steps {steps} gives {updates}"
+            f"--checkpoints should be from 1 to the number of updates, "
+            f"and --steps {steps} gives {updates}"
         )
     with located(out):
         if out.exists() and any(out.iterdir()):
@@ -88,24 +111,11 @@ def train(
     learner = jax.jit(ppo.start)(jax.random.key(seed))
     for done in range(1, updates + 1):
         learner, reward, episodes = jax.block_until_ready(update(learner))
-        if done * _REPORTS % updates < _REPORTS:
+        if _is_due(done, updates, _REPORTS):
             say(
                 f"step {done * per_update:,}: reward per step {reward:.2f}, "
                 f"{int(episodes)} episodes ended in the last {per_update:,}"
             )
-        if done * checkpoints % updates < checkpoints:
-            moments = learner.observations
-            normalizer = {
-                "obs_mean": moments.mean,
-                "obs_std": moments.std,
-                "obs_clip": np.float32(OBSERVATION_CLIP),
-            }
+        if _is_due(done, updates, checkpoints):
             with located(out):
-                path = out / "ckpt" / f"step_{done * per_update}"
-                save_checkpoint(
-                    path,
-                    learner.params["actor"],
-                    activation=ACTIVATION,
-                    squash="none",
-                    **normalizer,
-                )
+                _save(learner, out / "ckpt" / f"step_{done * per_update}")
