@@ -1,6 +1,7 @@
 """Check a grid without compiling it, or list what a grid can name."""
 
 from rbench_jax.cli import command
+from rbench_jax.files.printable import printable
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -27,7 +28,7 @@ def main(arguments: list[str] | None = None) -> int:
     card = load_card(given.task)
     if given.action == "check":
         grid = load_grid(TASK_GRIDS.get(card.env_id, {}).get(given.grid, given.grid))
-        print(*map(command.printable, descriptions.describe_plan(Plan.bind(card, grid))), sep="\n")
+        print(*map(printable, descriptions.describe_plan(Plan.bind(card, grid))), sep="\n")
     else:
         print(*descriptions.catalogue(card), sep="\n\n")
     return 0

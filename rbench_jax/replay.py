@@ -1,13 +1,15 @@
-"""Show a scored episode beside the same seed under nominal, as a video and a plot of its statistics."""
+"""Show a scored episode beside the same seed under nominal, as a video and a plot."""
 
 import argparse
 from pathlib import Path
 
 from rbench_jax.cli import command
+from rbench_jax.files.printable import printable
 from rbench_jax.playback.headless import choose_renderer, require_rendering
 
 
 def main(arguments: list[str] | None = None) -> int:
+    """Run the command. The status is 1 if the episode is not the one that was scored."""
     flags = command.Parser("replay", __doc__)
     flags.add_argument(
         "result",
@@ -39,14 +41,12 @@ def main(arguments: list[str] | None = None) -> int:
 
     enable_compile_cache()
     status = 0
-    for differs, line in replay(
-        given.result, given.condition, given.episode, given.out, given.video
-    ):
-        if differs:
-            command.say(f"warning: {line}")
+    for message in replay(given.result, given.condition, given.episode, given.out, given.video):
+        if message.is_warning:
+            command.say(f"warning: {message.text}")
             status = 1
         else:
-            print(command.printable(line), flush=True)
+            print(printable(message.text), flush=True)
     return status
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from rbench_jax.cli import command
 from rbench_jax.cli.command import say
 from rbench_jax.errors import InputError
+from rbench_jax.files.printable import printable
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -62,7 +63,7 @@ def main(arguments: list[str] | None = None) -> int:
         out=out,
         say=say,
     )
-    print(command.printable(f"wrote {out}"))
+    print(printable(f"wrote {out}"))
     return 0
 
 

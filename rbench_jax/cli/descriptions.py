@@ -1,12 +1,12 @@
 """Policies, grids and the catalogue of shifts, in words."""
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from rbench_jax.cli.tables import table
+from rbench_jax.cli.terminal import table
 from rbench_jax.config.grid import SHORT_NAMES, load_grid
 from rbench_jax.evaluation.plan import Plan
 from rbench_jax.files import bundled
@@ -22,7 +22,7 @@ from rbench_jax.tasks.task import Task
 _TEXT_COLUMNS = range(4)
 
 
-def _numbers(values: Any) -> str:
+def _numbers(values: ArrayLike) -> str:
     shown = ", ".join(f"{value + 0.0:.4g}" for value in np.ravel(values))
     return shown if np.size(values) == 1 else f"[{shown}]"
 
@@ -40,7 +40,9 @@ def _action_scaling(policy: Policy) -> str:
 
 def describe_policy(label: str, policy: Policy) -> str:
     """A table of all that was recognised in a checkpoint."""
-    normalizer = policy.normalizer
+    normalizer = "none"
+    if policy.normalizer:
+        normalizer = f"{policy.normalizer.source}, clipped to ±{_numbers(policy.normalizer.clip)}"
     inputs = f"{policy.input_size - policy.time_feature} observations"
     if policy.setup.observation_keys:
         inputs += f" ({', '.join(policy.setup.observation_keys)})"
@@ -48,83 +50,77 @@ def describe_policy(label: str, policy: Policy) -> str:
         inputs += ", then the time feature 1 - t/T"
     trained_on = policy.env_id or "not recorded"
     if policy.path_env_id and not policy.env_id:
-        trained_on = f"{policy.path_env_id}, to evaluate_step by its path or args.yml"
+        trained_on = f"{policy.path_env_id}, to judge by its path or args.yml"
     rows = [
         ["checkpoint", label],
         ["format", policy.format],
         ["layers", policy.network.describe(policy.parameters)],
         ["inputs", inputs],
-        [
-            "normaliser",
-            f"{normalizer.source}, clipped to ±{_numbers(normalizer.clip)}"
-            if normalizer
-            else "none",
-        ],
+        ["normaliser", normalizer],
         ["action scaling", _action_scaling(policy)],
         ["action clipping", "to the task's action box" if policy.clipped else "none"],
         ["trained on", trained_on],
-        *([["env_kwargs", _settings(policy.setup.env_kwargs)]] if policy.setup.env_kwargs else []),
-        ["digest", policy.digest[:16]],
-        *(["note", note] for note in policy.notes),
     ]
+    if policy.setup.env_kwargs:
+        rows.append(["env_kwargs", _settings(policy.setup.env_kwargs)])
+    rows.append(["digest", policy.digest[:16]])
+    rows += [["note", note] for note in policy.notes]
     return table(rows, _TEXT_COLUMNS)
 
 
-def _settings(values: dict[str, Any]) -> str:
+def _settings(values: Mapping[str, object]) -> str:
     return ", ".join(f"{key} {value}" for key, value in values.items() if value is not None)
 
 
 def _model_changes(task: Task, shift: Shift, effects: list[Effect]) -> Iterator[str]:
     """Each value that the last of `effects` selects: nominal, and the ends of what it becomes."""
-    effect, parameter = effects[-1], parameters.find(shift.params.model_dump()["param"])
+    parameter = parameters.find(shift.params.model_dump()["param"])
     ends = itertools.product((0, 1), (0, -1))
     reached = np.stack(
         [audit.edited_fields(task.model, effects, *end)[parameter.field] for end in ends]
     )
-    nominal, selected = parameters.nominal(task.model, parameter.field), effect.values["selected"]
+    nominal = parameters.nominal(task.model, parameter.field)
+    selected = effects[-1].values["selected"]
     for row, name in enumerate(names_of(task.model, parameter.rows)):
         old, least, most = (
             _numbers(values[row][selected[row]])
             for values in (nominal, reached.min(axis=0), reached.max(axis=0))
         )
         if not old == least == most:
-            yield f"{parameter.field}[{name or row}]: {old} -> {least}" + f" to {most}" * (
-                least != most
-            )
+            becomes = least if least == most else f"{least} to {most}"
+            yield f"{parameter.field}[{name or row}]: {old} -> {becomes}"
+
+
+def _describe_shift(task: Task, shift: Shift, effects: list[Effect]) -> Iterator[str]:
+    """`effects` are those of the condition's shifts, up to and including this one."""
+    effect = effects[-1]
+    settings = _settings(shift.params.model_dump(mode="json"))
+    if effect.schedule:
+        settings += f"; schedule {_settings(effect.schedule.model_dump())}"
+    yield f"  {len(effects)}. {shift.target}/{shift.mode}: {settings}"
+    if effect.stage.signal == "model":
+        for change in _model_changes(task, shift, effects):
+            yield f"     {change}"
+    else:
+        yield f"     {shift.params.__doc__}"
 
 
 def describe_plan(plan: Plan) -> Iterator[str]:
+    """Lines that say what each shift of each condition does, and flag those that do nothing."""
     grid = plan.grid
     for condition, scenario, findings in zip(
         grid.conditions, plan.scenarios, plan.findings, strict=True
     ):
-        yield condition.name + ": no shift" * (not condition.shifts)
-        if condition.env_id or condition.env_kwargs:
-            yield (
-                f"  on {scenario.task.env_id}"
-                + f" with {_settings(condition.env_kwargs)}" * bool(condition.env_kwargs)
-            )
-        for number, (shift, effect) in enumerate(
-            zip(condition.shifts, scenario.effects, strict=True), 1
-        ):
-            schedule = (
-                f"; schedule {_settings(effect.schedule.model_dump())}" if effect.schedule else ""
-            )
-            yield (
-                f"  {number}. {shift.target}/{shift.mode}: {_settings(shift.params.model_dump(mode='json'))}{schedule}"
-            )
-            if effect.stage.signal == "model":
-                yield from (
-                    f"     {line}"
-                    for line in _model_changes(scenario.task, shift, scenario.effects[:number])
-                )
-            else:
-                yield f"     {shift.params.__doc__}"
-            yield from (
-                f"     warning: this shift {finding.text}"
-                for finding in findings
-                if finding.shift == number
-            )
+        yield condition.name if condition.shifts else f"{condition.name}: no shift"
+        if condition.env_kwargs:
+            yield f"  on {scenario.task.env_id} with {_settings(condition.env_kwargs)}"
+        elif condition.env_id:
+            yield f"  on {scenario.task.env_id}"
+        for number, shift in enumerate(condition.shifts, 1):
+            yield from _describe_shift(scenario.task, shift, scenario.effects[:number])
+            for finding in findings:
+                if finding.shift == number:
+                    yield f"     warning: this shift {finding.text}"
     flagged = sum(map(bool, plan.findings))
     yield ""
     yield (
@@ -134,23 +130,20 @@ def describe_plan(plan: Plan) -> Iterator[str]:
 
 
 def catalogue(card: TaskCard) -> Iterator[str]:
-    task, short = task_of(card), {stem: name for name, stem in SHORT_NAMES.items()}
+    """Tables of what a grid can name: grids, tasks, modes, parameters and the model's parts."""
+    task = task_of(card)
+    short = {stem: name for name, stem in SHORT_NAMES.items()}
     grids = (
         [short.get(stem, stem), stem, len(load_grid(stem).conditions)]
         for stem in bundled.names(bundled.GRIDS)
     )
-    yield table([["grid", "result name", "conditions"], *grids], (0, 1))
-    yield table(
-        [
-            ["task", "env_id"],
-            *([name, load_card(name).env_id] for name in bundled.names(bundled.TASKS)),
-        ],
-        _TEXT_COLUMNS,
-    )
+    yield table([["grid", "result name", "conditions"], *grids], left=(0, 1))
+    tasks = ([name, load_card(name).env_id] for name in bundled.names(bundled.TASKS))
+    yield table([["task", "env_id"], *tasks], _TEXT_COLUMNS)
     modes = (
         [target, name, ", ".join(mode.model_fields)]
-        for target, own in MODES.items()
-        for name, mode in own.items()
+        for target, by_name in MODES.items()
+        for name, mode in by_name.items()
     )
     yield table([["target", "mode", "params"], *modes], _TEXT_COLUMNS)
     known = (

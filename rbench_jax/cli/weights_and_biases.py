@@ -1,8 +1,8 @@
 """Log results to Weights & Biases, as one run however many there are."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from types import ModuleType
 
 from rbench_jax.cli.command import say
 from rbench_jax.errors import InputError
@@ -12,7 +12,11 @@ from rbench_jax.results.result import Result
 MAX_EPISODES = 10_000
 
 
-def client() -> Any:
+Row = Mapping[str, object]
+
+
+def client() -> ModuleType:
+    """Import wandb, before any scoring, so that a missing extra is found at once."""
     try:
         import wandb
     except ImportError:
@@ -20,12 +24,12 @@ def client() -> Any:
     return wandb
 
 
-def _identity(result: Result) -> dict[str, Any]:
+def _identity(result: Result) -> dict[str, object]:
     """A run is named by its folder, since the seeds of a method share a name."""
     return {
         "run": result.source,
-        "method": result.data["method"],
-        "grid": result.provenance["grid"]["name"],
+        "method": result.record.method,
+        "grid": result.record.provenance.grid.name,
     }
 
 
@@ -37,7 +41,7 @@ def _of_one_type(cells: list[object]) -> list[object]:
     return [None if cell is None else str(cell) for cell in cells]
 
 
-def _table(wandb: Any, rows: list[dict[str, Any]]) -> Any:
+def _table(wandb: ModuleType, rows: Sequence[Row]) -> object:
     names = list(
         dict.fromkeys(
             key for row in rows for key, value in row.items() if not isinstance(value, list)
@@ -47,67 +51,63 @@ def _table(wandb: Any, rows: list[dict[str, Any]]) -> Any:
     return wandb.Table(columns=names, data=[list(row) for row in zip(*columns, strict=True)])
 
 
-def _headlines(result: Result, prefix: str) -> Iterator[tuple[str, float | None]]:
-    tables, scores = result.rollups, result.scores
-    if "nominal" in scores:
-        yield f"{prefix}/nominal", scores["nominal"]
-    for title in ("axis", "across"):
-        if title in tables:
-            *_, overall = tables[title].values()
-            yield from ((f"{prefix}/{column}", mean.value) for column, mean in overall.items())
+def _headlines(result: Result) -> dict[str, float | None]:
+    """The nominal score, and the last row of the main roll-ups."""
+    headlines = {}
+    if "nominal" in result.entries:
+        headlines["nominal"] = result.scores["nominal"]
+    for title, rows in result.rollups.items():
+        if title in ("axis", "across"):
+            *_, overall = rows.values()
+            headlines |= {column: mean.value for column, mean in overall.items()}
+    return headlines
 
 
-def log(wandb: Any, results: Sequence[Result]) -> None:
-    """The project, entity and mode come from the client's own WANDB_* settings."""
+def _summary(results: Sequence[Result]) -> dict[str, float | None]:
+    summary = {}
+    for result in results:
+        grid = result.record.provenance.grid.name
+        prefix = grid if len(results) == 1 else f"{result.source}/{grid}"
+        summary |= {f"{prefix}/{name}": value for name, value in _headlines(result).items()}
+    return summary
+
+
+def _rows(results: Sequence[Result]) -> dict[str, list[Row]]:
+    """The rows of each table."""
     share = MAX_EPISODES // len(results)
-    episodes = [
-        _identity(result) | record
-        for result in results
-        for record in itertools.islice(result.episodes(), share)
-    ]
-    scores = [
-        _identity(result) | {"condition": name} | entry
-        for result in results
-        for name, entry in result.conditions.items()
-    ]
-    aggregates = [
-        _identity(result) | {"metric": name} | row
-        for result in results
-        for name, row in result.metrics().items()
-    ]
-    if len(episodes) < sum(int(row.get("n_episodes", 0)) for row in scores):
+    episodes: list[Row] = []
+    aggregates: list[Row] = []
+    scores: list[Row] = []
+    for result in results:
+        identity = _identity(result)
+        episodes += [{**identity, **row} for row in itertools.islice(result.episodes(), share)]
+        for name, row in result.metrics().items():
+            aggregates.append({**identity, "metric": name, **row})
+        for name, entry in result.conditions.items():
+            flat = {key: value for key, value in entry.items() if not isinstance(value, dict)}
+            scores.append({**identity, "condition": name, **flat})
+    played = sum(entry.n_episodes for result in results for entry in result.entries.values())
+    if len(episodes) < played:
         say(
-            f"warning: the W&B table takes the first {share:,} episodes of each result. eval_episodes.json has them all"
+            f"warning: the W&B table takes the first {share:,} episodes of each result. "
+            "eval_episodes.json has them all"
         )
-    settings = {
-        key: results[0].data[key] for key in ("task", "seed", "episodes", "horizon", "engine")
-    }
+    return {"episodes": episodes, "aggregates": aggregates, "scores": scores}
+
+
+def log(wandb: ModuleType, results: Sequence[Result]) -> None:
+    """Log one run. Its project, entity and mode come from the client's own WANDB_* settings."""
+    tables = _rows(results)
+    config = results[0].record.model_dump(
+        include={"task", "seed", "episodes", "horizon", "engine"}, exclude_unset=True
+    )
     try:
-        with wandb.init(
-            project=wandb.setup().settings.project or "rbench-jax", job_type="eval", config=settings
-        ) as run:
-            flat = [
-                {key: value for key, value in row.items() if not isinstance(value, dict)}
-                for row in scores
-            ]
-            run.log(
-                {
-                    "episodes": _table(wandb, episodes),
-                    "aggregates": _table(wandb, aggregates),
-                    "scores": _table(wandb, flat),
-                }
-            )
-            for result in results:
-                own = _identity(result)
-                run.summary.update(
-                    dict(
-                        _headlines(
-                            result,
-                            own["grid"] if len(results) == 1 else f"{own['run']}/{own['grid']}",
-                        )
-                    )
-                )
+        project = wandb.setup().settings.project or "rbench-jax"
+        with wandb.init(project=project, job_type="eval", config=config) as run:
+            run.log({title: _table(wandb, rows) for title, rows in tables.items()})
+            run.summary.update(_summary(results))
     except wandb.Error as error:
         raise InputError(
-            f"the results are saved, but W&B failed: {error}. Run `wandb login`, or set WANDB_MODE=offline"
+            f"the results are saved, but W&B failed: {error}. "
+            "Run `wandb login`, or set WANDB_MODE=offline"
         ) from None

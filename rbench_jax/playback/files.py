@@ -3,11 +3,15 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from rbench_jax.errors import InputError, located
+import numpy as np
+
+from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files.names import file_name
 from rbench_jax.playback.plot import write_plot
-from rbench_jax.playback.rerun import choose_episode, job_of, trace_beside_nominal
+from rbench_jax.playback.rebuild import job_of
+from rbench_jax.playback.trace import trace_beside_nominal
 from rbench_jax.results.result import Result
 from rbench_jax.results.store import link_video
 
@@ -15,63 +19,82 @@ from rbench_jax.results.store import link_video
 SAME_RETURN = 1e-5
 
 
+class Message(NamedTuple):
+    """A line for the user. A warning says that the episode shown is not the one scored."""
+
+    text: str
+    is_warning: bool = False
+
+
+def choose_episode(result: Result, condition: str, episode: str) -> int:
+    """A position in the condition's `returns`. The worst is one that diverged, if any did."""
+    conditions = result.record.conditions
+    if condition not in conditions:
+        raise InputError(unknown("condition", condition, conditions))
+    if conditions[condition].is_skipped:
+        raise InputError(f"{condition!r} was skipped, so it has no episodes")
+    returns = np.array(conditions[condition].returns, float)
+    if episode == "worst":
+        return int(returns.argmin())
+    if not episode.isdecimal() or int(episode) >= len(returns):
+        raise InputError(f"--episode should be 'worst', or a number from 0 to {len(returns) - 1}")
+    return int(episode)
+
+
+def _is_as_recorded(replayed: float, recorded: float | None) -> bool:
+    if recorded is None:
+        return math.isnan(replayed)
+    return math.isclose(replayed, recorded, rel_tol=SAME_RETURN, abs_tol=1e-4)
+
+
 def replay(
     path: Path, condition: str, episode: str, out: Path | None, video: bool
-) -> Iterator[tuple[bool, str]]:
-    """Yields lines for the user, each with whether it is a warning that the episode is not the one scored."""
+) -> Iterator[Message]:
+    """Play an episode of a result file again, write its plot and video, and say what happens."""
     result = Result.load(path)
     with located(path):
         number = choose_episode(result, condition, episode)
-        checkpoint, position = divmod(number, result.data["episodes"])
+        record = result.record
+        checkpoint, position = divmod(number, record.episodes)
         job = job_of(result, checkpoint)
-    traces, recorded = (
-        trace_beside_nominal(job, condition, position),
-        result[condition]["returns"][number],
-    )
-    replayed, name = (
-        traces[0].episode_return,
-        f"{condition}, episode {number} (seed {job.seeds[position]})",
-    )
-    same = (
-        math.isnan(replayed)
-        if recorded is None
-        else math.isclose(replayed, recorded, rel_tol=SAME_RETURN, abs_tol=1e-4)
-    )
+    traces = trace_beside_nominal(job, condition, position)
+    shifted = traces[0]
+    recorded = record.conditions[condition].returns[number]
+    name = f"{condition}, episode {number} (seed {job.seeds[position]})"
+    same = _is_as_recorded(shifted.episode_return, recorded)
     if same:
-        yield (
-            False,
-            f"{name}: {traces[0].ending} after {len(traces[0].seconds)} steps with return {replayed:.2f}, as recorded",
+        yield Message(
+            f"{name}: {shifted.ending} after {len(shifted.seconds)} steps "
+            f"with return {shifted.episode_return:.2f}, as recorded"
         )
     else:
-        traces[0].title += " (NOT the scored episode)"
-        yield (
-            True,
-            (
-                f"{name} gives a return of {replayed:.2f} here, but {recorded} was recorded, "
-                "so this is not the scored episode. "
-                "Episodes are chaotic: replay with the versions and on the kind of machine that scored it"
-            ),
+        shifted.title += " (NOT the scored episode)"
+        yield Message(
+            f"{name} gives a return of {shifted.episode_return:.2f} here, but {recorded} was "
+            "recorded, so this is not the scored episode. Episodes are chaotic: "
+            "replay with the versions and on the kind of machine that scored it",
+            is_warning=True,
         )
     if not all(len(trace.seconds) for trace in traces):
         raise InputError(
             "the episode diverged at its first step, so there is nothing to show", str(path)
         )
+
     folder = out or path.with_suffix("") / "replays"
     stem = file_name(f"{condition}_episode_{number:04d}")
     with located(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        write_plot(folder / f"{stem}.png", traces, f"{result.data['method']}: {name}")
-        yield False, f"wrote {folder / stem}.png"
-        if video:
-            from rbench_jax.playback.video import write_video  # needs the extra
+        plot_path = folder / f"{stem}.png"
+        write_plot(plot_path, traces, f"{record.method}: {name}")
+        yield Message(f"wrote {plot_path}")
+        if not video:
+            return
+        from rbench_jax.playback.video import write_video  # needs the extra
 
-            write_video(folder / f"{stem}.mp4", traces)
-            yield False, f"wrote {folder / stem}.mp4"
-            if same and not out:
-                checkpoints = len(result.provenance["checkpoint_digests"])
-                link_video(
-                    result,
-                    list(result.conditions).index(condition) * checkpoints + checkpoint,
-                    position,
-                    folder / f"{stem}.mp4",
-                )
+        video_path = folder / f"{stem}.mp4"
+        write_video(video_path, traces)
+        yield Message(f"wrote {video_path}")
+        if same and not out:
+            checkpoints = len(record.provenance.checkpoint_digests)
+            sim_env = list(result.conditions).index(condition) * checkpoints + checkpoint
+            link_video(result, sim_env, position, video_path)

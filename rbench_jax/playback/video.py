@@ -11,57 +11,59 @@ from PIL import Image, ImageDraw, ImageFont
 
 from rbench_jax.errors import InputError
 from rbench_jax.playback.headless import REMEDY
-from rbench_jax.playback.rerun import Trace
+from rbench_jax.playback.trace import Trace
 
 FRAMES_PER_SECOND = 25
-_WIDTH, _HEIGHT = 400, 352
+_WIDTH = 400
+_HEIGHT = 352
 _HOLD_SECONDS = 1.0  # on the last pose
 
 
 class _Camera:
     def __init__(self, trace: Trace) -> None:
-        self.trace, self.model = trace, copy.copy(trace.scenario.task.model)
+        self.trace = trace
+        self.model = copy.copy(trace.scenario.task.model)
         self.fields = {
             name: values
             for name in ("body_pos", "geom_pos", "geom_size")
             if (values := trace.motion(name)) is not None
         }
-        self.qpos, self.seconds, self.data = (
-            trace.motion("qpos"),
-            trace.seconds,
-            mujoco.MjData(self.model),
-        )
-        # A good runner leaves the drawn floor, so the floor follows it, by whole periods of its pattern.
-        self.floors = np.flatnonzero(
-            (self.model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE) & (self.model.geom_matid >= 0)
-        )
-        self.model.vis.global_.offwidth, self.model.vis.global_.offheight = _WIDTH, _HEIGHT
+        self.qpos = np.asarray(trace.motion("qpos"))
+        self.seconds = trace.seconds
+        self.data = mujoco.MjData(self.model)
+        is_plane = self.model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE
+        self.floors = np.flatnonzero(is_plane & (self.model.geom_matid >= 0))
+        self.model.vis.global_.offwidth = _WIDTH
+        self.model.vis.global_.offheight = _HEIGHT
         self.model.vis.quality.offsamples = 0
-        self.view, self.font = mujoco.MjvCamera(), ImageFont.load_default(15)
-        self.view.distance, self.view.elevation = (
-            2.2 * min(self.model.stat.extent, 2.0),
-            -60 if trace.scenario.task.seen_from_above else -12,
-        )
+        self.font = ImageFont.load_default(15)
+        self.view = mujoco.MjvCamera()
+        self.view.distance = 2.2 * min(self.model.stat.extent, 2.0)
+        self.view.elevation = -60 if trace.scenario.task.seen_from_above else -12
         try:
             self.renderer = mujoco.Renderer(self.model, _HEIGHT, _WIDTH)
         except Exception as error:  # each OpenGL backend raises its own
             raise InputError(f"MuJoCo cannot render here ({error}). {REMEDY}") from None
-        self._shown: tuple[int, np.ndarray | None] = (-1, None)
+        self._shown_step = -1
+        self._shown = np.empty(0)
 
     def frame(self, time: float) -> np.ndarray:
         step = min(int(np.searchsorted(self.seconds, time)), len(self.seconds) - 1)
-        if step != self._shown[0]:
-            self._shown = step, self._captioned(self._picture(step), step)
-        return np.asarray(self._shown[1])
+        if step != self._shown_step:
+            self._shown_step = step
+            self._shown = self._captioned(self._picture(step), step)
+        return self._shown
 
     def _picture(self, step: int) -> np.ndarray:
         for name, values in self.fields.items():
             getattr(self.model, name).flat[:] = values[step]
-        self.data.qpos = np.asarray(self.qpos)[step]
+        self.data.qpos = self.qpos[step]
         mujoco.mj_kinematics(self.model, self.data)
         mujoco.mj_comPos(self.model, self.data)
         mujoco.mj_camlight(self.model, self.data)
-        self.view.lookat[:] = *self.data.subtree_com[1, :2], self.model.body_pos[1, 2] * 0.6
+        self.view.lookat[:2] = self.data.subtree_com[1, :2]
+        self.view.lookat[2] = self.model.body_pos[1, 2] * 0.6
+        # A good runner leaves the drawn floor, so that follows it, by whole periods of its pattern.
         for floor in self.floors:
             period = 2 / self.model.mat_texrepeat[self.model.geom_matid[floor]]
             self.data.geom_xpos[floor, :2] += (
@@ -69,15 +71,15 @@ class _Camera:
             )
         self.renderer.update_scene(self.data, self.view)
         # In software, these two cost most of the time.
-        self.renderer.scene.flags[
-            [int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]
-        ] = 0
+        self.renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = 0
+        self.renderer.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = 0
         return self.renderer.render()
 
     def _captioned(self, picture: np.ndarray, step: int) -> np.ndarray:
-        image, over = Image.fromarray(picture), step == len(self.seconds) - 1
-        ending = f"{self.trace.ending}, return {self.trace.episode_return:.0f}" * over
-        text = f"{self.trace.title}\nstep {step + 1}, {self.seconds[step]:.2f} s\n{ending}"
+        text = f"{self.trace.title}\nstep {step + 1}, {self.seconds[step]:.2f} s"
+        if step == len(self.seconds) - 1:
+            text += f"\n{self.trace.ending}, return {self.trace.episode_return:.0f}"
+        image = Image.fromarray(picture)
         ImageDraw.Draw(image).text(
             (8, 6), text, fill="white", font=self.font, stroke_width=2, stroke_fill="black"
         )
@@ -85,11 +87,11 @@ class _Camera:
 
 
 def frames(traces: Sequence[Trace]) -> Iterator[np.ndarray]:
+    """Each frame, until a moment after the longest trace has ended."""
     cameras = [_Camera(trace) for trace in traces]
+    duration = max(trace.seconds[-1] for trace in traces) + _HOLD_SECONDS
     try:
-        for time in np.arange(
-            0, max(trace.seconds[-1] for trace in traces) + _HOLD_SECONDS, 1 / FRAMES_PER_SECOND
-        ):
+        for time in np.arange(0, duration, 1 / FRAMES_PER_SECOND):
             yield np.hstack([camera.frame(time) for camera in cameras])
     finally:
         for camera in cameras:
@@ -97,6 +99,7 @@ def frames(traces: Sequence[Trace]) -> Iterator[np.ndarray]:
 
 
 def write_video(path: Path, traces: Sequence[Trace]) -> None:
+    """Write the traces side by side as an MP4 file."""
     with imageio.get_writer(path, fps=FRAMES_PER_SECOND) as video:
         for frame in frames(traces):
             video.append_data(frame)

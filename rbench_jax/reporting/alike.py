@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rbench_jax.errors import InputError
-from rbench_jax.reporting.collect import Entry
+from rbench_jax.reporting.collect import Entry, section
 
 #: A value that a file does not record is None, and matches any other.
 Property = Callable[[Entry], object]
 
+_DIGEST_SHOWN = 12
 _SCORE_ALIKE = "Score them alike, or report them apart"
 _NAME_APART = "Score them alike or, if they are two methods, give each its own name"
 _SCORE_AGAIN = (
@@ -22,7 +23,7 @@ def _arguments(entry: Entry) -> dict[str, object] | None:
     """A model file counts by its digest, since its path differs from one machine to the next."""
     if not entry.card:
         return None
-    arguments = entry.card.get("env_kwargs") or {}
+    arguments = section(entry.card, "env_kwargs")
     # A result stores an open bound as text, and RobustRLlib's config as a number.
     as_stored = json.loads(json.dumps(arguments, default=str), parse_constant=str)
     return {name: value for name, value in as_stored.items() if name != "xml_file"}
@@ -30,33 +31,51 @@ def _arguments(entry: Entry) -> dict[str, object] | None:
 
 def _model_file(entry: Entry) -> str | None:
     """All that RobustRLlib's configs tell of a model."""
-    if entry.result.provenance or not entry.card:
+    if entry.record or not entry.card:
         return None
-    return Path((entry.card.get("env_kwargs") or {}).get("xml_file", "the task's own")).name
+    return Path(str(section(entry.card, "env_kwargs").get("xml_file", "the task's own"))).name
+
+
+def _horizon(entry: Entry) -> object:
+    return getattr(entry.content, "horizon", entry.card.get("max_episode_steps"))
+
+
+def _grid_digest(entry: Entry) -> str | None:
+    return entry.provenance.grid_digest[:_DIGEST_SHOWN] if entry.provenance else None
+
+
+def _model_digests(entry: Entry) -> set[str] | None:
+    if entry.provenance is None:
+        return None
+    return {digest[:_DIGEST_SHOWN] for digest in entry.provenance.model_digests}
+
+
+def _collision_mode(entry: Entry) -> str | None:
+    return (entry.record.task.collision or "end") if entry.record else None
+
+
+def _skipped(entry: Entry) -> set[str]:
+    return {name for name, condition in entry.content.conditions.items() if condition.is_skipped}
 
 
 _SHARED_BY_ALL: dict[str, Property] = {
-    "seed": lambda entry: entry.result.data.get("seed"),
-    "episodes": lambda entry: entry.result.data.get("episodes"),
-    "horizon": lambda entry: entry.result.data.get("horizon", entry.card.get("max_episode_steps")),
-    "grid (condition names)": lambda entry: set(entry.result.conditions),
-    "grid (its digest)": lambda entry: entry.result.provenance.get("grid_digest", "")[:12] or None,
+    "seed": lambda entry: entry.content.seed,
+    "episodes": lambda entry: entry.content.episodes,
+    "horizon": _horizon,
+    "grid (condition names)": lambda entry: set(entry.content.conditions),
+    "grid (its digest)": _grid_digest,
     "score range": lambda entry: entry.card.get("score"),
     "measure": lambda entry: entry.result.measure,
     "env_kwargs": _arguments,
     "xml_file": _model_file,
-    "collision mode": lambda entry: (
-        entry.card.get("collision", "end") if entry.result.provenance else None
-    ),
+    "collision mode": _collision_mode,
 }
 _SHARED_BY_A_METHOD: dict[str, Property] = {
     # The protocol lets each method declare its own rule.
-    "checkpoint rule": lambda entry: entry.result.data.get("checkpoint_rule"),
+    "checkpoint rule": lambda entry: entry.content.checkpoint_rule,
     "algorithm": lambda entry: entry.algorithm,
-    "observation keys": lambda entry: (entry.card.get("observation") or {}).get("keys"),
-    "skipped conditions": lambda entry: {
-        name for name, cell in entry.result.cells.items() if cell.skipped
-    },
+    "observation keys": lambda entry: section(entry.card, "observation").get("keys"),
+    "skipped conditions": _skipped,
 }
 
 
@@ -79,39 +98,24 @@ def _require_equal_labels(entries: Sequence[Entry]) -> None:
     labels = {entry: entry.result.labels for entry in entries}
 
     def labels_of(name: str) -> Property:
-        return lambda entry: None if "skipped" in entry.result[name] else labels[entry][name]
+        return lambda entry: (
+            None if entry.content.conditions[name].is_skipped else labels[entry][name]
+        )
 
     properties = {f"grid (the labels of {name!r})": labels_of(name) for name in labels[entries[0]]}
     _require_equal(entries, properties, _SCORE_ALIKE)
 
 
 def _require_equal_models(entries: Sequence[Entry]) -> None:
-    ours = [entry for entry in entries if entry.result.provenance]
+    ours = {entry: entry.provenance for entry in entries if entry.provenance}
     # A built-in model's digest changes with the libraries' versions, which is no reason to refuse.
-    built_in = not any(entry.result.provenance.get("own_model") for entry in ours)
-    groups: dict[object, list[Entry]] = {}
-    for entry in ours:
-        versions = tuple(entry.result.provenance.get(name) for name in ("mujoco", "gymnasium"))
+    built_in = not any(provenance.own_model for provenance in ours.values())
+    groups: dict[tuple[str, str] | None, list[Entry]] = {}
+    for entry, provenance in ours.items():
+        versions = (provenance.mujoco, provenance.gymnasium)
         groups.setdefault(versions if built_in else None, []).append(entry)
-
-    def shortened(digests: list[str]) -> set[str]:
-        return {digest[:12] for digest in digests}
-
-    def current(entry: Entry) -> set[str] | None:
-        return (
-            None
-            if entry.result.predates_run_names
-            else shortened(entry.result.provenance["model_digests"])
-        )
-
-    def early(entry: Entry) -> set[str]:
-        provenance = entry.result.provenance
-        return shortened(provenance.get("early_model_digests", provenance["model_digests"]))
-
     for group in groups.values():
-        has_early = any(entry.result.predates_run_names for entry in group)
-        for read in (current, early) if has_early else (current,):
-            _require_equal(group, {"model or task code (its digest)": read}, _SCORE_AGAIN)
+        _require_equal(group, {"model or task code (its digest)": _model_digests}, _SCORE_AGAIN)
 
 
 def require_alike(methods: dict[str, list[Entry]]) -> None:

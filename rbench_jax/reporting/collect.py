@@ -3,15 +3,15 @@
 import glob
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from rbench_jax.errors import InputError, located
 from rbench_jax.files.atomic import LOCK_FILE
 from rbench_jax.files.names import family
 from rbench_jax.files.yaml_text import read_yaml
+from rbench_jax.results.model import Provenance, Record, UpstreamRecord
 from rbench_jax.results.result import EPISODES_FILE, METRICS_FILE, Result
 
 UNKNOWN_TASK = "unknown task"
@@ -27,36 +27,53 @@ class Entry:
     result: Result
     grid: str
     method: str
-    card: dict[str, Any]
-    #: The run directory, where there is one. Whoever scored it, and however often, it is one training seed.
+    #: The task's card, or what the run's config says of the task.
+    card: Mapping[str, object]
+    #: The run directory, if any. Whoever scored it, and however often, it is one training seed.
     run: Path | None
     train_seed: str | None
     algorithm: str | None
 
     @property
     def task(self) -> str:
+        """The Gymnasium id."""
         return str(self.card.get("env_id", UNKNOWN_TASK))
 
     @property
+    def content(self) -> Record | UpstreamRecord:
+        """The file's content."""
+        return self.result.content
+
+    @property
+    def record(self) -> Record | None:
+        """The same, but None if another tool wrote the file."""
+        return self.content if isinstance(self.content, Record) else None
+
+    @property
+    def provenance(self) -> Provenance | None:
+        """None if another tool wrote the file."""
+        return self.record.provenance if self.record else None
+
+    @property
     def is_diagnostic(self) -> bool:
-        data = self.result.data
-        return bool(data.get("diagnostic", data.get("checkpoint_rule") == "file"))
+        """Whether the result is outside the protocol, and so stays out of tables."""
+        # RobustRLlib has no such key, and names its rule "file" for a checkpoint picked by hand.
+        return bool(getattr(self.content, "diagnostic", self.content.checkpoint_rule == "file"))
 
 
 def _without_task(name: str, task: str) -> str:
     """`iql_hopper` and `iql_walker2d` are one method, so that it can be averaged over tasks."""
     if re.fullmatch(r"\w+-v\d", name):
         return name
-    own = re.escape(family(task))
-    return (
-        re.sub(rf"^{own}(-v\d)?[-_ ]|[-_ ]{own}(-v\d)?(?=$|[-_ ])", "", name, flags=re.IGNORECASE)
-        or name
-    )
+    task_name = rf"{re.escape(family(task))}(-v\d)?"
+    as_a_word = rf"^{task_name}[-_ ]|[-_ ]{task_name}(?=$|[-_ ])"
+    return re.sub(as_a_word, "", name, flags=re.IGNORECASE) or name
 
 
-def _section(config: object, key: str) -> dict[str, Any]:
-    section = config.get(key) if isinstance(config, dict) else None
-    return section if isinstance(section, dict) else {}
+def section(config: object, key: str) -> Mapping[str, object]:
+    """The mapping under a key of a config. It is empty if the config has none there."""
+    found = config.get(key) if isinstance(config, dict) else None
+    return found if isinstance(found, dict) else {}
 
 
 def _train_seed(recorded: object, run: Path | None) -> str | None:
@@ -86,19 +103,20 @@ def _recorded_run(result: Result) -> Path | None:
 
 
 def _our_entry(path: Path, result: Result) -> Entry:
-    provenance = result.provenance
+    record = result.record
+    provenance = record.provenance
     run = None
-    if provenance["config"]:
-        run = _run_around(path) or Path(provenance["working_directory"], result.source).resolve()
+    if provenance.config:
+        run = _run_around(path) or Path(provenance.working_directory, result.source).resolve()
     return Entry(
         path=path,
         result=result,
-        grid=provenance["grid"]["name"],
-        method=result.data["method"],
-        card=result.data["task"],
+        grid=provenance.grid.name,
+        method=record.method,
+        card=record.task.as_written(),
         run=run,
-        train_seed=_train_seed(result.data.get("train_seed"), run),
-        algorithm=provenance.get("algorithm"),
+        train_seed=_train_seed(record.train_seed, run),
+        algorithm=provenance.algorithm,
     )
 
 
@@ -110,25 +128,24 @@ def _upstream_entry(path: Path, result: Result) -> Entry:
         run = path.resolve().parent.parent
     name = config.get("name") if isinstance(config, dict) else None
     if not name:
-        label = Path(str(result.data.get("run") or run or path.resolve().parent))
+        label = Path(result.content.run or run or path.resolve().parent)
         name = label.parent.name if _SEED_FOLDER.fullmatch(label.name) else label.name
+    algorithm = section(config, "algorithm").get("name")
     return Entry(
         path=path,
         result=result,
         grid=path.stem,
         method=str(name),
-        card=_section(config, "task"),
+        card=section(config, "task"),
         run=run,
-        train_seed=_train_seed(_section(config, "train").get("seed"), run),
-        algorithm=_section(config, "algorithm").get("name"),
+        train_seed=_train_seed(section(config, "train").get("seed"), run),
+        algorithm=None if algorithm is None else str(algorithm),
     )
 
 
 def _check_numbers(result: Result) -> None:
-    for name, entry in result.conditions.items():
-        if "skipped" not in entry and not isinstance(
-            entry.get(result.measure, ""), int | float | None
-        ):
+    for name, entry in result.entries.items():
+        if not entry.is_skipped and not entry.has(result.measure):
             raise InputError(
                 f"has no number under {result.measure!r}. Score the run again",
                 f"condition {name!r}",
@@ -143,10 +160,19 @@ def _results_in(folder: Path) -> Iterator[tuple[Path, Result]]:
         try:
             yield path, Result.load(path)
         except InputError as error:
-            if "not a result file" not in error.problem and (
-                path.parent.name == "eval" or (path.parent / LOCK_FILE).exists()
-            ):
+            among_results = path.parent.name == "eval" or (path.parent / LOCK_FILE).exists()
+            if among_results and "not a result file" not in error.problem:
                 raise
+
+
+def _results_at(source: Path) -> Iterator[tuple[Path, Result]]:
+    """`source` is a file, a folder or a glob."""
+    matches = [] if source.exists() else sorted(map(Path, glob.glob(str(source), recursive=True)))
+    for match in matches or [source]:
+        if match.is_dir():
+            yield from _results_in(match)
+        else:
+            yield match, Result.load(match)
 
 
 def _names_shared(entries: list[Entry], owner_of: Callable[[Entry], object]) -> set[Entry]:
@@ -176,8 +202,9 @@ def _with_lone_policies_apart(entries: list[Entry]) -> list[Entry]:
     """
 
     def lone_policy(entry: Entry) -> str | None:
-        provenance = entry.result.provenance
-        return None if provenance.get("named", True) else provenance["checkpoint_digests"][0]
+        if entry.provenance is None or entry.provenance.named:
+            return None
+        return entry.provenance.checkpoint_digests[0]
 
     renamings: list[Callable[[Entry], str]] = [
         lambda entry: entry.result.source,
@@ -195,20 +222,14 @@ def _with_lone_policies_apart(entries: list[Entry]) -> list[Entry]:
 
 
 def collect(sources: Sequence[str | Path]) -> list[Entry]:
+    """Read every result among these files, folders and globs, once each."""
     entries: dict[Path, Entry] = {}
-    for source in map(Path, sources):
-        for match in (
-            [source]
-            if source.exists()
-            else sorted(map(Path, glob.glob(str(source), recursive=True))) or [source]
-        ):
-            for path, result in (
-                _results_in(match) if match.is_dir() else [(match, Result.load(match))]
-            ):
-                with located(path):
-                    _check_numbers(result)
-                read = _our_entry if result.provenance else _upstream_entry
-                entries.setdefault(path.resolve(), read(path, result))
+    for source in sources:
+        for path, result in _results_at(Path(source)):
+            read = _our_entry if isinstance(result.content, Record) else _upstream_entry
+            with located(path):
+                _check_numbers(result)
+            entries.setdefault(path.resolve(), read(path, result))
     if not entries:
         raise InputError(
             "no result files here. Score the runs first, with python -m rbench_jax.eval",

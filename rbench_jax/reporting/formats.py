@@ -1,22 +1,22 @@
-"""Sheets as terminal text, CSV, Markdown and LaTeX. Names stay text in each."""
+"""Sheets as rows of text, CSV, Markdown and LaTeX. Names stay text in each."""
 
 import csv
 import re
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from rbench_jax.cli.command import printable
-from rbench_jax.cli.tables import table
 from rbench_jax.files.names import csv_text
+from rbench_jax.files.printable import printable
 from rbench_jax.reporting.sheets import Sheet
 from rbench_jax.reporting.statistics import Estimate
 
 _COLUMNS_ON_A_PAGE = 6
+_CSV_PLACE = ("grid", "task", "table", "row", "column")
+_CSV_CONTENT = ("value", "sd", "low", "high", "seeds", "skipped", "diverged")
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
-    **{
-        character: f"{{{character}}}" for character in "[]*"
-    },  # at the start of a row these would modify \\
+    # At the start of a row, these would modify the \\ that ends the row before.
+    **{character: f"{{{character}}}" for character in "[]*"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -28,20 +28,24 @@ _LATEX = {
 
 
 def cell_text(cell: Estimate | str, decimals: int) -> str:
+    """The value ± sd [interval], with a star if it leaves out skipped conditions."""
     if isinstance(cell, str):
         return cell
     if cell.value is None:
-        return "diverged" if cell.diverged else "skipped" if cell.skipped else ""
-    spread = "" if cell.sd is None else f" ± {cell.sd:.{decimals}f}"
-    interval = (
-        f" [{cell.interval[0]:.{decimals}f}, {cell.interval[1]:.{decimals}f}]"
-        if cell.interval
-        else ""
-    )
-    return f"{cell.value:.{decimals}f}{spread}{interval}" + "*" * bool(cell.skipped)
+        if cell.diverged:
+            return "diverged"
+        return "skipped" if cell.skipped else ""
+    text = f"{cell.value:.{decimals}f}"
+    if cell.sd is not None:
+        text += f" ± {cell.sd:.{decimals}f}"
+    if cell.interval:
+        low, high = cell.interval
+        text += f" [{low:.{decimals}f}, {high:.{decimals}f}]"
+    return f"{text}*" if cell.skipped else text
 
 
 def text_rows(sheet: Sheet, columns: Sequence[str]) -> list[list[str]]:
+    """The heading, then each row with these columns."""
     body = (
         [name, *(cell_text(row.get(column, ""), sheet.decimals) for column in columns)]
         for name, row in sheet.rows.items()
@@ -50,6 +54,7 @@ def text_rows(sheet: Sheet, columns: Sequence[str]) -> list[list[str]]:
 
 
 def caption(sheet: Sheet) -> str:
+    """What the cells hold, and which conditions they lack."""
     cells = [
         cell for row in sheet.rows.values() for cell in row.values() if isinstance(cell, Estimate)
     ]
@@ -57,66 +62,52 @@ def caption(sheet: Sheet) -> str:
         name for cell in cells if cell.value is not None for name in cell.skipped
     )
     diverged = dict.fromkeys(name for cell in cells for name in cell.diverged)
-    return (
-        f"{sheet.about}."
-        + f" * Leaves out skipped cells: {', '.join(skipped)}." * bool(skipped)
-        + f" Incomplete where episodes diverged: {', '.join(diverged)}." * bool(diverged)
-    )
+    text = f"{sheet.about}."
+    if skipped:
+        text += f" * Leaves out skipped cells: {', '.join(skipped)}."
+    if diverged:
+        text += f" Incomplete where episodes diverged: {', '.join(diverged)}."
+    return text
 
 
 def heading(sheet: Sheet) -> str:
+    """The title, with the grid and the task."""
     return f"{sheet.grid}, {sheet.task}: {sheet.title}"
 
 
-def _pages(sheet: Sheet) -> Iterator[list[list[str]]]:
+def pages(sheet: Sheet) -> Iterator[list[list[str]]]:
+    """The sheet's text, in tables of a few columns each."""
     columns = sheet.columns
     for first in range(0, len(columns), _COLUMNS_ON_A_PAGE):
         yield text_rows(sheet, columns[first : first + _COLUMNS_ON_A_PAGE])
 
 
-def terminal(sheets: Sequence[Sheet]) -> Iterator[str]:
-    for sheet in sheets:
-        yield f"{printable(heading(sheet))}\n{printable(caption(sheet))}\n" + "\n\n".join(
-            map(table, _pages(sheet))
-        )
+def _csv_content(cell: Estimate | str) -> dict[str, object]:
+    if isinstance(cell, str):
+        return {"value": csv_text(cell)}
+    low, high = cell.interval or (None, None)
+    return {
+        "value": cell.value,
+        "sd": cell.sd,
+        "low": low,
+        "high": high,
+        "seeds": cell.seeds,
+        "skipped": csv_text("; ".join(cell.skipped)),
+        "diverged": csv_text("; ".join(cell.diverged)),
+    }
 
 
 def write_csv(file: TextIO, sheets: Sequence[Sheet], _notes: Sequence[str]) -> None:
-    writer = csv.writer(file)
-    writer.writerow(
-        [
-            "grid",
-            "task",
-            "table",
-            "row",
-            "column",
-            "value",
-            "sd",
-            "low",
-            "high",
-            "seeds",
-            "skipped",
-            "diverged",
-        ]
-    )
+    """Write a line for each cell, at full precision."""
+    writer = csv.DictWriter(file, [*_CSV_PLACE, *_CSV_CONTENT])
+    writer.writeheader()
     for sheet in sheets:
         for name, row in sheet.rows.items():
             for column, cell in row.items():
-                place = list(map(csv_text, (sheet.grid, sheet.task, sheet.title, name, column)))
-                if isinstance(cell, Estimate):
-                    gaps = (csv_text("; ".join(names)) for names in (cell.skipped, cell.diverged))
-                    writer.writerow(
-                        [
-                            *place,
-                            cell.value,
-                            cell.sd,
-                            *(cell.interval or (None, None)),
-                            cell.seeds,
-                            *gaps,
-                        ]
-                    )
-                elif cell:
-                    writer.writerow([*place, csv_text(cell), *[None] * 6])
+                if cell == "":
+                    continue
+                place = map(csv_text, (sheet.grid, sheet.task, sheet.title, name, column))
+                writer.writerow(dict(zip(_CSV_PLACE, place, strict=True)) | _csv_content(cell))
 
 
 def _markdown(text: str) -> str:
@@ -124,6 +115,7 @@ def _markdown(text: str) -> str:
 
 
 def write_markdown(file: TextIO, sheets: Sequence[Sheet], notes: Sequence[str]) -> None:
+    """Write the notes, then each sheet under its own heading."""
     file.write("# Robustness report\n\n" + "".join(f"- {_markdown(note)}\n" for note in notes))
     for sheet in sheets:
         head, *body = (
@@ -138,12 +130,13 @@ def _latex(text: str) -> str:
 
 
 def write_latex(file: TextIO, sheets: Sequence[Sheet], notes: Sequence[str]) -> None:
+    """Write each sheet as longtables, to be included in a paper."""
     file.write(
         "% Needs \\usepackage{booktabs,longtable}.\n"
         + "".join(f"% {printable(note)}\n" for note in notes)
     )
     for sheet in sheets:
-        for rows in _pages(sheet):
+        for rows in pages(sheet):
             head, *body = (" & ".join(map(_latex, row)) + " \\\\\n" for row in rows)
             file.write(f"\n\\begin{{longtable}}{{l{'r' * (len(rows[0]) - 1)}}}\n")
             file.write(f"\\caption{{{_latex(f'{heading(sheet)}; {caption(sheet)}')}}} \\\\\n")

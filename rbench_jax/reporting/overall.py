@@ -44,13 +44,12 @@ def _task_means(panels: Sequence[Panel], grid: str) -> Iterator[Sheet]:
             for method in sorted(parts)
         }
         about = "score, mean of those of a method's tasks that have the column"
-        yield Sheet(grid, ALL_TASKS, title, about, "method", rows)
+        yield Sheet(grid, ALL_TASKS, title, about=about, rows=rows)
 
 
 def _overall_sheets(panels: Sequence[Panel], notes: list[str]) -> Iterator[Sheet]:
-    by_task = {
-        panel.task: panel for panel in panels
-    }  # a task's own Part 1 grid sorts last, and wins
+    # A task's own Part 1 grid sorts last, and so wins.
+    by_task = {panel.task: panel for panel in panels}
     scored = [panel for panel in by_task.values() if panel.measure == "score"]
     if len(scored) < 2:
         return
@@ -71,9 +70,8 @@ def _overall_sheets(panels: Sequence[Panel], notes: list[str]) -> Iterator[Sheet
             f"It leaves out {', '.join(left_out)}"
         )
     rows: dict[str, Row] = {method: {"tasks": ", ".join(tasks[method])} for method in methods}
-    yield Sheet(
-        grid, ALL_TASKS, "methods", "the tasks that each method was scored on", "method", rows
-    )
+    about = "the tasks that each method was scored on"
+    yield Sheet(grid, ALL_TASKS, "methods", about=about, rows=rows)
     yield from _task_means(scored, grid)
     yield from comparisons(scored, grid, ALL_TASKS)
 

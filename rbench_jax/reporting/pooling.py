@@ -1,5 +1,6 @@
-"""Group results into panels, one per grid and task, and refuse those that measure different things."""
+"""Group results by grid and task, and refuse those that measure different things."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,21 +14,25 @@ from rbench_jax.results.rollup import Labels, Mean, Table, roll_up
 
 @dataclass(frozen=True, eq=False)
 class Panel:
+    """The results of all methods on one grid and task."""
+
     grid: str
     task: str
     seeds: dict[str, list[Entry]]  # by method
 
     @property
     def entries(self) -> list[Entry]:
+        """The seeds of all methods."""
         return [entry for entries in self.seeds.values() for entry in entries]
 
     @property
     def measure(self) -> str:
+        """What the tables show: "score" or "return"."""
         return "score" if self.entries[0].result.measure == "score" else "return"
 
     @cached_property
     def labels(self) -> Labels:
-        """RobustRLlib gives a skipped cell no labels, so they are gathered from all the results."""
+        """By condition, from all the results, since RobustRLlib gives a skipped one none."""
         merged: Labels = {}
         for entry in self.entries:
             for name, labels in entry.result.labels.items():
@@ -36,6 +41,7 @@ class Panel:
 
     @cached_property
     def cells(self) -> dict[str, list[dict[str, Mean]]]:
+        """By method, then seed, then condition."""
         return {
             method: [entry.result.cells for entry in entries]
             for method, entries in self.seeds.items()
@@ -43,10 +49,23 @@ class Panel:
 
     @cached_property
     def rollups(self) -> dict[str, list[dict[str, Table]]]:
+        """By method, then seed, then the table's title."""
         return {
             method: [roll_up(cells, self.labels) for cells in seeds]
             for method, seeds in self.cells.items()
         }
+
+
+def _warnings(entries: list[Entry]) -> Iterator[str]:
+    versions = {entry.provenance.mujoco if entry.provenance else "unrecorded" for entry in entries}
+    if len(versions) > 1:
+        yield (
+            "warning: these results come from different MuJoCo versions "
+            f"({', '.join(sorted(versions))}), whose physics can differ"
+        )
+    for entry in entries:
+        if entry.record and any(NEAR_RANDOM in warning for warning in entry.record.warnings):
+            yield f"warning: in {entry.path}, the nominal result {NEAR_RANDOM}"
 
 
 def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
@@ -57,13 +76,14 @@ def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
         if entry.is_diagnostic
     ]
     groups: dict[tuple[str, str], dict[str, list[Entry]]] = {}
-    for entry in sorted(
-        (entry for entry in entries if not entry.is_diagnostic), key=lambda entry: entry.method
-    ):
-        groups.setdefault((entry.grid, entry.task), {}).setdefault(entry.method, []).append(entry)
+    for entry in sorted(entries, key=lambda entry: entry.method):
+        if not entry.is_diagnostic:
+            methods = groups.setdefault((entry.grid, entry.task), {})
+            methods.setdefault(entry.method, []).append(entry)
     if not groups:
         raise InputError(
-            "every result found is a diagnostic (scored with --ckpt or --horizon), and those never enter a table"
+            "every result found is a diagnostic (scored with --ckpt or --horizon), "
+            "and those never enter a table"
         )
     panels = []
     for (grid, task), methods in sorted(groups.items()):
@@ -76,20 +96,5 @@ def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
         require_alike(methods)
         seeds = {method: distinct_seeds(results, notes) for method, results in methods.items()}
         panels.append(Panel(grid, task, seeds))
-    versions = sorted(
-        {
-            entry.result.provenance.get("mujoco", "unrecorded")
-            for panel in panels
-            for entry in panel.entries
-        }
-    )
-    if len(versions) > 1:
-        notes.append(
-            f"warning: these results come from different MuJoCo versions ({', '.join(versions)}), "
-            "whose physics can differ"
-        )
-    for panel in panels:
-        for entry in panel.entries:
-            if any(NEAR_RANDOM in warning for warning in entry.result.data.get("warnings", ())):
-                notes.append(f"warning: in {entry.path}, the nominal result {NEAR_RANDOM}")
+    notes += _warnings([entry for panel in panels for entry in panel.entries])
     return panels, notes

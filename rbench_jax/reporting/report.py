@@ -3,7 +3,6 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from rbench_jax.errors import located
@@ -15,43 +14,50 @@ from rbench_jax.reporting.overall import build_sheets
 from rbench_jax.reporting.pooling import Panel, pool
 from rbench_jax.reporting.sheets import Sheet
 
+_TABLE_WRITERS = {
+    "csv": formats.write_csv,
+    "md": formats.write_markdown,
+    "tex": formats.write_latex,
+}
+
 
 @dataclass(frozen=True)
 class Report:
+    """Results pooled over training seeds."""
+
     panels: list[Panel]
     sheets: list[Sheet]
     notes: list[str]
 
     @classmethod
     def of(cls, sources: Sequence[str | Path]) -> "Report":
+        """Report on the results among these files, folders and globs."""
         panels, notes = pool(collect(sources))
         return cls(panels, list(build_sheets(panels, notes)), notes)
 
     def write(self, out: Path) -> None:
+        """Write report.csv, .md, .tex and .html in `out`, and the figures in a folder there."""
         with located(out), locked(out):
-            page_writer = partial(page.write_page, images=self._write_figures(out / "figures"))
-            writers = {
-                "csv": formats.write_csv,
-                "md": formats.write_markdown,
-                "tex": formats.write_latex,
-                "html": page_writer,
-            }
-            for suffix, write in writers.items():
+            images = self._write_figures(out / "figures")
+            for suffix, write in _TABLE_WRITERS.items():
                 with replacing(out / f"report.{suffix}") as file:
-                    write(file, self.sheets, self.notes)  # type: ignore[operator]
+                    write(file, self.sheets, self.notes)
+            with replacing(out / "report.html") as file:
+                page.write_page(file, self.sheets, self.notes, images)
 
     def _write_figures(self, folder: Path) -> page.Images:
         images: page.Images = {}
         with drawing.style():
-            for grid, task, name, figure in (
-                plate for panel in self.panels for plate in figures.draw(panel)
-            ):
-                folder.mkdir(parents=True, exist_ok=True)
-                figure.savefig(svg := io.BytesIO(), format="svg")
-                figure.set_layout_engine(
-                    "none"
-                )  # laying out is most of the cost, and once is enough
-                for suffix in ("pdf", "png"):
-                    figure.savefig(folder / f"{file_name(f'{grid}_{task}_{name}')}.{suffix}")
-                images.setdefault((grid, task), []).append((name, svg.getvalue()))
+            for panel in self.panels:
+                for name, figure in figures.draw(panel):
+                    svg = io.BytesIO()
+                    figure.savefig(svg, format="svg")
+                    image = page.Image(name, svg.getvalue())
+                    images.setdefault((panel.grid, panel.task), []).append(image)
+                    # Laying out is most of the cost, and once is enough.
+                    figure.set_layout_engine("none")
+                    folder.mkdir(parents=True, exist_ok=True)
+                    stem = file_name(f"{panel.grid}_{panel.task}_{name}")
+                    for suffix in ("pdf", "png"):
+                        figure.savefig(folder / f"{stem}.{suffix}")
         return images

@@ -11,7 +11,7 @@ def _checkpoint_names(entry: Entry) -> list[str]:
 
 
 def _digests(entry: Entry) -> list[str]:
-    return entry.result.provenance.get("checkpoint_digests", [])
+    return entry.provenance.checkpoint_digests if entry.provenance else []
 
 
 def _same_run(first: Entry, second: Entry) -> bool:
@@ -25,8 +25,9 @@ def _same_policy(first: Entry, second: Entry) -> bool:
         return _digests(first) == _digests(second)
     # RobustRLlib records no digest. Its result is matched by its run and checkpoint, or as a copy.
     if _same_run(first, second):
-        names = _checkpoint_names(first), _checkpoint_names(second)
-        return not all(names) or names[0] == names[1]
+        first_names = _checkpoint_names(first)
+        second_names = _checkpoint_names(second)
+        return not first_names or not second_names or first_names == second_names
     return first.result.data == second.result.data
 
 
@@ -43,13 +44,17 @@ def _shared_origin(first: Entry, second: Entry) -> str | None:
     return None
 
 
+def _precedence(entry: Entry) -> tuple[bool, bool]:
+    """Of two results of one policy, ours goes before RobustRLlib's, and the newer layout first."""
+    if entry.provenance is None:
+        return True, True
+    return False, entry.provenance.source is None
+
+
 def distinct_seeds(entries: list[Entry], notes: list[str]) -> list[Entry]:
     """A policy that was scored twice counts once, and two policies of one seed are refused."""
     kept: list[Entry] = []
-    # Of two results of one policy, keep ours before RobustRLlib's, and the newer layout first.
-    for entry in sorted(
-        entries, key=lambda entry: (not entry.result.provenance, entry.result.predates_run_names)
-    ):
+    for entry in sorted(entries, key=_precedence):
         if earlier := next((other for other in kept if _same_policy(other, entry)), None):
             notes.append(f"left out {entry.path}: it scores the same policy as {earlier.path}")
             continue

@@ -2,11 +2,13 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 
 import numpy as np
 
+from rbench_jax.reporting.cells import columns_of, fall_text
+from rbench_jax.reporting.collect import Entry
 from rbench_jax.reporting.pooling import Panel
 from rbench_jax.reporting.statistics import (
     FEWEST_SEEDS,
@@ -17,7 +19,8 @@ from rbench_jax.reporting.statistics import (
     over_seeds,
     probability_of_improvement,
 )
-from rbench_jax.results.rollup import ALL, Mean, combine, retention
+from rbench_jax.results.model import ConditionEntry
+from rbench_jax.results.rollup import ALL, Mean, Table, combine, retention
 
 Row = dict[str, Estimate | str]
 
@@ -26,26 +29,26 @@ _SPREAD = "mean ± sample sd over training seeds"
 
 @dataclass(frozen=True)
 class Sheet:
+    """One table of the report."""
+
     grid: str
     task: str
     title: str
+    _: KW_ONLY
+    #: What the cells hold, for the caption.
     about: str
-    corner: str
     rows: dict[str, Row]
+    #: The heading of the column of row names.
+    corner: str = "method"
     decimals: int = 1
 
     @property
     def columns(self) -> list[str]:
-        return list(
-            dict.fromkeys(
-                column
-                for row in sorted(self.rows.values(), key=len, reverse=True)
-                for column in row
-            )
-        )
+        """The headings of the other columns."""
+        return columns_of(self.rows.values())
 
 
-def _flat_rollups(tables: dict[str, dict[str, dict[str, Mean]]]) -> dict[str, dict[str, Mean]]:
+def _flat_rollups(tables: dict[str, Table]) -> dict[str, dict[str, Mean]]:
     """Each roll-up as one row of named values, so that methods can be the rows."""
     flat = {}
     if "axis" in tables:
@@ -76,6 +79,7 @@ def rollup_estimates(panel: Panel) -> dict[str, dict[str, dict[str, Estimate]]]:
 
 
 def condition_estimates(panel: Panel) -> dict[str, dict[str, Estimate]]:
+    """By condition, then method."""
     return {
         name: {
             method: over_seeds([seed[name] for seed in seeds])
@@ -104,29 +108,30 @@ def _retention(estimates: dict[str, Estimate]) -> Row:
     return row
 
 
+def _what_was_scored(seeds: list[Entry]) -> Row:
+    engines = {entry.record.engine if entry.record else "RobustRLlib" for entry in seeds}
+    return {
+        "seeds": str(len(seeds)),
+        "checkpoint rule": str(seeds[0].content.checkpoint_rule),
+        "episodes": str(seeds[0].content.episodes),
+        "engine": ", ".join(sorted(engines)),
+    }
+
+
+def _as_rows(estimates: dict[str, dict[str, Estimate]]) -> dict[str, Row]:
+    return {name: dict(row) for name, row in estimates.items()}
+
+
 def panel_sheets(panel: Panel) -> Iterator[Sheet]:
     """All the tables of one task on one grid."""
-    place, about = (panel.grid, panel.task), f"{panel.measure}, {_SPREAD}"
-    methods: dict[str, Row] = {
-        method: {
-            "seeds": str(len(entries)),
-            "checkpoint rule": str(entries[0].result.data.get("checkpoint_rule")),
-            "episodes": str(entries[0].result.data.get("episodes")),
-            "engine": ", ".join(
-                sorted({entry.result.data.get("engine", "RobustRLlib") for entry in entries})
-            ),
-        }
-        for method, entries in panel.seeds.items()
-    }
-    yield Sheet(*place, "methods", "what was scored", "method", methods)
+    sheet = partial(Sheet, panel.grid, panel.task)
+    methods = {method: _what_was_scored(seeds) for method, seeds in panel.seeds.items()}
+    yield sheet("methods", about="what was scored", rows=methods)
+
+    spread = f"{panel.measure}, {_SPREAD}"
     for title, rows in rollup_estimates(panel).items():
-        yield Sheet(
-            *place,
-            title,
-            f"{about}; nominal is not counted",
-            "method",
-            {method: dict(row) for method, row in rows.items()},
-        )
+        yield sheet(title, about=f"{spread}; nominal is not counted", rows=_as_rows(rows))
+
     estimates = condition_estimates(panel)
     kept = {
         method: row
@@ -134,44 +139,33 @@ def panel_sheets(panel: Panel) -> Iterator[Sheet]:
         if (row := _retention({name: cells[method] for name, cells in estimates.items()}))
     }
     if kept:
-        ratio = (
+        about = (
             f"mean {panel.measure} ± sample sd over training seeds, as a share of the nominal mean"
         )
-        yield Sheet(*place, "retention, % of nominal", ratio, "method", kept)
-    yield Sheet(
-        *place,
-        "by condition",
-        about,
-        "condition",
-        {name: dict(row) for name, row in estimates.items()},
-    )
+        yield sheet("retention, % of nominal", about=about, rows=kept)
+    yield sheet("by condition", about=spread, rows=_as_rows(estimates), corner="condition")
+
     if falls := _falls(panel):
-        yield Sheet(
-            *place,
-            "falls",
-            "share of episodes that fell, and through which predicate",
-            "condition",
-            falls,
-        )
-    yield from comparisons([panel], *place)
+        about = "share of episodes that fell, and through which predicate"
+        yield sheet("falls", about=about, rows=falls, corner="condition")
+    yield from comparisons([panel], panel.grid, panel.task)
+
+
+def _mean_falls(seeds: list[ConditionEntry]) -> str:
+    rates = [seed.fall_rate for seed in seeds if seed.fall_rate is not None]
+    if len(rates) < len(seeds):
+        return ""
+    causes = {
+        name: float(np.mean([seed.fall_causes.get(name) or 0.0 for seed in seeds]))
+        for name in seeds[0].fall_causes
+    }
+    return fall_text(float(np.mean(rates)), causes)
 
 
 def _falls(panel: Panel) -> dict[str, Row]:
-    def shares(cells: list[dict[str, Any]]) -> str:
-        if any(cell.get("fall_rate") is None for cell in cells):
-            return ""
-        causes = {
-            name: np.mean([cell["fall_causes"][name] for cell in cells])
-            for name in cells[0]["fall_causes"]
-        }
-        listed = ", ".join(f"{name} {share:.0%}" for name, share in causes.items() if share)
-        return f"{np.mean([cell['fall_rate'] for cell in cells]):.0%}" + f" ({listed})" * bool(
-            listed
-        )
-
     rows: dict[str, Row] = {
         name: {
-            method: shares([entry.result[name] for entry in entries])
+            method: _mean_falls([entry.content.conditions[name] for entry in entries])
             for method, entries in panel.seeds.items()
         }
         for name in panel.labels
@@ -226,21 +220,22 @@ def comparisons(panels: Sequence[Panel], grid: str, task: str) -> Iterator[Sheet
     )
     about = f"{measure} over seeds and shifted conditions [95% interval, {enough}]"
     means: dict[str, Row] = {method: {"IQM": _compare(panels, method)} for method in methods}
-    yield Sheet(grid, task, "interquartile mean", about, "method", means)
+    yield Sheet(grid, task, "interquartile mean", about=about, rows=means)
     if len(methods) > 1:
         beats: dict[str, Row] = {method: dict.fromkeys(methods, "") for method in methods}
         for first, second in itertools.combinations(methods, 2):
-            beats[first][second] = estimate = _compare(panels, first, second)
+            estimate = _compare(panels, first, second)
+            beats[first][second] = estimate
             beats[second][first] = _complement(estimate)
         where = ", on the tasks that both have" if len(panels) > 1 else ""
         about = f"that the row beats the column{where} [95% interval over seeds]"
-        yield Sheet(grid, task, "probability of improvement", about, "method", beats, decimals=2)
+        yield Sheet(grid, task, "probability of improvement", about=about, rows=beats, decimals=2)
 
 
 def _complement(chance: Estimate) -> Estimate:
-    interval = chance.interval and (1 - chance.interval[1], 1 - chance.interval[0])
-    return (
-        chance
-        if chance.value is None
-        else chance._replace(value=1 - chance.value, interval=interval)
-    )
+    if chance.value is None:
+        return chance
+    if chance.interval is None:
+        return chance._replace(value=1 - chance.value)
+    low, high = chance.interval
+    return chance._replace(value=1 - chance.value, interval=(1 - high, 1 - low))

@@ -24,6 +24,8 @@ _TAIL = 0.025
 
 
 class Estimate(NamedTuple):
+    """A statistic over seeds, and the conditions that are missing from it."""
+
     value: float | None
     seeds: int
     sd: float | None = None
@@ -34,10 +36,15 @@ class Estimate(NamedTuple):
 
 def over_seeds(seeds: Sequence[Mean]) -> Estimate:
     """Mean and sample standard deviation. One seed has no spread."""
-    pooled, values = combine(seeds), [seed.value for seed in seeds if seed.value is not None]
+    pooled = combine(seeds)
+    values = [seed.value for seed in seeds if seed.value is not None]
     sd = statistics.stdev(values) if pooled.value is not None and len(values) > 1 else None
     return Estimate(
-        pooled.value, len(values) or len(seeds), sd, None, pooled.skipped, pooled.diverged
+        pooled.value,
+        seeds=len(values) or len(seeds),
+        sd=sd,
+        skipped=pooled.skipped,
+        diverged=pooled.diverged,
     )
 
 
@@ -100,7 +107,7 @@ def _lowest_chance(tasks: Sequence[np.ndarray]) -> float:
 
 
 def probability_of_improvement(tasks: Sequence[tuple[np.ndarray, np.ndarray]]) -> Estimate:
-    """The chance that a seed of the first method beats one of the second, on a random task and condition."""
+    """The chance that the first method beats the second, on a random task, condition and seeds."""
     # Per task, seeds of the first x seeds of the second. A tie counts half.
     wins = [
         (1 + np.sign(first[:, None] - second[None]).mean(axis=-1)) / 2 for first, second in tasks
@@ -109,8 +116,6 @@ def probability_of_improvement(tasks: Sequence[tuple[np.ndarray, np.ndarray]]) -
     seeds = min(min(task.shape) for task in wins)
     if seeds == 1:
         return Estimate(value, seeds)
-    return Estimate(
-        value,
-        seeds,
-        interval=(_lowest_chance(wins), 1 - _lowest_chance([1 - task for task in wins])),
-    )
+    low = _lowest_chance(wins)
+    high = 1 - _lowest_chance([1 - task for task in wins])
+    return Estimate(value, seeds, interval=(low, high))
