@@ -14,14 +14,14 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def bundled_as_npz(task, path, width=None, run=None):
-    """A bundled policy as .npz. `width` pads it with idle units: the same actions, at that size's cost."""
+    """A bundled policy as .npz. `width` pads it with idle units, which change only its cost."""
     from rbench_jax.config.run_directory import Run
     from rbench_jax.policies.load import load_policy
 
-    policy = load_policy(
-        Run.open(ROOT / "checkpoints" / (run or f"{task}_ppo/seed0")).checkpoints("last")[0]
-    )
-    arrays = dict(zip(("obs_mean", "obs_std", "obs_clip"), policy.normalizer[:3], strict=True))
+    folder = ROOT / "checkpoints" / (run or f"{task}_ppo/seed0")
+    policy = load_policy(Run.open(folder).checkpoints("last")[0])
+    normalizer = policy.normalizer
+    arrays = {"obs_mean": normalizer.mean, "obs_std": normalizer.std, "obs_clip": normalizer.clip}
     for number, (kernel, bias) in enumerate(policy.parameters):
         rows = width - kernel.shape[0] if width and number else 0
         columns = width - kernel.shape[1] if width and number < len(policy.parameters) - 1 else 0
@@ -34,7 +34,9 @@ def bundled_as_npz(task, path, width=None, run=None):
 
 
 def random_npz(path, *widths):
-    rng, arrays = np.random.default_rng(0), {}
+    """An untrained ReLU policy with layers of these widths, as .npz."""
+    rng = np.random.default_rng(0)
+    arrays = {}
     for number, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
         arrays |= {
             f"w{number}": rng.normal(0, inputs**-0.5, (inputs, outputs)),
@@ -71,11 +73,22 @@ def timed_eval(folder, *arguments):
     _, wall, memory = timed_process(
         ["-m", "rbench_jax.eval", "--out", out, *arguments], RBENCH_JAX_CACHE=f"{folder}/cache"
     )
-    return json.loads(next(out.glob("*.json")).read_text())["timing"] | {
-        "wall": wall,
-        "memory": memory,
-    }
+    timing = json.loads(next(out.glob("*.json")).read_text())["timing"]
+    return timing | {"wall": wall, "memory": memory}
 
 
 def rate(timing):
+    """Live control steps per second."""
     return timing["env_steps"] / timing["rollout_seconds"]
+
+
+def print_heading(*titles, text_columns=1):
+    """Start a Markdown table, whose later columns hold numbers."""
+    print_row(*titles)
+    rules = ("---" if column < text_columns else "--:" for column in range(len(titles)))
+    print(f"|{'|'.join(rules)}|")
+
+
+def print_row(*cells):
+    """Print a row of a Markdown table at once, since the next may take minutes."""
+    print(f"| {' | '.join(cells)} |", flush=True)

@@ -1,4 +1,4 @@
-"""Hopper through each interface, on inputs of many shapes: python benchmarks/doors.py [POLICY.npz]."""
+"""Hopper through each interface, on inputs of many shapes: doors.py [POLICY.npz]."""
 
 import json
 import subprocess
@@ -8,7 +8,16 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import ROOT, bundled_as_npz, random_npz, rate, timed_eval, timed_process
+from common import (
+    ROOT,
+    bundled_as_npz,
+    print_heading,
+    print_row,
+    random_npz,
+    rate,
+    timed_eval,
+    timed_process,
+)
 
 import rbench_jax
 
@@ -23,7 +32,15 @@ MAP = [
 ]
 
 
+def timed_call(policy, settings):
+    """The timing of one call of `evaluate`, with its wall time."""
+    started = time.perf_counter()
+    timing = rbench_jax.evaluate(policy, **{"task": "hopper"} | settings).data["timing"]
+    return timing | {"wall": time.perf_counter() - started}
+
+
 def library(folder, policy):
+    """Time `evaluate`, on its first call and on later ones."""
     cases = {
         f"256-256, {grid}": (policy, {"grid": grid})
         for grid in ("nominal", "part1", "part2", "part3")
@@ -45,31 +62,29 @@ def library(folder, policy):
         {"task": never_ends},
     )
     cases["small LSTM, part1"] = (ROOT / "tests/fixtures/checkpoints/atla_sa.pt", {})
-    print(
-        "| evaluate(), 20 episodes | compile s | live steps/s | rollout ms | a later call adds, "
-        "ms |\n|---|--:|--:|--:|--:|"
+    print_heading(
+        "evaluate(), 20 episodes",
+        "compile s",
+        "live steps/s",
+        "rollout ms",
+        "a later call adds, ms",
     )
     for name, (path, settings) in cases.items():
-        timings = []
-        for _ in range(2 if "441" in name else 8):
-            started = time.perf_counter()
-            timing = rbench_jax.evaluate(path, **{"task": "hopper"} | settings).data["timing"]
-            timings.append(
-                (
-                    timing["compile_seconds"],
-                    rate(timing),
-                    timing["rollout_seconds"],
-                    time.perf_counter() - started,
-                )
-            )
-        _, steps, rollout, wall = np.median(timings[1:], axis=0)
-        print(
-            f"| {name} | {timings[0][0]:.1f} | {steps:,.0f} | {1000 * rollout:.0f} | {1000 * (wall - rollout):.0f} |",
-            flush=True,
+        first, *later = (timed_call(path, settings) for _ in range(2 if "441" in name else 8))
+        steps = np.median([rate(timing) for timing in later])
+        rollout = np.median([timing["rollout_seconds"] for timing in later])
+        wall = np.median([timing["wall"] for timing in later])
+        print_row(
+            name,
+            f"{first['compile_seconds']:.1f}",
+            f"{steps:,.0f}",
+            f"{1000 * rollout:.0f}",
+            f"{1000 * (wall - rollout):.0f}",
         )
 
 
 def commands(folder, policy):
+    """Time whole processes."""
     job = ["--task", "hopper", "--policy", policy, "--grid", "nominal"]
     walls = {
         "eval --grid nominal, warm cache": min(timed_eval(folder, *job)["wall"] for _ in range(3))
@@ -95,12 +110,12 @@ def commands(folder, policy):
         subprocess.run(
             [sys.executable, "-m", *f"rbench_jax.{line}".split()], cwd=folder, capture_output=True
         )
-        walls[line + " (100 runs)" * line.startswith("report")] = time.perf_counter() - started
-    print(
-        "\n| command | seconds |\n|---|--:|",
-        *(f"| {line} | {wall:.2f} |" for line, wall in walls.items()),
-        sep="\n",
-    )
+        label = f"{line} (100 runs)" if line.startswith("report") else line
+        walls[label] = time.perf_counter() - started
+    print()
+    print_heading("command", "seconds")
+    for label, wall in walls.items():
+        print_row(label, f"{wall:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The protocol as one plain Gymnasium loop in NumPy: the baseline to beat, and the tests' second opinion.
+"""The protocol as one plain Gymnasium loop: the baseline to beat, and the tests' second opinion.
 
 It reads shifts as plain mappings, and shares no code with the package.
 """
@@ -10,6 +10,7 @@ import gymnasium
 import mujoco
 import numpy as np
 
+#: By parameter: the model's field, the kind of element in its rows, and the columns that change.
 FIELDS = {
     "body_mass": ("body_mass", "body", ...),
     "body_inertia": ("body_inertia", "body", 0),
@@ -32,18 +33,22 @@ class NumpyPolicy:
         self.layers = [
             (self.file[f"w{i}"], self.file[f"b{i}"]) for i in range(9) if f"w{i}" in self.file
         ]
-        self.relu, self.squash = self.file["activation"] == "relu", self.file["squash"] == "tanh"
-        self.mean, self.std = self.file.get("obs_mean", 0.0), self.file.get("obs_std", 1.0)
-        self.clip, self.scale = self.file.get("obs_clip", np.inf), self.file.get("act_scale", 1.0)
+        self.relu = self.file["activation"] == "relu"
+        self.squash = self.file["squash"] == "tanh"
+        self.mean = self.file.get("obs_mean", 0.0)
+        self.std = self.file.get("obs_std", 1.0)
+        self.clip = self.file.get("obs_clip", np.inf)
+        self.scale = self.file.get("act_scale", 1.0)
 
     def forward(self, observation):
-        values = [
-            np.clip((observation - self.mean) / self.std, -self.clip, self.clip).astype(np.float32)
-        ]
+        """The action, and the input of each layer."""
+        normalised = np.clip((observation - self.mean) / self.std, -self.clip, self.clip)
+        values = [normalised.astype(np.float32)]
         for kernel, bias in self.layers[:-1]:
             hidden = values[-1] @ kernel + bias
             values.append(np.maximum(hidden, 0) if self.relu else np.tanh(hidden))
-        output = values[-1] @ self.layers[-1][0] + self.layers[-1][1]
+        kernel, bias = self.layers[-1]
+        output = values[-1] @ kernel + bias
         return (np.tanh(output) if self.squash else output) * self.scale, values
 
     def __call__(self, observation):
@@ -59,6 +64,7 @@ class NumpyPolicy:
 
 
 def stream_name(written):
+    """The text from which a shift's random stream is seeded."""
     params = written.get("params", {})
     return (
         f"{written['target']}|{written['mode']}|{params.get('param', '')}|{params.get('index', '')}"
@@ -66,30 +72,27 @@ def stream_name(written):
 
 
 class Shift:
+    """One shift during one episode. `condition` holds all of the episode's shifts."""
+
     def __init__(self, written, condition, seed, env, nominal, policy):
-        self.target, self.mode, self.schedule = (
-            written["target"],
-            written["mode"],
-            written.get("schedule"),
-        )
-        self.params, self.env, self.nominal, self.policy = (
-            written.get("params", {}),
-            env,
-            nominal,
-            policy,
-        )
-        get = self.get = self.params.get
+        self.target = written["target"]
+        self.mode = written["mode"]
+        self.schedule = written.get("schedule")
+        self.env = env
+        self.nominal = nominal
+        self.policy = policy
+        self.get = written.get("params", {}).get
+        get = self.get
         label = stream_name(written)
         if "seed" in written and list(map(stream_name, condition)).count(label) > 1:
             label += f"|{written['seed']}"
         salt = int(hashlib.blake2b(label.encode(), digest_size=8).hexdigest(), 16) % 2**31
-        self.rng, self.history, self.delay = (
-            np.random.default_rng(np.random.SeedSequence([seed, salt])),
-            [],
-            None,
-        )
+        self.rng = np.random.default_rng(np.random.SeedSequence([seed, salt]))
+        self.history = []
+        self.delay = None
         if self.mode == "push":
-            self.onset, self.heading = self.rng.integers(0, get("interval", 200)), None
+            self.onset = self.rng.integers(0, get("interval", 200))
+            self.heading = None
         elif self.mode == "bias":
             size = env.observation_space.shape
             spread = get("low", -0.05), get("high", 0.05)
@@ -104,6 +107,7 @@ class Shift:
             self.delay = self.rng.integers(get("low", 0), get("high", 1) + 1)
 
     def k(self, t):
+        """The schedule's strength at step t."""
         if not self.schedule:
             return 1.0
         s = {
@@ -123,7 +127,9 @@ class Shift:
         return s["start"] + (s["end"] - s["start"]) * progress[s["type"]]
 
     def noise(self, t, size):
-        get, k = self.get, self.k(t)
+        """What a noise mode adds at step t."""
+        get = self.get
+        k = self.k(t)
         if self.mode == "gauss":
             return self.rng.normal(get("mu", 0), k * get("sigma", 0.05), size)
         if self.mode == "uniform":
@@ -133,25 +139,27 @@ class Shift:
         return k * get("shift", get("value"))
 
     def values_in(self, model):
-        param, index = (
-            self.get("param"),
-            self.get("index", 2 if self.get("param") == "gravity" else 0),
-        )
+        """The model's array that this shift edits, and the index into it."""
+        param = self.get("param")
+        index = self.get("index", 2 if param == "gravity" else 0)
         if param in ("gravity", "wind"):
             return getattr(model.opt, param), index
         field, kind, column = FIELDS[param]
-        row = (
-            slice(None)
-            if index == "all"
-            else getattr(model, kind)(index).id
-            if isinstance(index, str)
-            else index
-        )
+        if index == "all":
+            row = slice(None)
+        elif isinstance(index, str):
+            row = getattr(model, kind)(index).id
+        else:
+            row = index
         return getattr(model, field), (row, column)
 
     def edit(self, t):
-        get, k, (values, where) = self.get, self.k(t), self.values_in(self.env.model)
-        low, high = get("low", 0.8), get("high", 1.2)
+        """Edit the model for step t."""
+        get = self.get
+        k = self.k(t)
+        values, where = self.values_in(self.env.model)
+        low = get("low", 0.8)
+        high = get("high", 1.2)
         if self.mode in ("set", "translate"):
             values[where] = (
                 get("value") if self.mode == "set" else values[where] + k * np.array(get("offset"))
@@ -169,7 +177,9 @@ class Shift:
             values[where] = self.values_in(self.nominal)[0][where] * amount * k
 
     def push(self, t):
-        get, direction = self.get, self.get("direction", "random_xy")
+        """Add this shift's force, if a push is under way."""
+        get = self.get
+        direction = get("direction", "random_xy")
         phase = (t - self.onset) % get("interval", 200)
         if t >= self.onset and phase == 0:
             if direction == "random_xy":
@@ -184,6 +194,7 @@ class Shift:
             )
 
     def on_action(self, action, t):
+        """The action after this shift."""
         box = self.env.action_space
         if self.target == "action":
             action = np.clip(action, box.low, box.high) if self.get("clip_first") else action
@@ -198,20 +209,21 @@ class Shift:
             drawn = self.rng.integers(self.get("low", 0), self.get("high", 1) + 1)
             self.delay = min(drawn, self.delay + 1) if t else drawn
         self.history.append(action)
-        return self.history[
-            max(0, t - (self.get("steps", 1) if self.mode == "fixed" else self.delay))
-        ]
+        delay = self.get("steps", 1) if self.mode == "fixed" else self.delay
+        return self.history[max(0, t - delay)]
 
     def on_observation(self, seen, t):
-        get, k = self.get, self.k(t)
+        """The observation after this shift."""
+        get = self.get
+        k = self.k(t)
         if self.mode == "interp":
             if self.delay is None or get("resample") == "step":
                 self.delay = self.rng.uniform(get("low", 0), get("high"))
             self.history.append(seen)
             place = max(0.0, t - k * self.delay / self.env.dt)
-            return self.history[int(place)] * (1 - place % 1) + self.history[
-                min(int(place) + 1, t)
-            ] * (place % 1)
+            earlier = self.history[int(place)]
+            later = self.history[min(int(place) + 1, t)]
+            return earlier * (1 - place % 1) + later * (place % 1)
         if self.target != "observation":
             return seen
         if self.mode == "relative":
@@ -220,10 +232,12 @@ class Shift:
                 + self.rng.normal(size=len(seen)) * get("frac", 0.05) * np.array(get("ref_std")) * k
             )
         if self.mode == "adversarial":
-            eps, steps = k * get("eps", 0.05), get("steps", 10)
+            eps = k * get("eps", 0.05)
+            steps = get("steps", 10)
             if eps <= 0:
                 return seen
-            error, clean = self.rng.uniform(-eps, eps, len(seen)), self.policy(seen)
+            error = self.rng.uniform(-eps, eps, len(seen))
+            clean = self.policy(seen)
             for _ in range(steps):
                 error = np.clip(
                     error + 2.5 * eps / steps * np.sign(self.policy.ascent(seen + error, clean)),
@@ -234,6 +248,7 @@ class Shift:
         return seen + (k * self.bias if self.mode == "bias" else self.noise(t, len(seen)))
 
     def on_state(self, t):
+        """Add noise to qpos and qvel."""
         state = [self.env.data.qpos.copy(), self.env.data.qvel.copy()]
         for part, name in zip(state, ("q_sigma", "v_sigma"), strict=True):
             if sigma := self.get(name, self.get("sigma", 0)):
@@ -242,30 +257,34 @@ class Shift:
 
 
 class Loop:
+    """One environment and one policy, an episode at a time."""
+
     def __init__(self, env_id, policy, **env_kwargs):
-        self.env, self.policy = gymnasium.make(env_id, **env_kwargs).unwrapped, policy
-        self.nominal, self.frame_skip = copy.copy(self.env.model), self.env.frame_skip
+        self.env = gymnasium.make(env_id, **env_kwargs).unwrapped
+        self.policy = policy
+        self.nominal = copy.copy(self.env.model)
+        self.frame_skip = self.env.frame_skip
         self.scratch = mujoco.MjData(self.nominal)
 
     def edit(self, edits, t):
+        """Apply these shifts to the model, and recompute its derived constants."""
         for shift in edits:
             shift.edit(t)
         if edits:
             mujoco.mj_setConst(self.env.model, self.scratch)
 
     def steps(self, written_shifts, seed, horizon):
-        """Yields each step's reward, applied action and info, with `env` in the state that the step reached."""
-        env, box = self.env, self.env.action_space
+        """Yield each step's reward, applied action and info, with `env` as that step left it."""
+        env = self.env
+        box = env.action_space
         seen, _ = env.reset(seed=seed)
         shifts = [
             Shift(written, written_shifts, seed, env, self.nominal, self.policy)
             for written in written_shifts
         ]
         edits = [shift for shift in shifts if shift.target == "dynamics" and shift.mode != "push"]
-        scheduled, pushes = (
-            [shift for shift in edits if shift.schedule],
-            [s for s in shifts if s.mode == "push"],
-        )
+        scheduled = [shift for shift in edits if shift.schedule]
+        pushes = [shift for shift in shifts if shift.mode == "push"]
         self.edit(edits, 0)
         try:
             for t in range(horizon):
@@ -280,9 +299,8 @@ class Loop:
                     action = shift.on_action(action, t)
                     if shift.mode == "substep":
                         timestep = env.model.opt.timestep
-                        period = self.frame_skip * timestep + shift.k(t) * shift.rng.exponential(
-                            1 / shift.rate
-                        )
+                        lag = shift.k(t) * shift.rng.exponential(1 / shift.rate)
+                        period = self.frame_skip * timestep + lag
                         env.frame_skip = max(1, round(period / timestep))
                 seen, reward, terminated, _, info = env.step(action)
                 noisy = (
@@ -301,4 +319,5 @@ class Loop:
             mujoco.mj_setConst(env.model, self.scratch)
 
     def rewards(self, written_shifts, seed, horizon):
+        """One episode's rewards."""
         return [reward for reward, _, _ in self.steps(written_shifts, seed, horizon)]

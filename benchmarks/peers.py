@@ -1,4 +1,4 @@
-"""The other ways to run a grid, each as its own process: python peers.py PEER ENV_ID POLICY.npz GRID.yaml EPISODES."""
+"""The other ways to run a grid: python peers.py PEER ENV_ID POLICY.npz GRID.yaml EPISODES."""
 
 import copy
 import json
@@ -11,11 +11,13 @@ import numpy as np
 import yaml
 from gymnasium_loop import Loop, NumpyPolicy, Shift
 
-FIRST_SEED, HORIZON = 10000, 1000
+FIRST_SEED = 10000
+HORIZON = 1000
 MJX_STEPS = 10
 
 
 def gymnasium_loop(loop, conditions, episodes):
+    """One episode after another."""
     seeds = range(FIRST_SEED, FIRST_SEED + episodes)
     return {
         "env_steps": sum(
@@ -26,13 +28,18 @@ def gymnasium_loop(loop, conditions, episodes):
 
 def lanes(loop, conditions, episodes):
     """A model and a start state per episode. Only for Part 1, whose shifts are fixed edits."""
-    models, starts = [], []
+    models = []
+    starts = []
     for seed in range(FIRST_SEED, FIRST_SEED + episodes):
         loop.env.reset(seed=seed)
         starts.append(loop.env.state_vector())
     for shifts in conditions:
         loop.env.model = copy.copy(loop.nominal)
-        loop.edit([Shift(shift, 0, loop.env, loop.nominal, None) for shift in shifts], 0)
+        edits = [
+            Shift(shift, shifts, seed=0, env=loop.env, nominal=loop.nominal, policy=None)
+            for shift in shifts
+        ]
+        loop.edit(edits, 0)
         models += [loop.env.model] * episodes
     return models, np.split(np.tile(starts, (len(conditions), 1)), [loop.nominal.nq], axis=1)
 
@@ -41,18 +48,17 @@ def mujoco_batch(loop, conditions, episodes):
     """Every core, finished episodes skipped, and the policy as batched NumPy."""
     from mujoco.batch import Batch
 
-    env, (models, start) = loop.env, lanes(loop, conditions, episodes)
+    env = loop.env
+    models, start = lanes(loop, conditions, episodes)
     batch = Batch(loop.nominal, len(models))
     batch.set_models(models)
     batch.qpos, batch.qvel = start
     height, pitch = (
         getattr(env, f"_healthy_{name}_range", (-np.inf, np.inf)) for name in ("z", "angle")
     )
-    limit, alive, steps = (
-        10 if hasattr(env, "_healthy_z_range") else np.inf,
-        np.arange(len(models)),
-        0,
-    )
+    limit = 10 if hasattr(env, "_healthy_z_range") else np.inf  # on the observed qvel
+    alive = np.arange(len(models))
+    steps = 0
     for _ in range(HORIZON):
         seen = np.hstack([batch.qpos[alive, 1:], batch.qvel[alive].clip(-limit, limit)])
         batch.ctrl[alive] = loop.policy(seen)
@@ -66,14 +72,12 @@ def mujoco_batch(loop, conditions, episodes):
 
 
 def stock_mjx(loop, conditions, episodes):
-    """jit(vmap(step)) on the nominal model, without the policy, for a few steps: it is too slow for whole episodes."""
+    """jit(vmap(step)) on the nominal model, without the policy. Whole episodes are too slow."""
     import jax
     from mujoco import mjx
 
-    model, (_, (qpos, qvel)) = (
-        mjx.put_model(loop.nominal, impl="jax"),
-        lanes(loop, conditions, episodes),
-    )
+    model = mjx.put_model(loop.nominal, impl="jax")
+    _, (qpos, qvel) = lanes(loop, conditions, episodes)
 
     def run(qpos, qvel):
         data = mjx.make_data(loop.nominal, impl="jax").replace(qpos=qpos, qvel=qvel)
@@ -101,7 +105,8 @@ if __name__ == "__main__":
     conditions = [
         condition.get("shifts", []) for condition in yaml.safe_load(Path(grid).read_text())["grid"]
     ]
-    loop, started = Loop(env_id, NumpyPolicy(policy)), time.perf_counter()
+    loop = Loop(env_id, NumpyPolicy(policy))
+    started = time.perf_counter()
     measured = PEERS[peer](loop, conditions, int(episodes))
     print(
         json.dumps(

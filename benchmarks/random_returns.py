@@ -1,6 +1,6 @@
 """What random actions, and none, earn on each built-in task: python benchmarks/random_returns.py.
 
-This prints the table in rbench_jax/protocol/near_random.py.
+This prints the table in rbench_jax/evaluation/near_random.py.
 It runs in Gymnasium, with default arguments.
 """
 

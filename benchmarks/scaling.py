@@ -1,4 +1,4 @@
-"""Step rate and peak memory as the episodes and the runs multiply, on Hopper and Part 1: scaling.py [RUNS]."""
+"""Rate and peak memory on Hopper's Part 1, as episodes and runs multiply: scaling.py [RUNS]."""
 
 import json
 import sys
@@ -8,30 +8,35 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from common import bundled_as_npz, rate, timed_eval
+from common import bundled_as_npz, print_heading, print_row, rate, timed_eval
 
 import rbench_jax
 
 
 def episodes(folder, policy):
-    print("| episodes | live steps/s | process s | peak MB |\n|--:|--:|--:|--:|")
+    """Time one run with more and more episodes."""
+    print_heading("episodes", "live steps/s", "process s", "peak MB", text_columns=0)
     job = ["--task", "hopper", "--policy", policy, "--grid", "part1", "--episodes"]
     timed_eval(folder, *job, 1)
     for count in (1, 20, 200, 2000):
         timing = timed_eval(folder, *job, count)
-        print(
-            f"| {25 * count:,} | {rate(timing):,.0f} | {timing['wall']:.1f} | {timing['memory']:.0f} |",
-            flush=True,
+        print_row(
+            f"{25 * count:,}",
+            f"{rate(timing):,.0f}",
+            f"{timing['wall']:.1f}",
+            f"{timing['memory']:.0f}",
         )
 
 
 def one_run(policy, out):
+    """Steps per second of the rollout alone, and with loading and saving."""
     started = time.perf_counter()
     timing = rbench_jax.evaluate(policy, task="hopper", out=out).data["timing"]
     return rate(timing), timing["env_steps"] / (time.perf_counter() - started)
 
 
 def runs(folder, policy, count):
+    """Time a batch of runs beside a single one."""
     arrays = dict(np.load(policy))
     for seed in range(count):
         run = Path(folder, f"runs{count}", f"seed{seed}")
@@ -53,8 +58,10 @@ def runs(folder, policy, count):
         [one_run(policy, f"{folder}/single{number}") for number in range(15)], axis=0
     )
     print(
-        f"\n{count} runs, loading and saving included: {batch_rate:,.0f} steps/s, with {compiled} compiled. That is "
-        f"{batch_rate / whole:.0%} of one run's rate, and {batch_rate / rollout:.0%} of its rollout's alone"
+        f"\n{count} runs, loading and saving included: {batch_rate:,.0f} steps/s, "
+        f"with {compiled} compiled. That is "
+        f"{batch_rate / whole:.0%} of one run's rate, "
+        f"and {batch_rate / rollout:.0%} of its rollout's alone"
     )
 
 

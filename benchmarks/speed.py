@@ -9,7 +9,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from common import bundled_as_npz, rate, timed_eval, timed_process
+from common import bundled_as_npz, print_heading, print_row, rate, timed_eval, timed_process
 from peers import PEERS
 
 from rbench_jax.config.grid import load_grid
@@ -17,16 +17,14 @@ from rbench_jax.tasks.card import load_card
 
 
 def measure(task, given, folder):
+    """Yield each tool's name and timing."""
     policy = given.policy or bundled_as_npz(task, f"{folder}/policy.npz", width=256)
     job = ["--task", task, "--policy", policy, "--grid", given.grid, "--episodes", given.episodes]
     yield "rbench-jax, first run", timed_eval(folder, *job)
-    yield (
-        "rbench-jax, warm cache",
-        sorted((timed_eval(folder, *job) for _ in range(3)), key=rate)[1],
-    )
-    for peer in given.peers or (
-        PEERS if given.grid in ("part1", "nominal") else ["Gymnasium loop"]
-    ):
+    _, median, _ = sorted((timed_eval(folder, *job) for _ in range(3)), key=rate)
+    yield "rbench-jax, warm cache", median
+    able = PEERS if given.grid in ("part1", "nominal") else ["Gymnasium loop"]
+    for peer in given.peers or able:
         arguments = [
             peer,
             load_card(task).env_id,
@@ -41,6 +39,7 @@ def measure(task, given, folder):
 
 
 def main():
+    """Print a row for each task and tool."""
     flags = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -52,22 +51,31 @@ def main():
     flags.add_argument("--episodes", default="20")
     flags.add_argument("--peers", nargs="+", choices=PEERS)
     given = flags.parse_args()
-    print(
-        "| task | tool | live steps/s | ours is | compile s | process s | peak MB |\n|---|---|--:|--:|--:|--:|--:|"
+    print_heading(
+        "task",
+        "tool",
+        "live steps/s",
+        "ours is",
+        "compile s",
+        "process s",
+        "peak MB",
+        text_columns=2,
     )
     for task in given.tasks:
         with tempfile.TemporaryDirectory() as folder:
             rows = dict(measure(task, given, folder))
+        ours = rate(rows["rbench-jax, warm cache"])
         for tool, timing in rows.items():
-            ratio = (
-                ""
-                if tool.startswith("rbench")
-                else f"{rate(rows['rbench-jax, warm cache']) / rate(timing):.1f}x"
+            ratio = "" if tool.startswith("rbench") else f"{ours / rate(timing):.1f}x"
+            print_row(
+                task,
+                tool,
+                f"{rate(timing):,.0f}",
+                ratio,
+                f"{timing['compile_seconds']:.1f}",
+                f"{timing['wall']:.1f}",
+                f"{timing['memory']:.0f}",
             )
-            spent = (
-                f"{timing['compile_seconds']:.1f} | {timing['wall']:.1f} | {timing['memory']:.0f}"
-            )
-            print(f"| {task} | {tool} | {rate(timing):,.0f} | {ratio} | {spent} |", flush=True)
 
 
 if __name__ == "__main__":

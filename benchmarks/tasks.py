@@ -1,7 +1,8 @@
 """Every task under `auto` beside mujoco.batch: python benchmarks/tasks.py [TASK[=POLICY.npz] ...].
 
-The peer steps the same starts for the same numbers of steps, with a NumPy policy of the same size. It computes no
-reward, and has no way to compute `cfrc_ext`, so the comparison favours it. Tasks without a policy get a random 64-64.
+The peer steps the same starts for the same numbers of steps, with a NumPy policy of the same size.
+It computes no reward, and has no way to compute `cfrc_ext`, so the comparison favours it. Tasks
+without a policy get a random 64-64.
 """
 
 import os
@@ -13,7 +14,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or its idle threads spin on the core
 
 import mujoco
 import numpy as np
-from common import random_npz, rate
+from common import print_heading, print_row, random_npz, rate
 from gymnasium_loop import NumpyPolicy
 from mujoco.batch import Batch
 
@@ -22,11 +23,12 @@ from rbench_jax.files import bundled
 from rbench_jax.tasks.card import load_card
 from rbench_jax.tasks.registry import task_of
 
-EPISODES, HORIZON = 512, 200
+EPISODES = 512
+HORIZON = 200
 
 
 def observed(task, batch):
-    """Live views of what the policy sees. Under other inputs it would act otherwise, and make other contacts."""
+    """Live views of what the policy sees. Other inputs would lead to other contacts."""
     if task.env_id.startswith("Pusher"):
         places = [batch.body(name).xpos for name in ("tips_arm", "object", "goal")]
         return [batch.qpos[:, :7], batch.qvel[:, :7], *places]
@@ -39,16 +41,16 @@ def observed(task, batch):
 
 
 def peer_rate(task, policy, lengths):
-    started, batch = time.perf_counter(), Batch(task.model, EPISODES)
+    """Steps per second of mujoco.batch, on episodes of these lengths."""
+    started = time.perf_counter()
+    batch = Batch(task.model, EPISODES)
     for lane in range(EPISODES):
         task.env.reset(seed=lane)
-        batch.qpos[lane], batch.qvel[lane] = task.simulation.data.qpos, task.simulation.data.qvel
+        batch.qpos[lane] = task.simulation.data.qpos
+        batch.qvel[lane] = task.simulation.data.qvel
     fields = observed(task, batch)
-    fields.append(
-        np.zeros(
-            (EPISODES, max(0, task.observation_size - sum(field.shape[1] for field in fields)))
-        )
-    )
+    missing = task.observation_size - sum(field.shape[1] for field in fields)
+    fields.append(np.zeros((EPISODES, max(0, missing))))
     batch.forward(stage=int(mujoco.mjtStage.mjSTAGE_VEL))
     for step in range(int(lengths.max())):
         alive = np.flatnonzero(lengths > step)
@@ -59,12 +61,11 @@ def peer_rate(task, policy, lengths):
     return lengths.sum() / (time.perf_counter() - started)
 
 
-print(
-    "| task | engine | compile s | live steps/s | mujoco.batch | ratio |\n|---|---|--:|--:|--:|--:|"
+print_heading(
+    "task", "engine", "compile s", "live steps/s", "mujoco.batch", "ratio", text_columns=2
 )
-for name, _, policy in (
-    given.partition("=") for given in sys.argv[1:] or bundled.names(bundled.TASKS)
-):
+for given in sys.argv[1:] or bundled.names(bundled.TASKS):
+    name, _, policy = given.partition("=")
     task = task_of(load_card(name))
     with tempfile.TemporaryDirectory() as folder:
         policy = policy or random_npz(
@@ -74,14 +75,15 @@ for name, _, policy in (
         result = rbench_jax.evaluate(
             policy, task=name, grid="nominal", episodes=EPISODES, seed=0, horizon=horizon
         )
-        theirs = peer_rate(
-            task,
-            NumpyPolicy(policy),
-            np.array([record["episode_len"] for record in result.episodes()]),
-        )
-    ours, compile_seconds = rate(result.data["timing"]), result.data["timing"]["compile_seconds"]
-    print(
-        f"| {name} | {result.data['engine']} | {compile_seconds:.0f} | {ours:,.0f} | {theirs:,.0f} | "
-        f"{ours / theirs:.2f}x |",
-        flush=True,
+        lengths = np.array([record["episode_len"] for record in result.episodes()])
+        theirs = peer_rate(task, NumpyPolicy(policy), lengths)
+    timing = result.data["timing"]
+    ours = rate(timing)
+    print_row(
+        name,
+        result.data["engine"],
+        f"{timing['compile_seconds']:.0f}",
+        f"{ours:,.0f}",
+        f"{theirs:,.0f}",
+        f"{ours / theirs:.2f}x",
     )

@@ -78,7 +78,8 @@ def verdicts(ours, reference):
 @each_shape
 @pytest.mark.parametrize(("conditions", "episodes"), [(25, 3), (1, 8), (1, 20), (5, 20)])
 def test_verification_keeps_its_false_alarms(shape, conditions, episodes):
-    rng, trials = np.random.default_rng(0), 400
+    rng = np.random.default_rng(0)
+    trials = 400
     alarms = sum(
         False in verdicts(*SHAPES[shape](rng, (2, conditions, episodes))) for _ in range(trials)
     )

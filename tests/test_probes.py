@@ -12,7 +12,8 @@ from rbench_jax.probes import margin, sensitivity
 
 
 def climbed(mean_at, spread=10):
-    ladder, rng = margin.Ladder("gear", "up", threshold=50, nominal=100), np.random.default_rng(0)
+    ladder = margin.Ladder("gear", "up", threshold=50, nominal=100)
+    rng = np.random.default_rng(0)
     while wanted := ladder.wanted():
         for rung in wanted:
             ladder.scores[rung] += rng.normal(mean_at(ladder.values[rung]), spread, 8).tolist()
@@ -38,7 +39,9 @@ def test_a_margin_is_the_first_dip_even_if_the_score_recovers():
 @pytest.mark.parametrize("gaps", [(0.2, -20), (9, -0.2)], ids=["barely above", "barely below"])
 def test_margin_intervals_cover_despite_repeated_looks(threshold, draw, gaps):
     """The mean crosses the threshold at the rung 1.24, and hugs it on one side."""
-    rng, trials, misses = np.random.default_rng(0), 60, 0
+    rng = np.random.default_rng(0)
+    trials = 60
+    misses = 0
     for _ in range(trials):
         ladder = margin.Ladder("gear", "up", threshold, nominal=100)
         while wanted := [rung for rung in ladder.wanted() if rung < 12]:
@@ -65,6 +68,7 @@ def test_an_exploded_window_does_not_reach_the_estimate():
     assert tamed == 0.003
 
 
+@pytest.mark.slow
 def test_sensitivity_where_the_window_spans_the_effect():
     """A swimmer has no contacts and cannot fall, and this policy reads no sensor."""
     found = rbench_jax.run_probe(
@@ -77,6 +81,7 @@ def test_sensitivity_where_the_window_spans_the_effect():
     assert found.data["diagnostic"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "stem", "condition"),
     [
@@ -96,10 +101,8 @@ def test_sensitivity_where_the_window_spans_the_effect():
 def test_a_finding_is_damaging_and_eval_reproduces_it(arguments, stem, condition):
     done = command("probe", *arguments, "--horizon", 150, "--episodes", 20, "--out", ".")
     assert done.returncode == 0, done.stderr
-    data, again = (
-        json.loads(Path(f"{stem}.json").read_text()),
-        rbench_jax.evaluate(grid=f"{stem}_grid.yaml", horizon=150),
-    )
+    data = json.loads(Path(f"{stem}.json").read_text())
+    again = rbench_jax.evaluate(grid=f"{stem}_grid.yaml", horizon=150)
     found = data["held_out"][condition] if "held_out" in data else data["margins"][0]["confirmed"]
     assert again[condition]["score"] == pytest.approx(found["mean"], rel=1e-4)
     assert found["mean"] < 0.7 * again["nominal"]["score"]

@@ -2,16 +2,19 @@
 
 import csv
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
-from helpers import command, make_run, scale
+from helpers import make_run, scale
 
 import rbench_jax
 from rbench_jax import InputError, Result
 from rbench_jax.config.grid import load_grid
+from rbench_jax.report import main
 from rbench_jax.reporting.report import Report
 from rbench_jax.reporting.statistics import interquartile_mean, probability_of_improvement
 
@@ -163,6 +166,7 @@ def hopper_with_gear(path, gear):
     return {"env_id": "Hopper-v5", "env_kwargs": {"xml_file": str(Path(path).resolve())}}
 
 
+@pytest.mark.slow
 def test_a_model_counts_by_its_content_and_not_its_path(npz):
     scored("runs/ppo/seed0", npz(), 1, task=hopper_with_gear("a.xml", "200.0"))
     scored("runs/ppo/seed1", npz(), 2, task=hopper_with_gear("b.xml", "200.0"))
@@ -172,6 +176,7 @@ def test_a_model_counts_by_its_content_and_not_its_path(npz):
         Report.of(["runs"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("section", "change", "named"),
     [
@@ -190,6 +195,7 @@ def test_our_unlike_results_are_not_pooled(section, change, named, npz):
         Report.of(["runs"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("folder", "config"), [("trial", {"train": {"seed": 0}}), ("seed0", {})])
 def test_two_policies_of_one_seed_are_not_two_seeds(folder, config, npz):
     for step in (1, 2):
@@ -198,6 +204,7 @@ def test_two_policies_of_one_seed_are_not_two_seeds(folder, config, npz):
         Report.of(["runs"])
 
 
+@pytest.mark.slow
 def test_a_run_scored_before_and_after_more_training_is_refused(npz):
     scored("runs/ppo/first", npz(), 1)
     (make_run("later", npz(), steps=(2,)) / "ckpt/step_2.npz").rename(
@@ -208,6 +215,7 @@ def test_a_run_scored_before_and_after_more_training_is_refused(npz):
         Report.of(["runs"])
 
 
+@pytest.mark.slow
 def test_names_that_differ_stay_two_methods(npz):
     for step, name in enumerate(("ppo_hopper", "hopper_ppo")):
         scored(f"runs/{name}/seed{step}", npz(), step)
@@ -245,12 +253,14 @@ def test_unlike_results_are_not_pooled(header, named):
         Report.of(["runs"])
 
 
-def test_skipped_diverged_and_diagnostic_results_are_said():
+def test_skipped_diverged_and_diagnostic_results_are_said(capsys):
     upstream("rnn", 0, part1() | {"gear_0.6": {"skipped": "why"}})
     upstream("nan", 0, part1())
     upstream("nan", 1, part1() | {"gear_0.6": part1()["gear_0.6"] | {"score": None, "diverged": 2}})
     upstream("peek", 0, part1(), checkpoint_rule="file")
-    table, printed = sheet("by quartile"), command("report", "runs").stdout
+    table = sheet("by quartile")
+    assert main(["runs"]) == 0
+    printed = capsys.readouterr().out
     assert table["nan"]["All"].value is None
     assert table["nan"]["Q1"].value is not None
     assert table["rnn"]["All"].skipped == ("gear_0.6",)
@@ -265,13 +275,16 @@ def test_names_stay_text():
     name = r"=1+<b>x</b>|$\alpha{%"
     upstream(name, 0, part1())
     Report.of(["runs"]).write(Path("out"))
-    assert "<b>" not in Path("out/report.html").read_text()
+    page = Path("out/report.html").read_text()
+    assert "<b>" not in page
+    assert "=1+&lt;b&gt;x&lt;/b&gt;" in page
     assert r"\$\textbackslash{}alpha\{\%" in Path("out/report.tex").read_text()
     assert r"\<b\>x\</b\>\|\$" in Path("out/report.md").read_text()
     with Path("out/report.csv").open() as file:
         assert next(csv.DictReader(file))["row"] == f"'{name}"
 
 
+@pytest.mark.slow
 def test_our_results_from_scoring_to_figures(npz):
     shifts = [scale("gravity", "$g"), scale("actuator_gear", "$m", index="all")]
     grid = {
@@ -302,6 +315,7 @@ def test_our_results_from_scoring_to_figures(npz):
         Report.of(["runs"])
 
 
+@pytest.mark.slow
 def test_seeds_are_never_invented(npz):
     run = make_run("runs/ppo_hopper/seed0", npz())
     ours = rbench_jax.evaluate(run, grid="nominal", episodes=1, out=run / "ours")
@@ -324,3 +338,16 @@ def test_seeds_are_never_invented(npz):
         "zoo1/Hopper-v3.npz": "1",
         "zoo2/Hopper-v3.npz": "1",
     }
+
+
+@pytest.mark.slow
+def test_reporting_imports_neither_jax_nor_the_command_line():
+    script = "import sys, rbench_jax.reporting.report; print(*sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        capture_output=True,
+        text=True,
+        check=True,
+        cwd=Path(rbench_jax.__file__).parent.parent,
+    )
+    assert not {"jax", "rbench_jax.cli"} & set(done.stdout.split())

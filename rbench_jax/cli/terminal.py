@@ -12,7 +12,7 @@ from rbench_jax.files.printable import printable
 
 #: Rich wraps and cuts cells to fit its console. A number must stay whole, so nothing is too wide.
 _UNLIMITED = 10**9
-_RULE_UNDER_HEADING = box.Box("    \n    \n -  \n    \n    \n    \n    \n    \n", ascii=True)
+_RULE_UNDER_HEADING = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 
 
 def table(rows: Sequence[Sequence[object]], left: Sequence[int] = (0,)) -> str:

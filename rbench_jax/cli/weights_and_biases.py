@@ -64,7 +64,7 @@ def _headlines(result: Result) -> dict[str, float | None]:
 
 
 def _summary(results: Sequence[Result]) -> dict[str, float | None]:
-    summary = {}
+    summary: dict[str, float | None] = {}
     for result in results:
         grid = result.record.provenance.grid.name
         prefix = grid if len(results) == 1 else f"{result.source}/{grid}"

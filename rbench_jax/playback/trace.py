@@ -13,7 +13,7 @@ from rbench_jax.rollout.request import EpisodeBatch, Request, StepBatch
 from rbench_jax.rollout.scenario import Scenario
 from rbench_jax.tasks.task import Task
 
-#: A tracker's row holds the reward, and then the statistics.
+#: A tracker's row holds the predicates' bits, and then the statistics.
 _STATISTICS = slice(1, None)
 
 
@@ -48,7 +48,7 @@ class Trace:
             self.ending = f"fell ({', '.join(causes)})" if causes else "ended"
 
     def motion(self, quantity: str) -> np.ndarray | None:
-        """A field of the model or the state, as steps x entries. None if it never changes."""
+        """A field of the model or the state, as steps x entries. None if no shift changes it."""
         parts = [
             values
             for name, values in self.columns.items()

@@ -79,9 +79,10 @@ def _heat_map(panel: Panel, estimates: Estimates, names: list[str]) -> Figure:
     image = plot.imshow(np.ma.masked_invalid(values), cmap=_COLOURS, aspect="auto")
     plot.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
     plot.set_yticks(range(len(values)), list(panel.seeds))
+    is_light = np.asarray(image.norm(values)) > 0.6
     for (row, column), value in np.ndenumerate(values):
         if np.isfinite(value):
-            colour = "black" if image.norm(value) > 0.6 else "white"
+            colour = "black" if is_light[row, column] else "white"
             plot.text(
                 column,
                 row,
