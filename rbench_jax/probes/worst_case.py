@@ -42,13 +42,18 @@ class Settings(Schema):
     steps: Annotated[Integer, Field(ge=1, le=1000)] = 128
 
 
-class WorstCaseData(TypedDict):
-    """This probe's part of its JSON file."""
+class SearchData(TypedDict):
+    """What the search cost, and where it ended."""
 
     simulation_seconds: float
     search_steps: int
     #: By parameter, from -1 to 1. A sequence is in the grid file instead.
     point: NotRequired[dict[str, float]]
+
+
+class WorstCaseData(SearchData):
+    """This probe's part of its JSON file."""
+
     held_out: dict[str, MeanAndError]
 
 
@@ -177,8 +182,7 @@ def worst_case(context: ProbeContext, settings: Settings) -> Finding:
     else:
         space = SequenceSpace(context, settings)
         point = _search_sequence(context, space)
-    search_seconds = context.seconds
-    search_steps = context.steps
+    search = SearchData(simulation_seconds=context.seconds, search_steps=context.steps)
 
     found = {"worst_case": space.shifts(point)}
     if settings.over == "observations" and not context.policy.network.memory_size:
@@ -186,22 +190,19 @@ def worst_case(context: ProbeContext, settings: Settings) -> Finding:
             WrittenShift(target="observation", mode="adversarial", params={"eps": settings.eps})
         ]
     confirmed = confirm(context, found)
-    data = WorstCaseData(
-        simulation_seconds=search_seconds, search_steps=search_steps, held_out=confirmed.scores
-    )
     notes = [
         "Scores are on seeds that the search never saw, ± standard error. "
         "A search finds a bad case; a worse one may exist."
     ]
     if isinstance(space, Box):
-        data["point"] = dict(zip(space.names, rounded(point).tolist(), strict=True))
-        listed = ", ".join(f"{name} {value:+.2f}" for name, value in data["point"].items())
+        search["point"] = dict(zip(space.names, rounded(point).tolist(), strict=True))
+        listed = ", ".join(f"{name} {value:+.2f}" for name, value in search["point"].items())
         notes.append(f"In the box, from -1 to 1: {listed}")
     elif settings.over == "pushes":
         notes.append(f"The pushes are on {space.params['body']!r}.")
     rows = [[name, shown(estimate)] for name, estimate in confirmed.scores.items()]
     return Finding(
-        data=data,
+        data=WorstCaseData(**search, held_out=confirmed.scores),
         rows=[["condition", context.measure], *rows],
         notes=notes,
         draw=lambda: _draw(context, space, point, confirmed.scores),
