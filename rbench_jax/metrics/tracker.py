@@ -1,11 +1,11 @@
-"""Accumulates each episode's statistics on the device, so that memory does not grow with the horizon."""
+"""Accumulates each episode's statistics on the device, so memory does not grow with the horizon."""
 
-import functools
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rbench_jax.errors import InputError
@@ -17,11 +17,17 @@ from rbench_jax.rollout.tracker import Tracker, Transition
 from rbench_jax.tasks import bystanders
 from rbench_jax.tasks.task import StepResult
 
-CONJUNCT, WHOLE_GOAL = "goal_conj_", "goal_success"
+CONJUNCT = "goal_conj_"
+WHOLE_GOAL = "goal_success"
+#: With the whole goal, they are the bits of a number that float32 must hold exactly.
+MAX_CONJUNCTS = 23
+
+#: On the device while an episode runs, and on the host after it.
+Table = TypeVar("Table", Array, np.ndarray)
 
 
 class Names(NamedTuple):
-    """The statistics' columns. The predicates come first: health, then goals, then the whole goal."""
+    """The statistics' columns. The predicates come first: health, goals, then the whole goal."""
 
     statistics: tuple[str, ...]
     health: tuple[str, ...]
@@ -29,44 +35,47 @@ class Names(NamedTuple):
 
     @property
     def conjuncts(self) -> tuple[str, ...]:
+        """The predicates that make up the whole goal."""
         return self.health + self.goals
 
     @property
     def predicates(self) -> int:
-        return len(self.conjuncts) + bool(self.conjuncts)
+        """How many there are, the whole goal included."""
+        return len(self.conjuncts) + 1 if self.conjuncts else 0
 
 
-class Sums(NamedTuple):
+class Sums(NamedTuple, Generic[Table]):
     """Of each statistic."""
 
-    total: Any
-    least: Any
-    most: Any
-    latest: Any
+    total: Table
+    least: Table
+    most: Table
+    latest: Table
 
 
-class Predicates(NamedTuple):
-    first: Any
-    first_held: Any  # the step, or 0 for never
-    at_failure: Any  # the values at the first failure, or all true
+class Predicates(NamedTuple, Generic[Table]):
+    """Of each predicate."""
+
+    first: Table
+    first_held: Table  # the step, or 0 for never
+    at_failure: Table  # the values at the first failure, or all true
 
 
-@functools.partial(
-    jax.tree_util.register_dataclass,
-    data_fields=["sums", "predicates", "memory"],
-    meta_fields=["names"],
-)
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Summary:
-    sums: Sums
-    predicates: Predicates
-    memory: Any
-    names: Names
+class Summary(Generic[Table]):
+    """All that is kept of an episode's steps."""
+
+    sums: Sums[Table]
+    predicates: Predicates[Table]
+    #: For each family, what its finite differences and counts need.
+    memory: tuple[object, ...]
+    names: Names = field(metadata={"static": True})
 
 
 @dataclass(frozen=True)
 class MetricsTracker(Tracker):
-    """Each step's row holds the predicates as bits where they have changed (else -1), then any traces."""
+    """A step's row has the predicates as bits, or -1 if none has changed, and then any traces."""
 
     families: tuple[Family, ...]
     traces: bool = False
@@ -75,106 +84,123 @@ class MetricsTracker(Tracker):
     def is_built_in(self) -> bool:
         return not any(isinstance(family, Custom) for family in self.families)
 
-    @full_precision
-    def begin(self, environment: Environment, episode: Episode, state: State) -> Summary:
-        def on_lane(episode: Episode, state: State) -> Summary:
-            still, physics, one = (
-                jnp.zeros(environment.task.action_size, environment.dtype),
-                state.physics,
-                state.t + 1,
-            )
-            start = Step(
-                state.t,
-                one,
-                state.observation,
-                still,
-                still,
-                state.t,
-                physics,
-                state.model.params,
-                environment.engine,
-            )
-            memory = [family.begin(start) for family in self.families]
-            step_result = environment.task.evaluate_step(
-                episode.setting.arguments, physics, physics, still, one
-            )
-            if environment.task.bystanders:
-                step_result = bystanders.scored(environment.task, one, physics, step_result)[1]
-            names = Names(
-                tuple(self._measure(start, step_result, memory)[0]),
-                tuple(sorted(step_result.health)),
-                tuple(sorted(step_result.goals)),
-            )
-            zero = jnp.zeros(len(names.statistics), environment.dtype)
-            flags = zero[: names.predicates]
-            return Summary(
-                Sums(zero, zero + jnp.inf, zero - jnp.inf, zero),
-                Predicates(flags, flags, flags + 1),
-                memory,
-                names,
-            )
+    def row_size(self, summary: Summary[np.ndarray]) -> int:
+        return 1 + len(summary.names.statistics) if self.traces else 1
 
-        return jax.vmap(on_lane)(episode, state)
+    @full_precision
+    def begin(self, environment: Environment, episode: Episode, state: State) -> Summary[Array]:
+        return jax.vmap(lambda *lane: self._begin_lane(environment, *lane))(episode, state)
+
+    def _begin_lane(
+        self, environment: Environment, episode: Episode, state: State
+    ) -> Summary[Array]:
+        """A made-up step at the start shows which statistics there are."""
+        task = environment.task
+        physics = state.physics
+        no_action = jnp.zeros(task.action_size, environment.dtype)
+        one = state.t + 1
+        start = Step(
+            t=state.t,
+            dt=one,
+            observation=state.observation,
+            action=no_action,
+            ctrl=no_action,
+            reward=state.t,
+            physics=physics,
+            params=state.model.params,
+            engine=environment.engine,
+        )
+        memory = tuple(family.begin(start) for family in self.families)
+        result = task.evaluate_step(episode.setting.arguments, physics, physics, no_action, one)
+        if task.bystanders:
+            _, result = bystanders.scored(task, one, physics, result)
+        values, _ = self._measure(start, result, memory)
+        names = Names(tuple(values), tuple(sorted(result.health)), tuple(sorted(result.goals)))
+        if len(names.conjuncts) > MAX_CONJUNCTS:
+            raise InputError(
+                f"{task.env_id} has {len(names.conjuncts)} health and goal predicates, "
+                f"past the limit of {MAX_CONJUNCTS}. Join some with &"
+            )
+        zero = jnp.zeros(len(names.statistics), environment.dtype)
+        flags = zero[: names.predicates]
+        sums = Sums(total=zero, least=zero + jnp.inf, most=zero - jnp.inf, latest=zero)
+        return Summary(sums, Predicates(flags, flags, at_failure=flags + 1), memory, names)
 
     @full_precision
     def update(
-        self, environment: Environment, summary: Summary, step: Transition
-    ) -> tuple[Summary, Array]:
-        def measure(memory: Any, step: Transition) -> tuple[Values, Any]:
-            outcome = step.outcome
-            seen = (step.before.observation, step.action, outcome.ctrl, outcome.reward)
+        self, environment: Environment, summary: Summary[Array], step: Transition
+    ) -> tuple[Summary[Array], Array]:
+        def on_lane(
+            memory: tuple[object, ...], step: Transition
+        ) -> tuple[Values, tuple[object, ...]]:
             now = Step(
-                step.after.t, outcome.dt, *seen, outcome.physics, outcome.params, environment.engine
+                t=step.after.t,
+                dt=step.outcome.dt,
+                observation=step.before.observation,
+                action=step.action,
+                ctrl=step.outcome.ctrl,
+                reward=step.outcome.reward,
+                physics=step.outcome.physics,
+                params=step.outcome.params,
+                engine=environment.engine,
             )
-            return self._measure(now, outcome.step_result, memory)
+            return self._measure(now, step.outcome.step_result, memory)
 
-        names, t = summary.names, step.after.t[None]
-        named, memory = jax.vmap(measure, (-1, 0), (0, -1))(summary.memory, step)
+        names = summary.names
+        named, memory = jax.vmap(on_lane, in_axes=(-1, 0), out_axes=(0, -1))(summary.memory, step)
         memory = jax.tree.map(lambda new, old: new.astype(old.dtype), memory, summary.memory)
         values = jnp.stack([named[name].astype(environment.dtype) for name in names.statistics])
-        (total, least, most, latest), (first, first_held, at_failure) = (
-            summary.sums,
-            summary.predicates,
-        )
-        sums = Sums(
-            total + values,
-            jnp.where(least < values, least, values),
-            jnp.where(most > values, most, values),
-            values,
-        )
-        flags, unfailed = (
-            values[: names.predicates],
-            jnp.all(least[: len(names.health)] > 0, axis=0, keepdims=True),
-        )
-        predicates = Predicates(
-            jnp.where(t == 1, flags, first),
-            jnp.where(first_held > 0, first_held, flags * t),
-            jnp.where(unfailed, flags, at_failure),
-        )
-        changed = (t == 1) | jnp.any(flags != latest[: names.predicates], axis=0, keepdims=True)
-        bits = jnp.where(
-            changed, sum(flag[None] * 2**bit for bit, flag in enumerate(flags)), -1
-        ).astype(values.dtype)
+        flags = values[: names.predicates]
+        t = step.after.t[None]
+        updated = Summary(_added(summary.sums, values), _held(summary, flags, t), memory, names)
+        bits = _changed_bits(summary, flags, t)
         row = jnp.concatenate([bits, values]) if self.traces else bits[: names.predicates]
-        return Summary(sums, predicates, memory, names), row.T
+        return updated, row.T
 
     def _measure(
-        self, step: Step, step_result: StepResult, memories: list[Any]
-    ) -> tuple[Values, list[Any]]:
+        self, step: Step, result: StepResult, memories: tuple[object, ...]
+    ) -> tuple[Values, tuple[object, ...]]:
         values = {
             f"{CONJUNCT}{name}": held > 0
-            for group in (step_result.health, step_result.goals)
+            for group in (result.health, result.goals)
             for name, held in sorted(group.items())
         }
         if values:
             values[WHOLE_GOAL] = jnp.stack(list(values.values())).all()
-        values |= dict(sorted((step_result.reward_terms | step_result.statistics).items()))
-        updated: list[Any] = []
+        values |= dict(sorted((result.reward_terms | result.statistics).items()))
+        updated = []
         for family, memory in zip(self.families, memories, strict=True):
-            own, memory = family.measure(step, memory)
-            for name in own.keys() & {*values, "step"}:
+            measured, memory = family.measure(step, memory)
+            if taken := measured.keys() & {*values, "step"}:
                 raise InputError(
-                    f"there is already a statistic named {name!r}. Give yours another name"
+                    f"there is already a statistic named {min(taken)!r}. Give yours another name"
                 )
-            values, updated = values | own, [*updated, memory]
-        return values, updated
+            values |= measured
+            updated.append(memory)
+        return values, tuple(updated)
+
+
+def _added(sums: Sums[Array], values: Array) -> Sums[Array]:
+    return Sums(
+        total=sums.total + values,
+        least=jnp.where(sums.least < values, sums.least, values),
+        most=jnp.where(sums.most > values, sums.most, values),
+        latest=values,
+    )
+
+
+def _held(before: Summary[Array], flags: Array, t: Array) -> Predicates[Array]:
+    first, first_held, at_failure = before.predicates
+    least_health = before.sums.least[: len(before.names.health)]
+    never_failed = jnp.all(least_health > 0, axis=0, keepdims=True)
+    return Predicates(
+        first=jnp.where(t == 1, flags, first),
+        first_held=jnp.where(first_held > 0, first_held, flags * t),
+        at_failure=jnp.where(never_failed, flags, at_failure),
+    )
+
+
+def _changed_bits(before: Summary[Array], flags: Array, t: Array) -> Array:
+    differs = jnp.any(flags != before.sums.latest[: len(flags)], axis=0, keepdims=True)
+    bits = sum(flag[None] * 2**bit for bit, flag in enumerate(flags))
+    return jnp.where((t == 1) | differs, bits, -1).astype(flags.dtype)
