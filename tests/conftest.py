@@ -32,7 +32,7 @@ def npz(tmp_path_factory):
 
 @pytest.fixture
 def compiles():
-    """Grows by one for each compilation. A rollout's program takes two: its start and its advance."""
+    """Grows by one for each compilation. A rollout takes two: its start and its advance."""
     events = []
 
     def listen(event, *_, **__):

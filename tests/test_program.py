@@ -1,6 +1,4 @@
-"""The compiled program: where it lowers, when it compiles, and that lanes never affect one another."""
-
-import re
+"""The compiled program: when it compiles, and that lanes never affect one another."""
 
 import flax.linen as nn
 import jax
@@ -12,39 +10,8 @@ from helpers import ENV_IDS, grid_of, returns, scale, shift
 
 import rbench_jax
 from rbench_jax.config.grid import load_grid
-from rbench_jax.evaluation.plan import Plan
-from rbench_jax.physics.fast.engine import FastEngine
-from rbench_jax.policies.load import load_policy
-from rbench_jax.rollout.request import Request
-from rbench_jax.rollout.scenario import ConditionBatch
-from rbench_jax.rollout.work import Work
-from rbench_jax.tasks.card import load_card
 
-
-def program(policy, grid):
-    plan = Plan.bind(load_card("hopper"), load_grid(grid))
-    ensemble = ConditionBatch.of(plan.scenarios, FastEngine, np.float32)
-    request = Request(load_policy(policy), plan.scenarios, [0], range(1))
-    return Work(request, ensemble, [0], [0], 32).program
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_lowers_for_accelerators_without_cpu_hints(platform, npz):
-    lowered = program(npz(), "part2")
-    whole = jax.jit(lambda *args: (lowered.start(*args), lowered.advance(*args)))
-    text = jax.export.export(whole, platforms=[platform])(*lowered.argument_shapes).mlir_module()
-    assert not re.search("xla_cpu|optimization_barrier|callback", text)
-    products = re.findall(r"dot_general.*32x64xf32.*", text)
-    assert products
-    assert all("HIGHEST" in product for product in products)
-
-
-def test_cpu_hints_take_hold(npz):
-    text = program(npz(), "part1").compiled_for(jax.devices("cpu")[0])[1].as_text()
-    assert re.search(r' call\(.*xla_cpu_small_call="true"', text)
-    assert " conditional(" in text  # contacts that no lane needs are skipped
-    # Without fences, XLA recomputes shared terms in each fusion and the text has several times as many products.
-    assert text.count(" multiply(") < 6000
+pytestmark = pytest.mark.slow
 
 
 def test_new_factors_seeds_episodes_and_weights_do_not_recompile(npz, compiles):

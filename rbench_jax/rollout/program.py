@@ -1,9 +1,10 @@
-"""The compiled program: start a block of lanes, and advance it by a segment of control steps."""
+"""What every scheduler compiles: start some lanes, and advance them by a segment of steps."""
 
 import enum
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,18 +12,20 @@ import numpy as np
 from jax import Array, lax
 
 from rbench_jax.policies.function import TracedFunction
-from rbench_jax.policies.policy import Architecture, Weights
+from rbench_jax.policies.policy import Architecture, Policy, Weights
 from rbench_jax.rollout.agent import Agent
-from rbench_jax.rollout.environment import Environment, Episode, State, choose_lanes
-from rbench_jax.rollout.executables import Unit, load_or_compile
-from rbench_jax.rollout.packing import Packing
+from rbench_jax.rollout.environment import Environment, Episode, State
+from rbench_jax.rollout.packing import Packing, Shapes
+from rbench_jax.rollout.scenario import ConditionBatch
 from rbench_jax.rollout.tracker import Tracker, Transition
 
-#: Control steps between the host's visits. A lane that ends idles until the next one.
+#: Control steps between the moments when lanes are retired. A lane that ends idles until the next.
 SEGMENT = 64
 
 
 class Status(enum.IntEnum):
+    """How a lane stands."""
+
     RUNNING = 0
     TERMINATED = 1
     TRUNCATED = 2
@@ -30,153 +33,146 @@ class Status(enum.IntEnum):
 
 
 class Carried(NamedTuple):
+    """What a lane carries from step to step. The summary comes last, to be cut out when packed."""
+
     state: State
     policy_memory: Array
-    summary: Any
+    summary: object
 
 
-class Block(NamedTuple):
-    episodes: Any  # packed
-    carried: Any  # packed
-    draws: Any  # lane, step, column
-    seeds: Any
-    live_lanes: Any  # the rest are padding
+class Tally(NamedTuple):
+    """One segment's account of each lane. The program keeps these as the rows of one array."""
+
+    status: Array
+    steps: Array
+    reward: Array
+    doubt: Array
 
 
-class Progressed(NamedTuple):
-    carried: Any  # packed
-    #: Per lane: status, then this segment's steps, reward and doubt.
-    tallies: Any
-    rows: Any  # step, lane, column
+class Segment(NamedTuple):
+    """Lanes after a segment."""
+
+    carried: Array  # packed
+    tally: Array
+    rows: Array  # the tracker's: step, lane, column
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Everything that decides the compiled code."""
+    """Everything that decides the compiled code, but for the number of lanes."""
 
     environment: Environment
     architecture: Architecture
     tracker: Tracker
-    lanes: int
-    #: The shapes of one lane's `Episode`, and of the `Weights`, as (leaves, structure).
-    episode_shapes: tuple[tuple[jax.ShapeDtypeStruct, ...], Any]
-    weight_shapes: tuple[tuple[jax.ShapeDtypeStruct, ...], Any]
+    one_episode: Shapes
+    weights: Shapes
 
-    def description(self) -> str | None:
-        """As text that means the same in another process, unless it holds a user's code or a callback."""
+    @classmethod
+    def of(cls, conditions: ConditionBatch, policy: Policy, tracker: Tracker) -> "Layout":
+        """For this policy under these conditions."""
+        environment = conditions.environment
+        sizes = len(environment.task.start(0)), *environment.pipeline.draw_sizes
+        episode = Episode._make([conditions.settings[0], *map(np.zeros, sizes)])
+        episode = jax.tree.map(lambda leaf: np.asarray(leaf, environment.dtype), episode)
+        weights = weights_of(policy, environment)
+        return cls(
+            environment, policy.architecture, tracker, Shapes.of(episode), Shapes.of(weights)
+        )
+
+    def description(self, *sizes: object) -> str | None:
+        """Text that means the same in another process, unless there is a user's code in it."""
         network = self.architecture.network
-        if isinstance(network, TracedFunction) and network.opaque:
-            return None
-        ours = (
+        is_ours = (
             type(self.environment.task).__module__.startswith("rbench_jax.")
             and self.tracker.is_built_in
+            and not (isinstance(network, TracedFunction) and network.opaque)
         )
-        return repr(self) if ours and self.environment.engine_class.is_cacheable else None
+        is_storable = is_ours and self.environment.engine_class.is_cacheable
+        return repr((self, *sizes)) if is_storable else None
 
 
-def shapes_of(tree: Any) -> tuple[tuple[jax.ShapeDtypeStruct, ...], Any]:
-    leaves, structure = jax.tree.flatten(tree)
-    return tuple(
-        jax.ShapeDtypeStruct(np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves
-    ), structure
-
-
-def _summary_moved(carried: Carried, lanes_from: int, lanes_to: int) -> Carried:
-    return carried._replace(
-        summary=jax.tree.map(lambda leaf: jnp.moveaxis(leaf, lanes_from, lanes_to), carried.summary)
-    )
+def weights_of(policy: Policy, environment: Environment) -> Weights:
+    """The policy as data, for this environment's action box and precision."""
+    task = environment.task
+    return policy.weights(task.action_low, task.action_high, environment.dtype)
 
 
 class Program:
-    def __init__(self, layout: Layout) -> None:
-        self.layout, dtype, lanes = layout, layout.environment.dtype, layout.lanes
-        self._compiled: dict[jax.Device, Any] = {}
-        self.episodes = Packing(layout.episode_shapes[1].unflatten(layout.episode_shapes[0]), dtype)
-        self._weights = layout.weight_shapes[1].unflatten(layout.weight_shapes[0])
-        self._start = jax.jit(
-            self._start_lanes, inline=True
-        )  # traced once, for its shapes and for the program
-        episodes, seeds = (
-            jax.ShapeDtypeStruct((lanes, self.episodes.width), dtype),
+    """Pure functions of `lanes` lanes that share a policy. Episodes and carries come packed."""
+
+    def __init__(self, layout: Layout, lanes: int) -> None:
+        self.layout = layout
+        self.lanes = lanes
+        self.dtype = layout.environment.dtype
+        self.episodes = Packing(layout.one_episode, self.dtype)
+        # Traced once, for its shapes here and for each program that calls it.
+        self._start = jax.jit(self._start_lanes, inline=True)
+        started = self._start.eval_shape(
+            layout.weights.tree(),
+            jax.ShapeDtypeStruct((lanes, self.episodes.width), self.dtype),
             jax.ShapeDtypeStruct((lanes,), np.uint32),
         )
-        started = self._start.eval_shape(self._weights, episodes, seeds)
         one_lane = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), started
         )
-        self.carried, self._summary = Packing(one_lane, dtype), Packing(one_lane.summary, dtype)
-        self._block = Block(
-            episodes,
-            jax.ShapeDtypeStruct((lanes, self.carried.width), dtype),
-            jax.ShapeDtypeStruct(
-                (lanes, SEGMENT, layout.environment.pipeline.draw_sizes[1]), dtype
-            ),
-            seeds,
-            jax.ShapeDtypeStruct((), np.int32),
-        )
+        self.carried = Packing(Shapes.of(one_lane), self.dtype)
+        self.summary = Packing(Shapes.of(one_lane.summary), self.dtype)
+        #: Where the summary lies in a packed carry.
+        self.summary_columns = slice(self.carried.width - self.summary.width, None)
+        #: Of no lanes: it shows the summaries' structure.
+        self.blank_summary = self.summary.unpack(np.zeros((0, self.summary.width)))
 
-    @property
-    def argument_shapes(self) -> tuple[Weights, Block]:
-        return self._weights, self._block
-
-    def compiled_for(self, device: jax.Device) -> list[Any]:
-        """`start` and `advance`."""
-        if device not in self._compiled:
-            sharding = jax.sharding.SingleDeviceSharding(device)
-            arguments = jax.tree.map(
-                lambda leaf: leaf.update(sharding=sharding), self.argument_shapes
-            )
-            units = [Unit(self.start, arguments), Unit(self.advance, arguments)]
-            self._compiled[device] = load_or_compile(self.layout.description(), [device], units)
-        return self._compiled[device]
-
-    @functools.cached_property
-    def blank_summary(self) -> Any:
-        """Of no lanes: it shows the summaries' structure."""
-        return self.summaries(np.zeros((0, self.carried.width)))
-
-    def summaries(self, carried: np.ndarray) -> Any:
-        return self._summary.unpack(carried[:, self.carried.width - self._summary.width :])
-
-    def start(self, weights: Weights, block: Block) -> Array:
+    def start(self, weights: Weights, episodes: Array, seeds: Array) -> Array:
         """What fresh lanes carry into their first step."""
-        return self.carried.pack(self._start(weights, block.episodes, block.seeds))
+        return self.carried.pack(self._start(weights, episodes, seeds))
 
-    def advance(self, weights: Weights, block: Block) -> Progressed:
-        lanes, dtype = self.layout.lanes, self.layout.environment.dtype
-        episode = self.episodes.unpack(block.episodes)
-        step = jax.jit(self._step, inline=True)
-        status = jnp.where(
-            jnp.arange(lanes) < block.live_lanes, int(Status.RUNNING), int(Status.TRUNCATED)
-        )
-        start = (
-            _summary_moved(self.carried.unpack(block.carried), 0, -1),
-            jnp.zeros((lanes, 4), dtype).at[:, 0].set(status),
-        )
-        row = step.eval_shape(weights, episode, block.seeds, block.draws[:, 0], *start)[-1]
+    def advance(
+        self,
+        weights: Weights,
+        episodes: Array,
+        seeds: Array,
+        carried: Array,
+        running: Array,
+        draws_at: Callable[[Array], Array],
+        stops_early: bool,
+    ) -> Segment:
+        """Play a segment in the `running` lanes. `draws_at` takes a step's number within it.
+
+        Stopping once every lane has ended would cost an accelerator a round trip at each step.
+        """
+        episode = self.episodes.unpack(episodes)
+        step = functools.partial(jax.jit(self._step, inline=True), weights, episode, seeds)
+        status = jnp.where(running, int(Status.RUNNING), int(Status.TRUNCATED))
+        tally = jnp.zeros((len(Tally._fields), self.lanes), self.dtype).at[0].set(status)
+        start = _with_summary_lanes(self.carried.unpack(carried), 0, -1)
+        first = jnp.zeros((), jnp.int32)
+        _, _, row = jax.eval_shape(step, draws_at(first), start, tally)
+
+        def is_unfinished(loop: tuple[Array, Carried, Array, Array]) -> Array:
+            number, _, tally, _ = loop
+            if not stops_early:
+                return number < SEGMENT
+            return (number < SEGMENT) & jnp.any(Tally(*tally).status == int(Status.RUNNING))
 
         def next_step(
             loop: tuple[Array, Carried, Array, Array],
         ) -> tuple[Array, Carried, Array, Array]:
-            number, carried, tallies, rows = loop
-            carried, tallies, row = step(
-                weights, episode, block.seeds, block.draws[:, number], carried, tallies
-            )
-            return number + 1, carried, tallies, rows.at[number].set(row)
+            number, carried, tally, rows = loop
+            carried, tally, row = step(draws_at(number), carried, tally)
+            return number + 1, carried, tally, rows.at[number].set(row)
 
-        _, end, tallies, rows = lax.while_loop(
-            lambda loop: (loop[0] < SEGMENT) & jnp.any(loop[2][:, 0] == int(Status.RUNNING)),
-            next_step,
-            (jnp.zeros((), jnp.int32), *start, jnp.zeros((SEGMENT, *row.shape), row.dtype)),
-        )
-        return Progressed(self.carried.pack(_summary_moved(end, -1, 0)), tallies, rows)
+        rows = jnp.zeros((SEGMENT, *row.shape), row.dtype)
+        _, end, tally, rows = lax.while_loop(is_unfinished, next_step, (first, start, tally, rows))
+        return Segment(self.carried.pack(_with_summary_lanes(end, -1, 0)), tally, rows)
 
-    def _start_lanes(self, weights: Weights, packed: Array, seeds: Array) -> Carried:
-        environment, episode = self.layout.environment, self.episodes.unpack(packed)
-        state, memory = Agent(
-            environment, self.layout.architecture, weights, episode, seeds
-        ).reset()
-        return Carried(state, memory, self.layout.tracker.begin(environment, episode, state))
+    def _agent(self, weights: Weights, episode: Episode, seeds: Array) -> Agent:
+        return Agent(self.layout.environment, self.layout.architecture, weights, episode, seeds)
+
+    def _start_lanes(self, weights: Weights, episodes: Array, seeds: Array) -> Carried:
+        episode = self.episodes.unpack(episodes)
+        state, memory = self._agent(weights, episode, seeds).reset()
+        summary = self.layout.tracker.begin(self.layout.environment, episode, state)
+        return Carried(state, memory, summary)
 
     def _step(
         self,
@@ -185,41 +181,42 @@ class Program:
         seeds: Array,
         draws: Array,
         carried: Carried,
-        tallies: Array,
+        tally: Array,
     ) -> tuple[Carried, Array, Array]:
-        environment, before, running = (
-            self.layout.environment,
-            carried.state,
-            tallies[:, 0] == int(Status.RUNNING),
+        running = Tally(*tally).status == int(Status.RUNNING)
+        action, memory, after, outcome = self._agent(weights, episode, seeds).step(
+            carried.state, carried.policy_memory, draws, running
         )
-        agent = Agent(environment, self.layout.architecture, weights, episode, seeds)
-        action, memory, after, outcome = agent.step(before, carried.policy_memory, draws, running)
+        transition = Transition(episode, carried.state, action, outcome, after)
         summary, row = self.layout.tracker.update(
-            environment, carried.summary, Transition(episode, before, action, outcome, after)
+            self.layout.environment, carried.summary, transition
         )
-        ending = jnp.where(
-            outcome.terminated, int(Status.TERMINATED), outcome.truncated * int(Status.TRUNCATED)
-        )
-        status = jnp.where(outcome.diverged, int(Status.DIVERGED), ending)
-        added = jnp.stack(
-            [status, jnp.ones_like(status), outcome.reward, outcome.doubt], axis=1
-        ).astype(tallies.dtype)
-        # A finished lane's state may run on to anything, NaN included. Only what is kept of it needs a mask.
-        tallies = choose_lanes(running, tallies + added, tallies)
-        summary = jax.tree.map(
-            lambda new, old: jnp.where(jnp.broadcast_to(running, new.shape), new, old),
-            summary,
-            carried.summary,
-        )
-        return Carried(after, memory, summary), tallies, row
+        status = jnp.where(outcome.truncated, int(Status.TRUNCATED), int(Status.RUNNING))
+        status = jnp.where(outcome.terminated, int(Status.TERMINATED), status)
+        status = jnp.where(outcome.diverged, int(Status.DIVERGED), status)
+        added = jnp.stack(Tally(status, jnp.ones_like(status), outcome.reward, outcome.doubt))
+
+        def while_running(new: Array, old: Array) -> Array:
+            return jnp.where(jnp.broadcast_to(running, new.shape), new, old)
+
+        # A finished lane's state may run on to anything, NaN included. Only what is kept is masked.
+        tally = while_running(tally + added.astype(tally.dtype), tally)
+        summary = jax.tree.map(while_running, summary, carried.summary)
+        return Carried(after, memory, summary), tally, row
+
+
+def _with_summary_lanes(carried: Carried, source: int, destination: int) -> Carried:
+    """Within a segment the summary has its lanes last, so that its sums vectorise."""
+    moved = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, source, destination), carried.summary)
+    return carried._replace(summary=moved)
 
 
 _programs = functools.lru_cache(32)(Program)
 
 
-def program_for(layout: Layout) -> Program:
+def program_for(layout: Layout, lanes: int) -> Program:
     """The one program of all equal layouts."""
-    program = _programs(layout)
+    program = _programs(layout, lanes)
     # Another device traces the policy again, and an earlier function's closure may have changed.
     program.layout = layout
     return program

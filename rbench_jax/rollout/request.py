@@ -70,6 +70,11 @@ class Request:
     #: Called from several threads, each time about other episodes.
     on_steps: Callable[[StepBatch], None] | None = None
 
+    @property
+    def size(self) -> int:
+        """How many episodes it asks for."""
+        return len(self.played) * len(self.seeds)
+
 
 class EpisodeBatch(NamedTuple):
     """Finished episodes of one request and one task, in no particular order."""

@@ -4,35 +4,64 @@ import functools
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
 
+from rbench_jax.errors import InputError, unknown
 from rbench_jax.physics.choose import REFERENCE_ENGINE
 from rbench_jax.physics.engine import Engine
-from rbench_jax.rollout import scheduler
-from rbench_jax.rollout.hardware import Hardware
+from rbench_jax.rollout.device.scheduler import DeviceScheduler
 from rbench_jax.rollout.request import EpisodeBatch, Progress, Request
 from rbench_jax.rollout.scenario import ConditionBatch
-from rbench_jax.rollout.work import Finished, Work, split_by_cost
+from rbench_jax.rollout.threads.scheduler import ThreadScheduler
+from rbench_jax.rollout.work import Finished, Scheduler, Work, costly_stages
 from rbench_jax.tasks.task import Task
 
+_PRECISIONS = ("float32", "float64")
 _condition_batch = functools.lru_cache(16)(ConditionBatch.of)
+
+
+def find_devices(name: str | None) -> list[jax.Device]:
+    """`name` is auto, cpu, gpu, cuda or tpu, optionally with a number: cuda:0."""
+    platform, _, number = (name or "auto").lower().partition(":")
+    if platform not in ("auto", "cpu", "gpu", "cuda", "tpu"):
+        raise InputError(unknown("device", name, ("auto", "cpu", "gpu", "cuda", "cuda:0", "tpu")))
+    try:
+        devices = jax.local_devices(backend=None if platform == "auto" else platform)
+        return [devices[int(number)]] if number else devices
+    except (RuntimeError, IndexError, ValueError):
+        raise InputError(
+            f"JAX finds no device {name!r}. "
+            "Install the cuda12, cuda13 or tpu extra, or use --device cpu"
+        ) from None
 
 
 @dataclass(frozen=True)
 class Runner:
     """Plays episodes. One that its engine doubts is played again on C MuJoCo."""
 
-    hardware: Hardware
+    engine: type[Engine]
+    #: The precision of the physics.
+    dtype: np.dtype
+    scheduler: Scheduler
 
     @classmethod
     def choose(
         cls, engine: type[Engine], device: str | None = None, precision: str | None = None
     ) -> "Runner":
         """`device` and `precision` are as the user gave them. Equal choices give equal runners."""
-        return cls(Hardware.choose(engine, device, precision))
+        if precision not in (None, *_PRECISIONS):
+            raise InputError(unknown("precision", precision, _PRECISIONS))
+        devices = find_devices(device)
+        if engine.runs_on_host:
+            scheduler = ThreadScheduler.beside_host_engine(find_devices("cpu")[0])
+            return cls(engine, np.dtype(precision or "float64"), scheduler)
+        dtype = np.dtype(precision or "float32")
+        if devices[0].platform == "cpu" and len(devices) == 1:
+            return cls(engine, dtype, ThreadScheduler.on_all_cores(devices[0]))
+        return cls(engine, dtype, DeviceScheduler(tuple(devices)))
 
     @classmethod
     def reference(cls) -> "Runner":
@@ -40,111 +69,81 @@ class Runner:
         return cls.choose(REFERENCE_ENGINE)
 
     @property
-    def engine(self) -> type[Engine]:
-        """The physics engine."""
-        return self.hardware.engine
-
-    @property
-    def dtype(self) -> np.dtype:
-        """The precision of the physics."""
-        return self.hardware.dtype
-
-    @property
     def device_kind(self) -> str:
         """As JAX names it."""
-        return self.hardware.workers[0].device_kind
+        return self.scheduler.devices[0].device_kind
 
     def run(
         self, requests: Sequence[Request], progress: Progress | None = None
     ) -> Iterator[EpisodeBatch]:
         """Yield every episode once. Earlier requests tend to finish first."""
-        progress = progress or Progress()
-        missing = Counter(
-            {request: len(request.played) * len(request.seeds) for request in requests}
-        )
-        progress.compiling()
-        batches = self._batches(
-            self._play([work for request in requests for work in self._works(request)], progress),
-            progress,
-        )
+        missing = Counter({request: request.size for request in requests})
+        batches = self._batches(self._works(requests), progress or Progress())
         del requests  # or a long batch would hold on to every finished job's episodes
         for batch in batches:
             missing[batch.request] -= len(batch.episode)
-            if missing[batch.request]:
-                yield batch
-            else:
+            if not missing[batch.request]:
                 del missing[batch.request]
-                yield batch._replace(completes_request=True)
+                batch = batch._replace(completes_request=True)
+            yield batch
 
-    def _batches(
-        self, first_tries: Iterator[tuple[Work, Finished]], progress: Progress
-    ) -> Iterator[EpisodeBatch]:
-        doubted: dict[Work, list[Finished]] = defaultdict(list)
-        for work, finished in first_tries:
+    def _batches(self, works: Iterator[Work], progress: Progress) -> Iterator[EpisodeBatch]:
+        doubts: dict[Work, np.ndarray] = {}
+        for work, finished in self._play(works, progress):
             is_doubted = finished.doubt > 0
             if is_doubted.any():
-                doubted[work].append(finished.pick(is_doubted)._replace(summary=None))
+                if work not in doubts:
+                    doubts[work] = np.zeros(work.size, np.int8)
+                doubts[work][finished.number] = finished.doubt
                 finished = finished.pick(~is_doubted)
             if len(finished.number):
                 yield work.as_batch(finished)
-        if doubted:
-            yield from self.reference()._play_again(doubted, progress)
+        if doubts:
+            yield from self.reference()._play_again(doubts, progress)
 
     def _play_again(
-        self, doubted: dict[Work, list[Finished]], progress: Progress
+        self, doubts: dict[Work, np.ndarray], progress: Progress
     ) -> Iterator[EpisodeBatch]:
-        progress.compiling()
-        reasons = {}
-        for first_try, parts in doubted.items():
-            doubts = np.zeros(first_try.size, np.int8)
-            for part in parts:
-                doubts[part.number] = part.doubt
-            work = self._work(
-                first_try.request, first_try.group, first_try.members, np.flatnonzero(doubts)
+        """`doubts` has the `Doubt` about each episode of another runner's works."""
+        again = {}
+        for work, by_episode in doubts.items():
+            conditions = self._conditions(work.request, work.positions)
+            again[replace(work, conditions=conditions, only=np.flatnonzero(by_episode))] = (
+                by_episode
             )
-            reasons[work] = doubts
-        for work, finished in self._play(list(reasons), progress):
-            yield work.as_batch(finished._replace(doubt=reasons[work][finished.number]))
+        for work, finished in self._play(iter(again), progress):
+            yield work.as_batch(finished._replace(doubt=again[work][finished.number]))
 
-    def _play(self, works: list[Work], progress: Progress) -> Iterator[tuple[Work, Finished]]:
-        total = sum(work.size for work in works)
-        return scheduler.run(works, self.hardware, lambda done: progress.episodes(done, total))
+    def _play(self, works: Iterator[Work], progress: Progress) -> Iterator[tuple[Work, Finished]]:
+        progress.compiling()
+        listed = list(works)
+        total = sum(work.size for work in listed)
+        return self.scheduler.play(listed, lambda done: progress.episodes(done, total))
 
-    def _works(self, request: Request) -> Iterator[Work]:
-        """One for each task, and within it for each set of costly stages."""
-        started = time.perf_counter()
-        groups: dict[Task, list[int]] = defaultdict(list)
-        for position, scenario in enumerate(request.conditions):
-            groups[scenario.task].append(position)
-        played = set(request.played)
-        parts = [
-            (group, [member for member in members if group[member] in played])
-            for group in groups.values()
-            for members in split_by_cost(self._condition_batch(request, group))
-        ]
-        request.stopwatch.spans.append((started, time.perf_counter()))
-        return (self._work(request, group, members) for group, members in parts if members)
+    def _works(self, requests: Sequence[Request]) -> Iterator[Work]:
+        """For each request and task, one for each set of costly stages, the costliest first.
 
-    def _condition_batch(self, request: Request, group: Sequence[int]) -> ConditionBatch:
-        scenarios = tuple(request.conditions[position] for position in group)
-        return _condition_batch(scenarios, self.hardware.engine, self.hardware.dtype)
+        Other lanes then never wait for those stages.
+        """
+        for request in requests:
+            started = time.perf_counter()
+            played = set(request.played)
+            by_task: dict[Task, list[int]] = defaultdict(list)
+            for position, scenario in enumerate(request.conditions):
+                by_task[scenario.task].append(position)
+            works = []
+            for positions in by_task.values():
+                conditions = self._conditions(request, positions)
+                by_cost = defaultdict(list)
+                for number, position in enumerate(positions):
+                    if position in played:
+                        by_cost[costly_stages(conditions, number)].append(number)
+                for stages in sorted(by_cost, key=len, reverse=True):
+                    works.append(Work(request, conditions, positions, by_cost[stages]))
+            request.stopwatch.spans.append((started, time.perf_counter()))
+            yield from works
 
-    def _work(
-        self,
-        request: Request,
-        group: Sequence[int],
-        members: Sequence[int],
-        numbers: np.ndarray | None = None,
-    ) -> Work:
-        """With its program compiled."""
-        started = time.perf_counter()
-        with jax.enable_x64(self.hardware.dtype == np.float64):
-            condition_batch = self._condition_batch(request, group)
-            width = self.hardware.lanes(condition_batch, len(group) * len(request.seeds))
-            work = Work(request, condition_batch, group, members, width, numbers)
-            prepared = time.perf_counter()
-            for device in dict.fromkeys(self.hardware.workers):
-                work.program.compiled_for(device)
-        request.stopwatch.spans.append((started, prepared))
-        request.stopwatch.compile_seconds += time.perf_counter() - prepared
-        return work
+    def _conditions(self, request: Request, positions: Sequence[int]) -> ConditionBatch:
+        scenarios = tuple(request.conditions[position] for position in positions)
+        with jax.enable_x64(self.dtype == np.float64):
+            return _condition_batch(scenarios, self.engine, self.dtype)

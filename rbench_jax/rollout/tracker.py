@@ -10,6 +10,8 @@ from rbench_jax.rollout.environment import Environment, Episode, Outcome, State
 
 
 class Transition(NamedTuple):
+    """One control step of some lanes."""
+
     episode: Episode
     before: State
     action: Array
@@ -19,17 +21,26 @@ class Transition(NamedTuple):
 
 @dataclass(frozen=True)
 class Tracker:
-    """Keeps a summary per lane on the device, and may send the host a row per step. This one keeps nothing."""
+    """Keeps a summary per lane on the device, and may send the host a row per step.
+
+    This one keeps nothing.
+    """
 
     @property
     def is_built_in(self) -> bool:
+        """Whether it runs none of a user's code."""
         return True
 
+    def row_size(self, summary: Any) -> int:
+        """How many numbers it sends the host for each lane and step, given any of its summaries."""
+        return 0
+
     def begin(self, environment: Environment, episode: Episode, state: State) -> Any:
+        """The summary of lanes that have just been reset, lanes first."""
         return ()
 
     def update(self, environment: Environment, summary: Any, step: Transition) -> tuple[Any, Array]:
-        """Here the summary has its lanes last, so that its sums vectorise."""
+        """The next summary, which here has its lanes last, and each lane's row."""
         return summary, jnp.zeros((len(step.action), 0))
 
 

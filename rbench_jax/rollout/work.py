@@ -1,180 +1,117 @@
-"""Some episodes of one request, as lanes that are built, advanced and retired on the host."""
+"""A request's episodes, cut into works that share a program and waves that share tables."""
 
 import functools
-import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 
-from rbench_jax.rollout.environment import Episode
-from rbench_jax.rollout.program import (
-    SEGMENT,
-    Block,
-    Layout,
-    Program,
-    Status,
-    program_for,
-    shapes_of,
-)
+from rbench_jax.rollout.program import Layout
 from rbench_jax.rollout.request import EpisodeBatch, Request, StepBatch
 from rbench_jax.rollout.scenario import ConditionBatch
-from rbench_jax.shifts.draws import EpisodeDraws
-
-
-class Lanes(NamedTuple):
-    """Episodes under way, one row each."""
-
-    number: np.ndarray  # within the work
-    fixed: np.ndarray
-    carried: np.ndarray
-    draws: np.ndarray  # of `EpisodeDraws`
-    steps: np.ndarray
-    returns: np.ndarray  # in float64
-
-    def pick(self, rows: np.ndarray | slice) -> "Lanes":
-        return Lanes(*(column[rows] for column in self))
-
-    @staticmethod
-    def join(parts: Sequence["Lanes"]) -> "Lanes":
-        return (
-            parts[0] if len(parts) == 1 else Lanes(*map(np.concatenate, zip(*parts, strict=True)))
-        )
-
-    @property
-    def size(self) -> int:
-        return len(self.number)
+from rbench_jax.rollout.tables import Member, TablePlan
 
 
 class Finished(NamedTuple):
-    """Episodes that have ended, one row each."""
+    """Episodes of one work that have ended, one row each."""
 
     number: np.ndarray
     steps: np.ndarray
-    returns: np.ndarray
+    returns: np.ndarray  # in float64, and NaN where the episode diverged
     doubt: np.ndarray
-    summary: Any
+    summary: object
 
     def pick(self, rows: np.ndarray) -> "Finished":
+        """Some of the episodes."""
         return jax.tree.map(lambda column: column[rows], self)
 
 
-class Work:
-    """Each seed under each of the `members` of a `group` of the request's conditions.
+class Wave(NamedTuple):
+    """Episodes of one work that are played together. Each is a member under one of the seeds."""
 
-    Episodes are numbered seed by seed, so that conditions meet each start state while it is
-    remembered. With `numbers`, only those are played.
+    work: "Work"
+    seeds: Sequence[int]
+    number: np.ndarray  # within the work
+    member: np.ndarray
+    seed: np.ndarray  # positions in `seeds`
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """Each of a request's seeds, under some of its conditions that have the same costly stages.
+
+    Episodes are numbered seed by seed.
     """
 
-    def __init__(
-        self,
-        request: Request,
-        conditions: ConditionBatch,
-        group: Sequence[int],
-        members: Sequence[int],
-        width: int,
-        numbers: np.ndarray | None = None,
-    ) -> None:
-        self.request = request
-        self.conditions = conditions
-        self.group = group
-        self.members = members
-        self.width = width
-        self._numbers = range(len(members) * len(request.seeds)) if numbers is None else numbers
-        self.size = len(self._numbers)
-        self._members = np.asarray(members)
-        self._positions = np.asarray(group)[self._members]
-        task = conditions.environment.task
-        self._weights = request.policy.weights(
-            task.action_low, task.action_high, conditions.environment.dtype
-        )
-        self._weights_on: dict[jax.Device, Any] = {}
-        self._started = 0.0
+    request: Request
+    #: All the request's conditions of one task, and their positions in the request.
+    conditions: ConditionBatch
+    positions: Sequence[int]
+    #: The numbers in `conditions` of those that are played.
+    members: Sequence[int]
+    #: The only episodes to play, in order, if not all.
+    only: np.ndarray | None = None
+
+    @property
+    def size(self) -> int:
+        """How many episodes are played."""
+        return len(self.members) * len(self.request.seeds) if self.only is None else len(self.only)
+
+    @property
+    def costly_stages(self) -> tuple[int, ...]:
+        """Their positions in the pipeline."""
+        return costly_stages(self.conditions, self.members[0])
 
     @functools.cached_property
-    def program(self) -> Program:
-        environment = self.conditions.environment
-        start = environment.task.start(self.request.seeds.start)
-        one_lane = Episode(
-            self.conditions.settings[0], start, *map(np.zeros, environment.pipeline.draw_sizes)
-        )
-        layout = Layout(
-            environment=environment,
-            architecture=self.request.policy.architecture,
-            tracker=self.request.tracker_for(environment.task),
-            lanes=self.width,
-            episode_shapes=shapes_of(
-                jax.tree.map(lambda leaf: np.asarray(leaf, environment.dtype), one_lane)
-            ),
-            weight_shapes=shapes_of(self._weights),
-        )
-        return program_for(layout)
+    def layout(self) -> Layout:
+        """What its program depends on."""
+        tracker = self.request.tracker_for(self.conditions.environment.task)
+        return Layout.of(self.conditions, self.request.policy, tracker)
 
-    def build(self, places: range) -> Lanes:
-        """Fresh lanes for these places in the order of play."""
-        self._started = self._started or time.perf_counter()
-        environment = self.conditions.environment
-        numbers = np.asarray(self._numbers[places.start : places.stop])
-        episodes, members = np.divmod(numbers, len(self._members))
-        scenarios = self._members[members]
-        rows = []
-        draws = np.empty(len(numbers), object)
-        for lane, (scenario, episode) in enumerate(
-            zip(scenarios.tolist(), episodes.tolist(), strict=True)
-        ):
-            seed = self.request.seeds[episode]
-            start = self.conditions.scenarios[scenario].task.start(seed)
-            draws[lane] = EpisodeDraws(environment.pipeline, self.conditions.placed[scenario], seed)
-            rows.append(np.concatenate([start, draws[lane].for_episode, draws[lane].for_reset]))
-        return Lanes(
-            number=numbers,
-            fixed=np.hstack(
-                [self.conditions.setting_rows[scenarios], rows], dtype=environment.dtype
-            ),
-            carried=np.zeros((len(numbers), self.program.carried.width), environment.dtype),
-            draws=draws,
-            steps=np.zeros(len(numbers), int),
-            returns=np.zeros(len(numbers)),
-        )
+    @property
+    def table_key(self) -> object:
+        """Equal for works that can share their rows of the tables."""
+        return self.conditions, tuple(self.members)
 
-    def advance(self, lanes: Lanes, device: jax.Device) -> tuple[Lanes, Finished | None]:
-        """Run one segment. Returns the lanes that go on, and those that have ended."""
-        if device not in self._weights_on:
-            self._weights_on[device] = jax.device_put(self._weights, device)
-        weights = self._weights_on[device]
-        start, advance = self.program.compiled_for(device)
-        block = self._block(lanes)
-        if lanes.steps[0] == 0:  # new lanes never share a block with resumed ones
-            block = block._replace(carried=start(weights, block))
-        progressed = advance(weights, block)
-        status, steps, reward, doubt = np.asarray(progressed.tallies)[: lanes.size].T
-        steps = steps.astype(int)
-        diverged = status == Status.DIVERGED
-        if self.request.on_steps and progressed.rows.size:
-            rows = np.asarray(progressed.rows)[:, : lanes.size]
-            condition, episode = self._locate(lanes.number)
-            blank = self.program.blank_summary
-            self.request.on_steps(
-                StepBatch(condition, episode, lanes.steps, steps - diverged, rows, blank)
-            )
-        lanes = lanes._replace(
-            carried=np.asarray(progressed.carried)[: lanes.size],
-            steps=lanes.steps + steps,
-            returns=np.where(diverged, np.nan, lanes.returns + reward),
-        )
-        done = status != Status.RUNNING
-        if not done.any():
-            return lanes, None
-        ended = lanes.pick(done)
-        summary = self.program.summaries(ended.carried)
-        return lanes.pick(~done), Finished(
-            ended.number, ended.steps, ended.returns, doubt[done].astype(int), summary
-        )
+    @property
+    def table_members(self) -> list[Member]:
+        """The members, as tables take them."""
+        return [Member(self.conditions, number) for number in self.members]
 
-    def close(self) -> None:
-        """All its episodes have ended."""
-        self.request.stopwatch.spans.append((self._started, time.perf_counter()))
+    @functools.cached_property
+    def table_plan(self) -> TablePlan:
+        """For its members alone."""
+        return _table_plan(self.conditions, tuple(self.members))
+
+    def waves(self, most_episodes: int, most_bytes: int) -> Iterator[Wave]:
+        """Waves within both bounds, but each of at least one episode."""
+        width = len(self.members)
+        most_seeds = max(1, most_bytes // self.table_plan.bytes_per_seed)
+        first = 0
+        while first < self.size:
+            places = np.arange(first, min(first + most_episodes, self.size))
+            numbers = places if self.only is None else self.only[places]
+            episodes, seed = np.unique(numbers // width, return_inverse=True)
+            numbers = numbers[seed < most_seeds]
+            seeds = (self.request.seeds.start + episodes[:most_seeds]).tolist()
+            yield Wave(self, seeds, numbers, numbers % width, seed[: len(numbers)])
+            first += len(numbers)
+
+    def report_steps(
+        self,
+        numbers: np.ndarray,
+        first_step: np.ndarray,
+        valid_steps: np.ndarray,
+        rows: np.ndarray,
+        blank_summary: object,
+    ) -> None:
+        """Pass one segment's rows to the request."""
+        if self.request.on_steps and rows.size:
+            condition, episode = self._locate(numbers)
+            batch = StepBatch(condition, episode, first_step, valid_steps, rows, blank_summary)
+            self.request.on_steps(batch)
 
     def as_batch(self, finished: Finished) -> EpisodeBatch:
         """In the request's own terms."""
@@ -189,31 +126,35 @@ class Work:
             summary=finished.summary,
         )
 
+    @functools.cached_property
+    def _member_positions(self) -> np.ndarray:
+        return np.asarray(self.positions)[self.members]
+
     def _locate(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each episode's position in the request's conditions, and in its seeds."""
-        episodes, members = np.divmod(numbers, len(self._members))
-        return self._positions[members], episodes
-
-    def _block(self, lanes: Lanes) -> Block:
-        environment = self.conditions.environment
-        draws = np.zeros(
-            (self.width, SEGMENT, environment.pipeline.draw_sizes[1]), environment.dtype
-        )
-        if draws.size:
-            for rows, streams, steps in zip(draws, lanes.draws, lanes.steps.tolist(), strict=False):
-                streams.fill(rows, steps)
-        padded = (
-            lanes if lanes.size == self.width else lanes.pick(np.arange(self.width) % lanes.size)
-        )
-        seeds = (self.request.seeds.start + padded.number // len(self._members)).astype(np.uint32)
-        return Block(padded.fixed, padded.carried, draws, seeds, np.int32(lanes.size))
+        episodes, members = np.divmod(numbers, len(self.members))
+        return self._member_positions[members], episodes
 
 
-def split_by_cost(conditions: ConditionBatch) -> list[list[int]]:
-    """Group the scenarios by their costly stages, so that other lanes never share a block with those. Costly first."""
-    groups: dict[tuple[int, ...], list[int]] = {}
-    for scenario, placed in enumerate(conditions.placed):
-        groups.setdefault(
-            tuple(position for position, effect in placed.items() if effect.stage.costly), []
-        ).append(scenario)
-    return [groups[costly] for costly in sorted(groups, key=len, reverse=True)]
+@functools.lru_cache(16)
+def _table_plan(conditions: ConditionBatch, members: tuple[int, ...]) -> TablePlan:
+    return TablePlan([Member(conditions, number) for number in members])
+
+
+def costly_stages(conditions: ConditionBatch, number: int) -> tuple[int, ...]:
+    """The positions in the pipeline of one condition's costly stages."""
+    placed = conditions.placed[number]
+    return tuple(position for position, effect in placed.items() if effect.stage.costly)
+
+
+class Scheduler(Protocol):
+    """Keeps some hardware busy with lanes."""
+
+    @property
+    def devices(self) -> tuple[jax.Device, ...]:
+        """Where the programs run."""
+
+    def play(
+        self, works: Sequence[Work], on_progress: Callable[[int], None]
+    ) -> Iterator[tuple[Work, Finished]]:
+        """Compile, and yield each episode once. Both are timed on the requests' stopwatches."""

@@ -1,4 +1,4 @@
-"""The random numbers that stages consume: the benchmark's NumPy streams for scoring, JAX's for training."""
+"""The random numbers that stages consume: NumPy's streams for scoring, and JAX's for training."""
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ _NUMPY_METHODS = {
 
 
 class Stream:
-    """One shift's numbers for one episode, in the order that the benchmark's wrapper asks for them."""
+    """One shift's numbers for one episode, in the order that the benchmark asks for them."""
 
     def __init__(self, effect: Effect, seed: int) -> None:
         self._effect, self._generator = effect, np.random.default_rng([seed, effect.salt])
@@ -26,7 +26,7 @@ class Stream:
         )
 
     def rows(self, first: int, count: int) -> np.ndarray:
-        """The next step draws. Row 0 belongs to the reset and row t + 1 to step t; ask for them in order."""
+        """The next step draws. Row 0 belongs to the reset and row t + 1 to step t."""
         effect, draw = self._effect, self._effect.stage.step_draw
         rows = np.zeros((count, draw.size))
         if draw.size and (first or effect.stage.draws_at_reset):

@@ -75,7 +75,7 @@ class Stream:
             if self.effect.consumes is None:
                 rows[:] = _take(generator, draw, rows.size, bound).reshape(rows.shape)
             elif count := np.count_nonzero(wanted := self.effect.consumes(once, numbers)):
-                rows[wanted] = _take(generator, draw, count, bound)
+                rows[wanted] = _take(generator, draw, int(count), bound)
         return StreamTable(for_episode.astype(dtype), for_steps)
 
 

@@ -1,0 +1,1 @@
+"""On accelerators: whole studies in one program, whose lanes never leave the device."""

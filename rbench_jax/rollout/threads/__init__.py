@@ -1,0 +1,1 @@
+"""On a CPU: host threads keep small blocks full of live lanes."""

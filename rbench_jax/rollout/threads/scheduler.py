@@ -1,0 +1,222 @@
+"""The CPU's scheduler: a small compiled block, which host threads feed with lanes."""
+
+import functools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.stages import Compiled
+
+from rbench_jax.physics.c_mujoco import CONCURRENT_BLOCKS
+from rbench_jax.physics.cores import cores
+from rbench_jax.policies.policy import Weights
+from rbench_jax.rollout.executables import Unit, load_or_compile
+from rbench_jax.rollout.program import (
+    SEGMENT,
+    Program,
+    Segment,
+    Status,
+    Tally,
+    program_for,
+    weights_of,
+)
+from rbench_jax.rollout.tables import Tables
+from rbench_jax.rollout.threads.pool import Lanes, play_on_threads
+from rbench_jax.rollout.work import Finished, Wave, Work
+
+_WIDTH = 64
+# C steps a block on its own threads, and is handed it once per control step.
+_WIDTH_ON_C = 256
+_WAVE_EPISODES = 1 << 16
+_WAVE_BYTES = 64 << 20
+
+
+class Block(NamedTuple):
+    """What the compiled functions take, one row per lane."""
+
+    episodes: Array | np.ndarray
+    seeds: Array | np.ndarray
+    carried: Array | np.ndarray
+    running: Array | np.ndarray  # the rest are padding
+    draws: Array | np.ndarray  # step, lane, column
+
+
+class CompiledBlock(NamedTuple):
+    """`start` and `advance` both take the weights and a `Block`."""
+
+    program: Program
+    device: jax.Device
+    start: Compiled
+    advance: Compiled
+
+
+@functools.lru_cache(32)
+def compile_block(program: Program, device: jax.Device) -> CompiledBlock:
+    """The program's two functions, for blocks that come from the host."""
+
+    def start(weights: Weights, block: Block) -> Array:
+        return program.start(weights, jnp.asarray(block.episodes), jnp.asarray(block.seeds))
+
+    def advance(weights: Weights, block: Block) -> Segment:
+        *lanes, draws = map(jnp.asarray, block)
+        episodes, seeds, carried, running = lanes
+        return program.advance(
+            weights, episodes, seeds, carried, running, draws.__getitem__, stops_early=True
+        )
+
+    lanes = program.lanes
+    _, step_draws = program.layout.environment.pipeline.draw_sizes
+    block = Block(
+        episodes=np.empty((lanes, program.episodes.width), program.dtype),
+        seeds=np.empty(lanes, np.uint32),
+        carried=np.empty((lanes, program.carried.width), program.dtype),
+        running=np.empty(lanes, bool),
+        draws=np.empty((SEGMENT, lanes, step_draws), program.dtype),
+    )
+    sharding = jax.sharding.SingleDeviceSharding(device)
+    arguments = jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
+        (program.layout.weights.tree(), block),
+    )
+    units = [Unit(start, arguments), Unit(advance, arguments)]
+    return CompiledBlock(
+        program, device, *load_or_compile(program.layout.description(lanes), [device], units)
+    )
+
+
+class _WavePlayer:
+    def __init__(self, wave: Wave, compiled: CompiledBlock) -> None:
+        self.wave = wave
+        self.program = compiled.program
+        self.size = len(wave.number)
+        self.width = self.program.lanes
+        self.started = time.perf_counter()
+        self.ended = self.started
+        self._compiled = compiled
+        self._preparing = threading.Lock()
+
+    @functools.cached_property
+    def _inputs(self) -> tuple[Weights, Tables[np.ndarray]]:
+        work = self.wave.work
+        weights = weights_of(work.request.policy, work.conditions.environment)
+        return jax.device_put(weights, self._compiled.device), work.table_plan.tables(
+            self.wave.seeds
+        )
+
+    def advance(self, lanes: Lanes | range) -> tuple[Lanes, np.ndarray]:
+        with jax.enable_x64(self.program.dtype == np.float64):
+            with self._preparing:
+                weights, tables = self._inputs
+            if isinstance(lanes, range):
+                lanes = self._fresh(lanes)
+                block = self._block(tables, lanes)
+                block = block._replace(carried=self._compiled.start(weights, block))
+            else:
+                block = self._block(tables, lanes)
+            carried, tallied, rows = map(np.asarray, self._compiled.advance(weights, block))
+        tally = Tally(*tallied[:, : lanes.size])
+        status = np.asarray(tally.status)
+        steps = np.asarray(tally.steps, int)
+        diverged = status == Status.DIVERGED
+        self.wave.work.report_steps(
+            self.wave.number[lanes.place],
+            first_step=lanes.steps,
+            valid_steps=steps - diverged,
+            rows=rows[:, : lanes.size],
+            blank_summary=self.program.blank_summary,
+        )
+        advanced = Lanes(
+            lanes.place,
+            steps=lanes.steps + steps,
+            returns=np.where(diverged, np.nan, lanes.returns + tally.reward),
+            doubt=np.asarray(tally.doubt, np.int8),
+            carried=carried[: lanes.size],
+        )
+        self.ended = time.perf_counter()
+        return advanced, status != Status.RUNNING
+
+    def _fresh(self, places: range) -> Lanes:
+        count = len(places)
+        return Lanes(
+            np.arange(places.start, places.stop),
+            steps=np.zeros(count, int),
+            returns=np.zeros(count),
+            doubt=np.zeros(count, np.int8),
+            carried=np.zeros((count, self.program.carried.width), self.program.dtype),
+        )
+
+    def _block(self, tables: Tables[np.ndarray], lanes: Lanes) -> Block:
+        running = np.arange(self.width) < lanes.size
+        if lanes.size < self.width:
+            lanes = lanes.pick(np.arange(self.width) % lanes.size)
+        member = self.wave.member[lanes.place]
+        seed = self.wave.seed[lanes.place]
+        return Block(
+            episodes=tables.episodes(member, seed),
+            seeds=tables.seeds[seed],
+            carried=lanes.carried,
+            running=running,
+            draws=tables.step_draws(member, seed, np.arange(SEGMENT)[:, None] + lanes.steps),
+        )
+
+    def as_finished(self, lanes: Lanes) -> Finished:
+        summary = self.program.summary.unpack(lanes.carried[:, self.program.summary_columns])
+        numbers = self.wave.number[lanes.place]
+        return Finished(numbers, lanes.steps, lanes.returns, lanes.doubt, summary)
+
+
+@dataclass(frozen=True)
+class ThreadScheduler:
+    """Threads need no process-wide JAX setting, and leave no core idle behind a long episode."""
+
+    devices: tuple[jax.Device]
+    threads: int
+    #: Lanes to a block. The size of a job plays no part, so that it never needs a new program.
+    width: int = _WIDTH
+
+    @classmethod
+    def on_all_cores(cls, device: jax.Device) -> "ThreadScheduler":
+        """For an engine that runs inside the program."""
+        return cls((device,), cores())
+
+    @classmethod
+    def beside_host_engine(cls, device: jax.Device) -> "ThreadScheduler":
+        """For an engine that has threads of its own."""
+        return cls((device,), min(CONCURRENT_BLOCKS, cores()), _WIDTH_ON_C)
+
+    def play(
+        self, works: Sequence[Work], on_progress: Callable[[int], None]
+    ) -> Iterator[tuple[Work, Finished]]:
+        """Compile, and yield each episode once."""
+        waiting = deque((work, self._compile(work)) for work in works)
+        del works  # or a long batch would hold on to every finished job's episodes
+
+        def players() -> Iterator[_WavePlayer]:
+            while waiting:
+                work, compiled = waiting.popleft()
+                for wave in work.waves(_WAVE_EPISODES, _WAVE_BYTES):
+                    yield _WavePlayer(wave, compiled)
+
+        for player, lanes, is_last in play_on_threads(players(), self.threads, on_progress):
+            if is_last:
+                player.wave.work.request.stopwatch.spans.append((player.started, player.ended))
+            yield player.wave.work, player.as_finished(lanes)
+
+    def _compile(self, work: Work) -> CompiledBlock:
+        environment = work.conditions.environment
+        # The few lanes with a costly stage have blocks of their own, and pay for idle lanes too.
+        is_costly = any(stage.costly for stage in environment.pipeline.stages)
+        narrow = is_costly and not environment.engine_class.runs_on_host
+        started = time.perf_counter()
+        with jax.enable_x64(environment.dtype == np.float64):
+            program = program_for(work.layout, self.width // 2 if narrow else self.width)
+            compiled = compile_block(program, self.devices[0])
+        work.request.stopwatch.compile_seconds += time.perf_counter() - started
+        return compiled
