@@ -144,7 +144,9 @@ def test_a_zips_activation(stored, flag, activation):
     [
         (
             {
-                "activation_fn": f"functools.partial({TORCH.format('LeakyReLU')}, negative_slope=0.2)"
+                "activation_fn": (
+                    f"functools.partial({TORCH.format('LeakyReLU')}, negative_slope=0.2)"
+                )
             },
             "slope=0.2",
         ),
@@ -169,7 +171,10 @@ def test_a_custom_policy_class_or_a_further_layer_is_refused():
 
 
 def test_the_card_takes_the_order_of_a_dict_observation():
-    spaces = "{'observation': Box(-inf, inf, (4,), float64), 'desired_goal': Box(-inf, inf, (2,), float64)}"
+    spaces = (
+        "{'observation': Box(-inf, inf, (4,), float64), "
+        "'desired_goal': Box(-inf, inf, (2,), float64)}"
+    )
     space = {":type:": "<class 'gymnasium.spaces.dict.Dict'>", "spaces": spaces}
     card = {
         "env_id": "PointMaze_UMaze-v3",

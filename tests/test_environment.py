@@ -21,6 +21,7 @@ def rollout(env, key, steps):
     return jax.lax.scan(step, env.reset(key), length=steps)[1]
 
 
+@pytest.mark.slow
 def test_vmap_and_a_direct_batch_agree():
     env = rbench_jax.make(
         "hopper", [shift("dynamics/uniform", param="body_mass", index="all"), shift("action/gauss")]
@@ -48,6 +49,7 @@ def test_reward_delay_moves_reward_and_keeps_the_return(release):
     assert info["risk"].tolist() == [2] * 8
 
 
+@pytest.mark.slow
 def test_sensors_drop_and_stick_when_their_schedule_says():
     onset = {"type": "step", "t1": 4}
     env = rbench_jax.make(
@@ -70,6 +72,7 @@ def test_misuse_is_named():
         )
 
 
+@pytest.mark.slow
 def test_the_trainer_learns_under_shifts_and_writes_a_run(tmp_path):
     (tmp_path / "heavy.yaml").write_text(
         "- {target: dynamics, mode: uniform, params: {param: gravity}}"
@@ -84,6 +87,7 @@ def test_the_trainer_learns_under_shifts_and_writes_a_run(tmp_path):
     assert "never overwritten" in command("train", "--train-shift", "heavy.yaml").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "run", sorted(f"{path.parent.name}/{path.name}" for path in bundled.RUNS.glob("*/seed*"))
 )

@@ -24,7 +24,8 @@ from rbench_jax.tasks.registry import task_of
 HOPPER = (Path(gymnasium.__file__).parent / "envs/mujoco/assets/hopper.xml").read_text()
 ARM = """<mujoco>{option}<worldbody>
   <body name="marker" mocap="true" pos="1 2 3"/>
-  <body pos="0 0 1"><joint name="shoulder" axis="0 1 0"/><geom type="capsule" size=".03" fromto="0 0 0 .3 0 0"/>
+  <body pos="0 0 1"><joint name="shoulder" axis="0 1 0"/>
+    <geom type="capsule" size=".03" fromto="0 0 0 .3 0 0"/>
     <body pos=".3 0 0" euler="10 20 30"><joint type="ball" pos="0 .02 0"/>
       <geom type="capsule" size=".03" fromto="0 0 0 0 .3 0"/>
       <body name="tip" pos="0 .3 0"><geom size=".03"/></body>
@@ -55,6 +56,7 @@ def idle(_observation):
     return jnp.zeros(1)
 
 
+@pytest.mark.slow
 def test_ice_is_played_on_c_and_says_so(npz):
     conditions = {"nominal": [], "ice": [scale("geom_friction", 1e-4, index="all")]}
     conditions["patchy"] = [
@@ -92,6 +94,7 @@ def test_ice_is_played_on_c_and_says_so(npz):
     )
 
 
+@pytest.mark.slow
 def test_an_episode_with_a_capped_solve_is_played_again_from_its_start(npz, monkeypatch):
     monkeypatch.setattr(solver, "MAX_ITERATIONS", 1)
     card = hopper_card(
@@ -176,7 +179,8 @@ def test_fast_refuses_what_would_change_the_solve(option):
     "scenery",
     [
         '<body pos="2 0 0" euler="0 -10 0"><geom type="plane" size="20 20 .1"/></body></worldbody>',
-        '<geom name="wall" type="box" size=".1 1 1" pos="2 0 1" contype="0" conaffinity="0"/></worldbody>'
+        '<geom name="wall" type="box" size=".1 1 1" pos="2 0 1" contype="0" conaffinity="0"/>'
+        "</worldbody>"
         '<contact><pair geom1="wall" geom2="foot_geom"/></contact>',
         '<geom size=".3" pos="2 0 0"/></worldbody>',
         '<body pos="2 0 1"><freejoint/><geom size=".3"/></body></worldbody>',
@@ -267,7 +271,8 @@ def test_a_task_is_another_task_when_anything_that_it_computes_with_changes():
             "class Base(rbench_jax.CustomTask):\n"
             "    xml_file, max_episode_steps = 'arm.xml', 10\n"
             "    def observation(self, state): return state.qpos\n"
-            f"    def reward(self, state, action): return 0 * state.qpos[0] + weights['height'] + {bonus}\n"
+            "    def reward(self, state, action):\n"
+            f"        return 0 * state.qpos[0] + weights['height'] + {bonus}\n"
         )
         base = runpy.run_path("base.py")
         rbench_jax.register_task("Heir-v0")(type("Heir", (base["Base"],), {}))

@@ -1,4 +1,4 @@
-"""Each importer against the actions of the framework that wrote the file. See fixtures/generate.py."""
+"""Each importer against the actions that fixtures/generate.py recorded from the framework."""
 
 import os
 import pickle
@@ -94,6 +94,7 @@ def test_a_squashed_action_fills_the_tasks_box():
     np.testing.assert_allclose(narrow(OBSERVATIONS[0]), 0.4 * EXPECTED["sb3_sac.zip"][0], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_recurrent_policy_keeps_its_state_and_skips_the_attack():
     run, grid = (
         upstream_run("atla_sa", "atla_sa.pt", history_length=100),
@@ -109,6 +110,7 @@ def test_a_recurrent_policy_keeps_its_state_and_skips_the_attack():
     assert asked["mad"]["returns"] != asked["nominal"]["returns"]
 
 
+@pytest.mark.slow
 def test_the_time_feature_counts_to_the_tasks_limit_whatever_the_horizon():
     result = rbench_jax.evaluate(
         FIXTURES / "zoo/Hopper-v5.zip", task="hopper", grid="nominal", horizon=6, engine="mujoco"
@@ -121,6 +123,7 @@ def test_the_time_feature_counts_to_the_tasks_limit_whatever_the_horizon():
     assert result["nominal"]["returns"][0] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_upstream_flags_and_the_runs_own_grid():
     run = upstream_run("iql", "iql.pt")
     assert command("eval", "--run", run, "--device", "cpu", "--engine", "mujoco").returncode == 0

@@ -167,7 +167,7 @@ EVERYTHING = (
     {"nominal": []}
     | BENCHMARK
     | OURS
-    | {f"zero {name}": own for name, own in ZERO.items()}
+    | {f"zero {name}": shifts for name, shifts in ZERO.items()}
     | {why: [one] for why, one in INERT.items()}
 )
 
@@ -197,7 +197,7 @@ def findings(shifts):
 
 def test_every_mode_is_covered():
     # Those that need a goal or a 2-D action are in test_tasks.py.
-    covered = {(one["target"], one["mode"]) for own in EVERYTHING.values() for one in own}
+    covered = {(one["target"], one["mode"]) for shifts in EVERYTHING.values() for one in shifts}
     elsewhere = {
         ("action", "rotate"),
         ("action", "oppose_goal"),
@@ -207,6 +207,7 @@ def test_every_mode_is_covered():
     assert {(target, mode) for target in MODES for mode in MODES[target]} - covered == elsewhere
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BENCHMARK)
 def test_episodes_are_the_gymnasium_loops(name, scored, npz):
     loop = Loop("Hopper-v5", NumpyPolicy(npz()))
@@ -215,20 +216,31 @@ def test_episodes_are_the_gymnasium_loops(name, scored, npz):
     np.testing.assert_allclose(scored[name], list(map(sum, episodes)), rtol=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BENCHMARK | OURS)
-def test_a_shift_with_strength_changes_the_return_and_is_not_flagged(name, scored):
+def test_a_shift_with_strength_changes_the_return(name, scored):
     assert np.abs(scored[name] - scored["nominal"]).max() > 0.01
-    assert name == "reward" or not findings(EVERYTHING[name])
 
 
+@pytest.mark.parametrize("name", [name for name in BENCHMARK | OURS if name != "reward"])
+def test_a_shift_with_strength_is_not_flagged(name):
+    assert not findings(EVERYTHING[name])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ZERO)
 def test_zero_strength_equals_nominal(name, scored):
     np.testing.assert_allclose(scored[f"zero {name}"], scored["nominal"], rtol=1e-5)
 
 
 @pytest.mark.parametrize("why", INERT)
-def test_an_inert_shift_is_flagged_and_really_is_inert(why, scored):
+def test_an_inert_shift_is_flagged(why):
     assert why in findings([INERT[why]])[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("why", INERT)
+def test_a_flagged_shift_really_is_inert(why, scored):
     np.testing.assert_allclose(scored[why], scored["nominal"], rtol=1e-5)
 
 
@@ -242,6 +254,7 @@ def test_other_findings():
     )
 
 
+@pytest.mark.slow
 def test_a_condition_does_not_depend_on_the_others_or_their_order(scored, npz):
     some = ["lag_blur", "period", "pushes", "redrawn", "delay_noise", "attack"]
     alone = score(npz(), {name: EVERYTHING[name] for name in some}, engine="mujoco")
@@ -249,6 +262,7 @@ def test_a_condition_does_not_depend_on_the_others_or_their_order(scored, npz):
         np.testing.assert_allclose(alone[name], scored[name], rtol=2e-4)
 
 
+@pytest.mark.slow
 def test_slope_is_gravity_leaning_back(scored, npz):
     lean = -9.81 * np.array([np.sin(np.radians(6)), np.cos(np.radians(6))])
     tilted = [
@@ -260,7 +274,7 @@ def test_slope_is_gravity_leaning_back(scored, npz):
 
 
 def test_limb_length_gives_the_recompiled_model():
-    """The leg grows from 0.5 m to 0.65 m and the foot from 0.39 m to 0.312 m, each away from its joint."""
+    """The leg goes from 0.5 m to 0.65 m and the foot from 0.39 m to 0.312 m, from their joints."""
     spec = mujoco.MjSpec.from_file(
         str(Path(gymnasium.__file__).parent / "envs/mujoco/assets/hopper.xml")
     )
@@ -277,6 +291,7 @@ def test_limb_length_gives_the_recompiled_model():
         np.testing.assert_allclose(values, getattr(recompiled, name), atol=1e-9, err_msg=name)
 
 
+@pytest.mark.slow
 def test_env_kwargs_and_env_id_per_condition(npz):
     cases = {
         "weights": (
@@ -304,6 +319,7 @@ def test_env_kwargs_and_env_id_per_condition(npz):
         assert result[name]["episode_length_mean"] == len(rewards)
 
 
+@pytest.mark.slow
 def test_a_missing_ref_std_is_measured_on_nominal_and_recorded(npz):
     def entry(**params):
         grid = grid_of({"c": [shift("observation/relative", frac=0.3, **params)]})

@@ -48,14 +48,14 @@ def linear(card):
     return lambda seen: seen.clip(-2, 2) @ weights.astype(np.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env_id", "env_kwargs", "engine", "horizon"), CASES)
 def test_returns_and_lengths_match_gymnasium(env_id, env_kwargs, engine, horizon):
     card = {"env_id": env_id, "env_kwargs": env_kwargs}
-    # Humanoid's first observation holds its masses, which the plain loop would take before the edit.
-    conditions, policy = (
-        {"nominal": [], "shifted": SHIFTS[env_id.startswith("Humanoid") :]},
-        linear(card),
-    )
+    # Humanoid's first observation holds its masses, which the plain loop takes before the edit.
+    shifts = SHIFTS[1:] if env_id.startswith("Humanoid") else SHIFTS
+    conditions = {"nominal": [], "shifted": shifts}
+    policy = linear(card)
     with jax.numpy_rank_promotion("allow"):
         result = rbench_jax.evaluate(
             policy, task=card, grid=grid_of(conditions), horizon=horizon, engine=engine
@@ -92,6 +92,7 @@ def test_the_dense_pusher_and_its_grid():
     assert moved[1] > moved[0] + 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["pointmaze_open", "pointmaze_umaze"])
 def test_mazes_match_gymnasium_with_goal_shifts(task):
     def policy(seen):
@@ -169,6 +170,7 @@ def test_every_card_loads_and_others_are_refused_with_the_reason():
         rbench_jax.make("ant", engine="mjx")
 
 
+@pytest.mark.slow
 def test_a_card_names_its_own_model(npz):
     stock = (Path(gymnasium.__file__).parent / "envs/mujoco/assets/hopper.xml").read_text()
     Path("robots").mkdir()
@@ -232,6 +234,7 @@ def test_the_documented_task_scores_collisions(engine, nudge):
     assert "collision" not in ignored
 
 
+@pytest.mark.slow
 def test_the_documented_task_from_the_command_line(nudge):
     done = command(
         "eval",

@@ -1,16 +1,18 @@
 """The built-in families of step statistics, and the user's own.
 
-A family maps (step, memory) to (named values, memory). Memory holds what finite differences and counts need.
+A family maps (step, memory) to (named values, memory).
+Memory holds what finite differences and counts need.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, TypeVar
 
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from rbench_jax.errors import InputError
 from rbench_jax.metrics.step import Step
@@ -18,19 +20,30 @@ from rbench_jax.physics.pairs import possible_pairs
 from rbench_jax.tasks.task import robot_root
 
 Values = dict[str, Array]
-Statistic = Callable[[Step], Any]
+Statistic = Callable[[Step], ArrayLike | Mapping[str, ArrayLike]]
+Memory = TypeVar("Memory")
 
 #: A body is in contact when the net contact force on it is above this, in newtons.
 CONTACT_THRESHOLD = 1e-3
 
 
 @dataclass(frozen=True)
-class Family:
-    def begin(self, start: Step) -> Any:
-        return ()
+class Family(Generic[Memory]):
+    """Statistics that are computed together."""
 
-    def measure(self, step: Step, memory: Any) -> tuple[Values, Any]:
+    def begin(self, start: Step) -> Memory:
+        """The memory before the first step."""
         raise NotImplementedError
+
+    def measure(self, step: Step, memory: Memory) -> tuple[Values, Memory]:
+        """This step's values by name, and the memory for the next."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class _Memoryless(Family[tuple[()]]):
+    def begin(self, start: Step) -> tuple[()]:
+        return ()
 
 
 def _norm(vector: Array) -> Array:
@@ -44,9 +57,8 @@ def _body_names(model: mujoco.MjModel) -> list[str]:
 def _has_plain_motors(model: mujoco.MjModel) -> bool:
     """Whether each joint's effort is gear x gain x its clamped command."""
     fields = ("biastype", "gaintype", "dyntype", "trntype", "forcelimited", "delay")
-    switched_off = int(mujoco.mjtDisableBit.mjDSBL_ACTUATION) | int(
-        mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL
-    )
+    flags = mujoco.mjtDisableBit
+    switched_off = int(flags.mjDSBL_ACTUATION) | int(flags.mjDSBL_CLAMPCTRL)
     return not (
         any(getattr(model, f"actuator_{field}").any() for field in fields)
         or model.jnt_actfrclimited.any()
@@ -56,13 +68,13 @@ def _has_plain_motors(model: mujoco.MjModel) -> bool:
 
 
 @dataclass(frozen=True)
-class Joints(Family):
+class Joints(Family[Array]):
     """Hinges and slides, less the unpowered ones that only place a root body in the world."""
 
-    def begin(self, start: Step) -> Any:
+    def begin(self, start: Step) -> Array:
         return start.qvel
 
-    def measure(self, step: Step, memory: Any) -> tuple[Values, Any]:
+    def measure(self, step: Step, memory: Array) -> tuple[Values, Array]:
         model = step.model
         on_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
         drives = on_joint & (model.actuator_trnid[:, 0] == np.arange(model.njnt)[:, None])
@@ -73,18 +85,17 @@ class Joints(Family):
         limits = np.where(
             model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-np.inf, np.inf]
         )
-        torques = step.params.get("actuator_gear", model.actuator_gear)[:, 0] * jnp.clip(
-            step.ctrl, *limits.T
-        )
+        gears = step.params.get("actuator_gear", model.actuator_gear)[:, 0]
+        torques = gears * jnp.clip(step.ctrl, *limits.T)
+        gains = model.actuator_gainprm[:, 0]
         dofs = model.jnt_dofadr[joints]
-        quantities = {
+        quantities: dict[str, list[Array]] = {
             "pos": [step.qpos[address] for address in model.jnt_qposadr[joints]],
             "vel": [step.qvel[dof] for dof in dofs],
             "accel": [(step.qvel[dof] - memory[dof]) / step.dt for dof in dofs],
             "effort": [
-                sum(
-                    torques[motor] * model.actuator_gainprm[motor, 0]
-                    for motor in np.flatnonzero(drives[joint])
+                jnp.asarray(
+                    sum(torques[motor] * gains[motor] for motor in np.flatnonzero(drives[joint]))
                 )
                 for joint in joints
             ],
@@ -104,16 +115,21 @@ class Joints(Family):
 
 
 @dataclass(frozen=True)
-class EndEffector(Family):
+class EndEffector(Family[tuple[Array, Array]]):
+    """One body's pose, and its speed and acceleration by finite differences."""
+
     body: str
 
-    def begin(self, start: Step) -> Any:
+    def begin(self, start: Step) -> tuple[Array, Array]:
         position = start.position(self.body)
         return position, jnp.zeros_like(position)
 
-    def measure(self, step: Step, memory: Any) -> tuple[Values, Any]:
+    def measure(
+        self, step: Step, memory: tuple[Array, Array]
+    ) -> tuple[Values, tuple[Array, Array]]:
+        last_position, last_velocity = memory
         position = step.position(self.body)
-        velocity = (position - memory[0]) / step.dt
+        velocity = (position - last_position) / step.dt
         values = {f"ee_pos_{axis}": part for axis, part in zip("xyz", position, strict=True)}
         values |= {
             f"ee_quat_{axis}": part
@@ -121,29 +137,34 @@ class EndEffector(Family):
         }
         values |= {
             "ee_vel_norm": _norm(velocity),
-            "ee_accel_norm": _norm(velocity - memory[1]) / step.dt,
+            "ee_accel_norm": _norm(velocity - last_velocity) / step.dt,
         }
         return values, (position, velocity)
 
 
 @dataclass(frozen=True)
-class Contacts(Family):
+class Contacts(Family[Array]):
     """Of the robot, which is the tree of bodies that the motors drive."""
 
-    def begin(self, start: Step) -> Any:
+    def begin(self, start: Step) -> Array:
         return jnp.zeros(2, start.qpos.dtype)
 
-    def measure(self, step: Step, memory: Any) -> tuple[Values, Any]:
-        model, forces, names = step.model, step.contact_forces(), _body_names(step.model)
+    def measure(self, step: Step, memory: Array) -> tuple[Values, Array]:
+        model = step.model
+        forces = step.contact_forces()
+        names = _body_names(model)
         robot = model.body_rootid == robot_root(model)
-        net, touching = forces.sum(axis=1)[robot], _norm(forces) > CONTACT_THRESHOLD
-        with_others, with_itself = touching[robot][:, ~robot].any(axis=1), touching[robot][:, robot]
+        net = forces.sum(axis=1)[robot]
+        touching = _norm(forces) > CONTACT_THRESHOLD
+        with_others = touching[robot][:, ~robot].any(axis=1)
+        with_itself = touching[robot][:, robot]
         counts = memory + jnp.stack([with_others.sum(), with_itself.sum() / 2]).astype(memory.dtype)
+        env_collisions, self_collisions = counts
         values = {
             "contact_force_norm": _norm(net).sum(),
             "bodies_in_contact": (_norm(net) > CONTACT_THRESHOLD).sum(),
-            "env_collision_count": counts[0],
-            "self_collision_count": counts[1],
+            "env_collision_count": env_collisions,
+            "self_collision_count": self_collisions,
         }
         vectors = {
             f"contact_force/{names[body]}": force
@@ -155,44 +176,43 @@ class Contacts(Family):
             )
             if robot[body]:
                 vectors[f"contact_pair/{names[body]}/{names[other]}"] = forces[body, other]
-        return values | {
-            f"{name}/{axis}": vector[i]
-            for name, vector in vectors.items()
-            for i, axis in enumerate("xyz")
-        }, counts
+        for name, vector in vectors.items():
+            values |= {f"{name}/{axis}": vector[i] for i, axis in enumerate("xyz")}
+        return values, counts
 
 
 @dataclass(frozen=True)
-class Custom(Family):
-    """A user's function. `token` is new at each call, since a function may close over values that change."""
+class Custom(_Memoryless):
+    """A user's function. `token` is new at each call, as the values it closes over may change."""
 
     name: str
     function: Statistic
     token: object
 
-    def measure(self, step: Step, memory: Any) -> tuple[Values, Any]:
+    def measure(self, step: Step, memory: tuple[()]) -> tuple[Values, tuple[()]]:
         result = self.function(step)
         values = dict(result) if isinstance(result, Mapping) else {self.name: result}
         for name, value in values.items():
             if value is None or jnp.shape(value):
                 raise InputError(
-                    f"the statistic {name!r} should be one number per step, or a dict of such numbers"
+                    f"the statistic {name!r} should be one number per step, "
+                    "or a dict of such numbers"
                 )
-        return values, memory
+        return {name: jnp.asarray(value) for name, value in values.items()}, memory
 
 
 @dataclass(frozen=True)
-class Motion(Family):
+class Motion(_Memoryless):
     """What it takes to draw the episode again: qpos and the shifted model."""
 
-    def measure(self, step: Step, memory: Any) -> tuple[Values, Any]:
-        fields = {"dt": step.dt, "qpos": step.qpos} | {
-            name: step.params[name]
-            for name in ("body_pos", "geom_pos", "geom_size")
-            if name in step.params
-        }
-        return {
+    def measure(self, step: Step, memory: tuple[()]) -> tuple[Values, tuple[()]]:
+        fields = {"dt": step.dt, "qpos": step.qpos}
+        for name in ("body_pos", "geom_pos", "geom_size"):
+            if name in step.params:
+                fields[name] = step.params[name]
+        values = {
             f"motion/{name}/{i}": value
-            for name, values in fields.items()
-            for i, value in enumerate(values.ravel())
-        }, memory
+            for name, field in fields.items()
+            for i, value in enumerate(field.ravel())
+        }
+        return values, memory

@@ -1,8 +1,8 @@
 """One control step of one episode, as a statistic sees it."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import mujoco
@@ -14,7 +14,7 @@ from rbench_jax.shifts.selection import names_of, select
 
 
 @functools.lru_cache(256)
-def _frame(engine: Engine, body: int) -> Any:
+def _frame(engine: Engine, body: int) -> Callable[[Params, Array], Array]:
     return body_frame(engine.model, engine.pattern, engine.dtype, body)
 
 
@@ -40,10 +40,12 @@ class Step:
 
     @property
     def qpos(self) -> Array:
+        """The joint positions."""
         return self.physics.qpos
 
     @property
     def qvel(self) -> Array:
+        """The joint velocities."""
         return self.physics.qvel
 
     @property
@@ -52,6 +54,7 @@ class Step:
         return self.engine.model
 
     def position(self, body: str) -> Array:
+        """A body's place in the world."""
         return frame_of(self.engine, self.params, self.qpos, body)[:3]
 
     def orientation(self, body: str) -> Array:
@@ -59,7 +62,6 @@ class Step:
         return frame_of(self.engine, self.params, self.qpos, body)[3:]
 
     def contact_forces(self) -> Array:
-        """The force on each body from each other, as bodies x bodies x 3. It costs one more contact solve."""
-        return self.engine.contact_forces(
-            *jax.tree.map(lambda leaf: leaf[None], (self.params, self.physics, self.ctrl))
-        )[0]
+        """The force on each body from each other, bodies x bodies x 3. It costs another solve."""
+        one_lane = jax.tree.map(lambda leaf: leaf[None], (self.params, self.physics, self.ctrl))
+        return self.engine.contact_forces(*one_lane)[0]

@@ -4,7 +4,7 @@ import re
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from rbench_jax.files.digest import digest
 from rbench_jax.policies.networks import Function
 from rbench_jax.policies.policy import Policy
 
-Apply = Callable[[Any, Array], Array]
+Apply = Callable[[object, Array], Array]
 
 _FUNCTION = "JAX function"
 # Lowered code names a Python callback only by its position, and may leave a constant unprinted.
@@ -24,7 +24,7 @@ _UNSEEN = re.compile(r"custom_call @\w*callback|is_host_transfer|__elided__|dens
 
 
 @dataclass(frozen=True)
-class TracedFunction(Function):
+class TracedFunction(Function[object]):
     """Two are equal only if one's compiled rollout can stand in for the other's."""
 
     rollout_digest: str
@@ -32,11 +32,13 @@ class TracedFunction(Function):
     opaque: bool
 
 
-def function_policy(function: Any, params: Any, input_size: int, kind: str = _FUNCTION) -> Policy:
-    """`function(params, observation)`, a module with `apply`, or without params `function(observation)`."""
-    call: Callable[..., Array] = getattr(function, "apply", function)
+def function_policy(
+    function: object, params: object, input_size: int, kind: str = _FUNCTION
+) -> Policy:
+    """From `function(params, observation)`, a module with `apply`, or `function(observation)`."""
+    call = cast(Callable[..., Array], getattr(function, "apply", function))
 
-    def apply(weights: Any, observation: Array) -> Array:
+    def apply(weights: object, observation: Array) -> Array:
         return jnp.asarray(call(observation) if weights is None else call(weights, observation))
 
     # Lowered anew at each call, since a function may close over weights that have changed.
@@ -45,11 +47,10 @@ def function_policy(function: Any, params: Any, input_size: int, kind: str = _FU
         batched = _lower_batched(apply, params, input_size)
     except Exception as error:
         signature = "policy(observation)" if params is None else "policy(params, observation)"
-        problem = (
-            f"JAX cannot trace {signature} on one observation of size {input_size} into one array"
-        )
+        cause = str(error).splitlines()[0] if str(error) else type(error).__name__
         raise InputError(
-            f"{problem}: {str(error).splitlines()[0] if str(error) else type(error).__name__}"
+            f"JAX cannot trace {signature} on one observation of size {input_size} "
+            f"into one array: {cause}"
         ) from error
     if any(isinstance(constant, jax.Ref) for constant in traced.jaxpr.consts):
         raise InputError("the policy closes over a mutable array. Pass its value in params")
@@ -57,7 +58,8 @@ def function_policy(function: Any, params: Any, input_size: int, kind: str = _FU
     shape = lowered.out_info.shape
     if len(shape) != 1:
         raise InputError(
-            f"the policy returns shape {shape} for one observation. It should return one action vector"
+            f"the policy returns shape {shape} for one observation. "
+            "It should return one action vector"
         )
     gradient = _lower_gradient(apply, params, input_size)
     codes = [_whole_code(part) for part in (batched, gradient) if part]
@@ -71,20 +73,20 @@ def function_policy(function: Any, params: Any, input_size: int, kind: str = _FU
         rollout_digest=rollout_digest,
         opaque=opaque,
     )
-    return Policy(kind, network, params, input_size, shape[0])
+    return Policy(kind, network, params, input_size=input_size, output_size=shape[0])
 
 
-def _lower_batched(apply: Apply, params: Any, input_size: int) -> jax.stages.Lowered:
+def _lower_batched(apply: Apply, params: object, input_size: int) -> jax.stages.Lowered:
     """As a rollout calls it. Unused weights stay, so that the code shows which are used."""
     observations = jax.ShapeDtypeStruct((2, input_size), jnp.float32)
     with jax.default_matmul_precision("highest"):
         return jax.jit(jax.vmap(apply, (None, 0)), keep_unused=True).lower(params, observations)
 
 
-def _lower_gradient(apply: Apply, params: Any, input_size: int) -> jax.stages.Lowered | None:
+def _lower_gradient(apply: Apply, params: object, input_size: int) -> jax.stages.Lowered | None:
     """What the adversarial shift follows. Only this shows custom rules and `stop_gradient`."""
 
-    def gradient(weights: Any, observation: Array) -> Array:
+    def gradient(weights: object, observation: Array) -> Array:
         return jax.grad(lambda seen: jnp.sum(apply(weights, seen) ** 2))(observation)
 
     try:
@@ -94,8 +96,9 @@ def _lower_gradient(apply: Apply, params: Any, input_size: int) -> jax.stages.Lo
 
 
 def _whole_code(lowered: jax.stages.Lowered) -> str | None:
-    """The code as text, unless it calls back into Python or takes constants as hidden arguments."""
-    main = ir.SymbolTable(lowered.compiler_ir().operation)["main"]
+    """The code as text, unless it calls back into Python or hides constants in arguments."""
+    module: Any = lowered.compiler_ir()
+    main: Any = ir.SymbolTable(module.operation)["main"]
     text = lowered.as_text()
     if len(main.arguments) > len(jax.tree.leaves(lowered.args_info)) or _UNSEEN.search(text):
         return None
@@ -103,7 +106,7 @@ def _whole_code(lowered: jax.stages.Lowered) -> str | None:
 
 
 def _refusing_derivatives(apply: Apply) -> Apply:
-    def refuse(*_: object) -> None:
+    def refuse(*_: object) -> NoReturn:
         raise InputError(
             "the policy calls back into Python, so it has no gradient. Write it in JAX, "
             "or leave out adversarial observation shifts and the probes that follow gradients"

@@ -20,6 +20,8 @@ def _refuse_contradiction(flag: str, recorded: object, given: str | None) -> Non
 
 @dataclass(frozen=True)
 class Hints:
+    """The flags and run settings that fill in what a file leaves out."""
+
     #: A normaliser's path, or "none" to say that there is none.
     normalizer: str | Path | None = None
     activation: str | None = None

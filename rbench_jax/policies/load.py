@@ -34,7 +34,8 @@ def _reader(path: Path) -> Callable[[Path, Hints], Policy]:
     if magic.startswith(_ONNX_MAGIC):
         return onnx_graph.load
     raise InputError(
-        "not a Stable-Baselines3 zip, an .npz, a PyTorch file or an ONNX model. Check that it is whole, "
+        "not a Stable-Baselines3 zip, an .npz, a PyTorch file or an ONNX model. "
+        "Check that it is whole, "
         "and not a Git LFS pointer"
     )
 
@@ -48,7 +49,8 @@ def _zip_reader(archive: zipfile.ZipFile) -> Callable[[Path, Hints], Policy]:
     if names and all(name.endswith(".npy") for name in names):
         return npz.load
     raise InputError(
-        "this zip holds no Stable-Baselines3 model, PyTorch file or NumPy arrays at its top level. Unpack it first"
+        "this zip holds no Stable-Baselines3 model, "
+        "PyTorch file or NumPy arrays at its top level. Unpack it first"
     )
 
 

@@ -79,6 +79,6 @@ def series(checkpoint: Path) -> frozenset[str]:
 
 
 def stage(checkpoint: Path) -> float:
-    """How far training had come, to evaluate_step by a name. One without a number is the final save."""
+    """How far training had come, to judge by a name. One without a number is the final save."""
     numbers = [int(word) for word in words(checkpoint) if word.isdecimal()]
     return 0 if "best" in words(checkpoint) else max(numbers, default=float("inf"))

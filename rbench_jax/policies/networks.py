@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypedDict, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+Parameters = TypeVar("Parameters")
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": lambda x: jnp.where(x <= 0, 0, x),
@@ -27,43 +30,50 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 class Dense(NamedTuple):
-    kernel: Any  # [in, out]
-    bias: Any
+    """A linear layer."""
+
+    kernel: np.ndarray  # [in, out]
+    bias: np.ndarray
 
 
 def dense(layer: Dense, x: Array) -> Array:
+    """x @ kernel + bias."""
     product = x @ layer.kernel
     return product + jnp.broadcast_to(layer.bias, product.shape)
 
 
 def mlp(layers: list[Dense], x: Array, activation: str) -> Array:
+    """The layers in turn, with the activation after each but the last."""
     for layer in layers[:-1]:
         x = ACTIVATIONS[activation](dense(layer, x))
     return dense(layers[-1], x)
 
 
 @dataclass(frozen=True)
-class Network:
+class Network(Generic[Parameters]):
     """Maps (weights, input, memory, random key) to (output, memory)."""
 
     memory_size: int = field(default=0, kw_only=True)
 
-    def __call__(self, weights: Any, x: Array, memory: Array, key: Array) -> tuple[Array, Array]:
+    def __call__(
+        self, weights: Parameters, x: Array, memory: Array, key: Array
+    ) -> tuple[Array, Array]:
         raise NotImplementedError
 
-    def describe(self, weights: Any) -> str:
+    def describe(self, weights: Parameters) -> str:
+        """The architecture in words. They go into the policy's digest, so they must not change."""
         raise NotImplementedError
 
 
 def _widths(layers: list[Dense]) -> str:
-    return "-".join(
-        str(width)
-        for width in [layers[0].kernel.shape[0], *(layer.kernel.shape[1] for layer in layers)]
-    )
+    widths = [layers[0].kernel.shape[0], *(layer.kernel.shape[1] for layer in layers)]
+    return "-".join(map(str, widths))
 
 
 @dataclass(frozen=True)
-class Perceptron(Network):
+class Perceptron(Network[list[Dense]]):
+    """An MLP, with a tanh on its output if `squash`."""
+
     activation: str
     squash: bool
     #: State-dependent exploration clips the mean before the tanh.
@@ -80,73 +90,88 @@ class Perceptron(Network):
     def describe(self, weights: list[Dense]) -> str:
         hidden = f"{self.activation} between layers" if len(weights) > 1 else "linear"
         limit = f", mean clipped to ±{self.mean_limit:g}" if self.mean_limit else ""
-        return f"{_widths(weights)}, {hidden}{limit}, {'tanh' if self.squash else 'nothing'} on the output"
+        output = "tanh" if self.squash else "nothing"
+        return f"{_widths(weights)}, {hidden}{limit}, {output} on the output"
 
 
 @dataclass(frozen=True)
-class Lstm(Network):
+class Lstm(Network[list[Dense]]):
     """A linear embedding, one LSTM cell and a linear head."""
 
     def __call__(
         self, weights: list[Dense], x: Array, memory: Array, key: Array
     ) -> tuple[Array, Array]:
-        (embedding, from_input, from_hidden, head), (hidden, cell) = weights, jnp.split(memory, 2)
-        write, keep, candidate, show = jnp.split(
-            dense(from_input, dense(embedding, x)) + dense(from_hidden, hidden), 4
-        )
-        cell = jax.nn.sigmoid(keep) * cell + jax.nn.sigmoid(write) * jnp.tanh(candidate)
-        hidden = jax.nn.sigmoid(show) * jnp.tanh(cell)
+        embedding, from_input, from_hidden, head = weights
+        hidden, cell = jnp.split(memory, 2)
+        gates = dense(from_input, dense(embedding, x)) + dense(from_hidden, hidden)
+        input_gate, forget_gate, candidate, output_gate = jnp.split(gates, 4)
+        cell = jax.nn.sigmoid(forget_gate) * cell + jax.nn.sigmoid(input_gate) * jnp.tanh(candidate)
+        hidden = jax.nn.sigmoid(output_gate) * jnp.tanh(cell)
         return dense(head, hidden), jnp.concatenate([hidden, cell])
 
     def describe(self, weights: list[Dense]) -> str:
-        return f"embedding {_widths(weights[:1])}, LSTM of {self.memory_size // 2}, head {_widths(weights[-1:])}"
+        embedding, *_, head = weights
+        cells = self.memory_size // 2
+        return f"embedding {_widths([embedding])}, LSTM of {cells}, head {_widths([head])}"
+
+
+class SamplerWeights(TypedDict):
+    """The networks of `BestOfSamples`, its action bound, and the share of it that may be added."""
+
+    decoder: list[Dense]
+    actor: list[Dense]
+    critic: list[Dense]
+    max_action: np.ndarray
+    phi: np.ndarray
 
 
 @dataclass(frozen=True)
-class BestOfSamples(Network):
-    """Decode sampled latents into actions, perturb them, and take the one that the critic rates highest."""
+class BestOfSamples(Network[SamplerWeights]):
+    """Decode sampled latents into actions, perturb them, and take the critic's favourite."""
 
     samples: int = 100
 
     def __call__(
-        self, weights: dict[str, Any], x: Array, memory: Array, key: Array
+        self, weights: SamplerWeights, x: Array, memory: Array, key: Array
     ) -> tuple[Array, Array]:
         latent_size = weights["decoder"][0].kernel.shape[0] - len(x)
-        return self.choose(
-            weights, x, jax.random.normal(key, (self.samples, latent_size), x.dtype)
-        ), memory
+        latents = jax.random.normal(key, (self.samples, latent_size), x.dtype)
+        return self.choose(weights, x, latents), memory
 
     @staticmethod
-    def choose(weights: dict[str, Any], x: Array, latents: Array) -> Array:
-        def given_state(name: str, rows: Array) -> Array:
-            return mlp(weights[name], jnp.hstack([jnp.tile(x, (len(rows), 1)), rows]), "relu")
+    def choose(weights: SamplerWeights, x: Array, latents: Array) -> Array:
+        """The best of the actions that these latents decode to."""
+
+        def given_state(layers: list[Dense], rows: Array) -> Array:
+            return mlp(layers, jnp.hstack([jnp.tile(x, (len(rows), 1)), rows]), "relu")
 
         limit = weights["max_action"]
-        decoded = limit * jnp.tanh(given_state("decoder", jnp.clip(latents, -0.5, 0.5)))
-        actions = jnp.clip(
-            decoded + weights["phi"] * limit * jnp.tanh(given_state("actor", decoded)),
-            -limit,
-            limit,
-        )
-        return actions[jnp.argmax(given_state("critic", actions)[:, 0])]
+        decoded = limit * jnp.tanh(given_state(weights["decoder"], jnp.clip(latents, -0.5, 0.5)))
+        perturbation = weights["phi"] * limit * jnp.tanh(given_state(weights["actor"], decoded))
+        actions = jnp.clip(decoded + perturbation, -limit, limit)
+        values = given_state(weights["critic"], actions)[:, 0]
+        return actions[jnp.argmax(values)]
 
-    def describe(self, weights: dict[str, Any]) -> str:
-        parts = ", ".join(
-            f"{name} {_widths(weights[name])}" for name in ("decoder", "actor", "critic")
+    def describe(self, weights: SamplerWeights) -> str:
+        return (
+            f"best of {self.samples} sampled actions; decoder {_widths(weights['decoder'])}, "
+            f"actor {_widths(weights['actor'])}, critic {_widths(weights['critic'])}; "
+            "relu between layers"
         )
-        return f"best of {self.samples} sampled actions; {parts}; relu between layers"
 
 
 @dataclass(frozen=True)
-class Function(Network):
+class Function(Network[Parameters]):
     """Any JAX function. Two are equal if they lower to the same code, constants included."""
 
     code_digest: str
     summary: str = field(compare=False)
-    apply: Callable[[Any, Array], Array] = field(compare=False)
+    apply: Callable[[Parameters, Array], Array] = field(compare=False)
 
-    def __call__(self, weights: Any, x: Array, memory: Array, key: Array) -> tuple[Array, Array]:
+    def __call__(
+        self, weights: Parameters, x: Array, memory: Array, key: Array
+    ) -> tuple[Array, Array]:
         return self.apply(weights, x), memory
 
-    def describe(self, weights: Any) -> str:
+    def describe(self, weights: Parameters) -> str:
         return self.summary

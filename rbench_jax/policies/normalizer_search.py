@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -53,7 +52,7 @@ _NORMALIZE_KEY = re.compile(
 _OTHER_QUANTITY = re.compile(r"reward|return|advantage|score|value|action")
 
 
-def says_normalized(name: str, value: Any) -> bool:
+def says_normalized(name: str, value: object) -> bool:
     """Whether a setting, by its dotted name, says that observations were normalised."""
     owner, _, key = name.lower().rpartition(".")
     if not _NORMALIZE_KEY.fullmatch(key) or _OTHER_QUANTITY.search(owner):
@@ -101,7 +100,7 @@ def with_normalizer(policy: Policy, path: Path) -> Policy:
         listed = ", ".join(str(each.path) for each in candidates[:3])
         raise InputError(f"{listed} may hold its normaliser, but that is not clear. {_REMEDY}")
     normalizer = chosen.statistics.normalizer
-    if normalizer is None or _holds(policy, normalizer.mean):
+    if normalizer is None or _holds(policy, np.asarray(normalizer.mean)):
         return policy
     doubt = evidence.built_in or (None if due else evidence.absent or evidence.doubt)
     if doubt:
@@ -125,7 +124,7 @@ def _due_by_config(folders: list[Path]) -> str | None:
     return None
 
 
-def _settings(config: Path) -> list[tuple[str, Any]]:
+def _settings(config: Path) -> list[tuple[str, object]]:
     """Another tool's config is no input of ours, so one that cannot be read says nothing."""
     try:
         with reading(config):
@@ -166,7 +165,7 @@ def _looks_like_statistics(file: Path, input_size: int) -> bool:
         return is_named
 
 
-def _vectors(content: Any, size: int) -> Iterator[str]:
+def _vectors(content: object, size: int) -> Iterator[str]:
     """The names of the entries that have one number, or two, for each input."""
     for name, value in walk(content):
         is_list = isinstance(value, list) and len(value) == size and isinstance(value[0], float)
@@ -252,21 +251,23 @@ def _are_one_run(path: Path, others: list[Path]) -> bool:
 def _are_equal(first: _Candidate, second: _Candidate) -> bool:
     if first.statistics is None or second.statistics is None:
         return False
-    one = first.statistics.normalizer or ()
-    other = second.statistics.normalizer or ()
-    return len(one) == len(other) and all(map(np.array_equal, one[:3], other[:3]))
+    one = first.statistics.normalizer
+    other = second.statistics.normalizer
+    if one is None or other is None:
+        return one is other
+    return all(map(np.array_equal, one.numbers, other.numbers))
 
 
 def _saved_together(candidate: _Candidate, evidence: Evidence) -> bool:
     """A VecNormalize keeps its last raw observation, and a zip keeps the same one normalised."""
     if candidate.statistics is None or candidate.statistics.normalizer is None:
         return False
-    mean, std, clip, _ = candidate.statistics.normalizer
+    mean, std, clip = candidate.statistics.normalizer.numbers
     raw = candidate.statistics.last_observation
     seen = evidence.last_observation
     if not isinstance(raw, np.ndarray) or seen is None or raw.shape != seen.shape:
         return False
-    if not raw.shape[-1:] == mean.shape == std.shape:
+    if not raw.shape[-1:] == np.shape(mean) == np.shape(std):
         return False
     return np.allclose(np.clip((raw - mean) / std, -clip, clip), seen, atol=1e-5)
 

@@ -1,60 +1,51 @@
-"""What every importer yields: a pure map from raw observation to action, with its normaliser inside."""
+"""What every importer yields: a pure map from raw observation to action, normaliser included."""
 
 import itertools
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from rbench_jax.errors import InputError, unknown
 from rbench_jax.files.digest import digest
 from rbench_jax.files.names import family
 from rbench_jax.policies.budget import check_network_size
 from rbench_jax.policies.networks import ACTIVATIONS, Dense, Network, Perceptron
+from rbench_jax.spec import CONTINUOUS_ACTIONS, VECTOR_OBSERVATIONS, Box, Spec
 
 _SIZE_HINTS = {
-    "Ant": "Ant observes 27, 105, 111 or 112 numbers, by version and by `include_cfrc_ext_in_observation`",
+    "Ant": (
+        "Ant observes 27, 105, 111 or 112 numbers, "
+        "by version and by `include_cfrc_ext_in_observation`"
+    ),
     "Humanoid": "Humanoid observes 376 numbers before v5 and 348 in v5",
 }
 # Gymnasium's action boxes are ±1, but for Humanoid's, Pusher's and InvertedPendulum's.
 _LIMIT_BY_ACTIONS = {17: 0.4, 7: 2.0}
 _LIMIT_BY_SIZES = {(4, 1): 3.0}
 
+#: One number for all entries, or one for each.
+Numbers = float | np.ndarray
+
 
 class Normalizer(NamedTuple):
     """clip((observation - mean) / std, ±clip)."""
 
-    mean: Any
-    std: Any
-    clip: Any = np.inf
+    mean: Numbers
+    std: Numbers
+    clip: Numbers = np.inf
     source: str = "stored in the checkpoint"
 
-
-class Box(NamedTuple):
-    """The bounds of each action."""
-
-    low: np.ndarray
-    high: np.ndarray
-
     @property
-    def centre(self) -> np.ndarray:
-        return (self.high + self.low) / 2
-
-    @property
-    def radius(self) -> np.ndarray:
-        return (self.high - self.low) / 2
-
-    def matches(self, other: "Box") -> bool:
-        """Whether the two are equal, up to the digits that a zip prints."""
-        return self.low.shape == other.low.shape and np.allclose(self, other, rtol=1e-6, atol=1e-7)
-
-    def __str__(self) -> str:
-        return f"[{self.low.min():g}, {self.high.max():g}]"
+    def numbers(self) -> tuple[Numbers, Numbers, Numbers]:
+        """The mean, std and clip."""
+        return self.mean, self.std, self.clip
 
 
 class Evidence(NamedTuple):
@@ -77,7 +68,7 @@ class Evidence(NamedTuple):
 class Setup(NamedTuple):
     """How the task was set up for training, as far as the policy's files record it."""
 
-    env_kwargs: dict[str, Any] | None = None
+    env_kwargs: dict[str, object] | None = None
     time_limit: int | None = None
     #: The entries of a dict observation, in the order that the network takes them.
     observation_keys: tuple[str, ...] = ()
@@ -90,21 +81,23 @@ class Weights(NamedTuple):
     """A policy as data. Changing any of it needs no new program."""
 
     network: Any
-    mean: Any
-    std: Any
-    clip: Any
-    scale: Any
-    offset: Any
-    low: Any
-    high: Any
+    mean: np.ndarray
+    std: np.ndarray
+    clip: np.ndarray
+    scale: np.ndarray
+    offset: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """A policy's structure, which a compiled program depends on."""
+
     network: Network
     time_feature: bool
     #: Scoring runs a network in float32, as it was trained. Checking a gradient needs more.
-    dtype: Any = np.float32
+    dtype: DTypeLike = np.float32
 
     def actor(
         self, weights: Weights, observation: Array, memory: Array, time_left: Array, key: Array
@@ -119,11 +112,14 @@ class Architecture:
 
     @staticmethod
     def bounded(weights: Weights, action: Array) -> Array:
+        """Clip an action to the box. One that is not finite becomes NaN, and not a bound."""
         return jnp.where(jnp.isfinite(action), jnp.clip(action, weights.low, weights.high), jnp.nan)
 
 
 @dataclass(frozen=True, eq=False)
 class Policy:
+    """A frozen policy, with what its files say of how it was trained."""
+
     format: str
     network: Network
     parameters: Any
@@ -131,8 +127,8 @@ class Policy:
     output_size: int
     normalizer: Normalizer | None = None
     #: A factor on the output, or "box" to map ±1 onto the task's action box.
-    scale: Any | Literal["box"] = 1.0
-    offset: Any = 0.0
+    scale: Numbers | Literal["box"] = 1.0
+    offset: Numbers = 0.0
     clipped: bool = True
     #: Whether the last input is 1 - t/T.
     time_feature: bool = False
@@ -144,38 +140,55 @@ class Policy:
     #: The task that the file says it is for, and the one that its path suggests.
     env_id: str | None = None
     path_env_id: str | None = None
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[str, ...] = ()
 
     @property
     def architecture(self) -> Architecture:
+        """What its compiled program depends on."""
         return Architecture(self.network, self.time_feature)
+
+    def bind(self, spec: Spec, dtype: np.dtype) -> Weights:
+        """The policy's data for an environment, which is refused if the policy does not fit it."""
+        needs = (VECTOR_OBSERVATIONS, CONTINUOUS_ACTIONS)
+        spec.require(needs, "this policy", "Check --task")
+        box = cast(Box, spec.action_space)
+        self.check_fit(spec.env_id, len(spec.policy_columns), box.size)
+        return self.weights(box.low, box.high, dtype)
 
     def weights(self, low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> Weights:
         """The policy's data for this action box."""
-        mean, std, clip, _ = self.normalizer or Normalizer(0.0, 1.0)
+        normalizer = self.normalizer or Normalizer(0.0, 1.0)
         target = self.task_box or Box(low, high)
         scale, offset = self._scaling(target)
-        box = target if self.clipped else (-np.inf, np.inf)
-        inputs = (
-            np.broadcast_to(values, self.input_size).astype(dtype) for values in (mean, std, clip)
-        )
-        outputs = (
-            np.broadcast_to(values, len(low)).astype(dtype) for values in (scale, offset, *box)
-        )
-        return Weights(self.parameters, *inputs, *outputs)
 
-    def _scaling(self, target: Box) -> tuple[np.ndarray, np.ndarray]:
+        def per_input(values: Numbers) -> np.ndarray:
+            return np.broadcast_to(values, self.input_size).astype(dtype)
+
+        def per_action(values: Numbers) -> np.ndarray:
+            return np.broadcast_to(values, len(low)).astype(dtype)
+
+        return Weights(
+            network=self.parameters,
+            mean=per_input(normalizer.mean),
+            std=per_input(normalizer.std),
+            clip=per_input(normalizer.clip),
+            scale=per_action(scale),
+            offset=per_action(offset),
+            low=per_action(target.low if self.clipped else -np.inf),
+            high=per_action(target.high if self.clipped else np.inf),
+        )
+
+    def _scaling(self, target: Box) -> tuple[Numbers, Numbers]:
         """The factor and the offset that take the network's output into `target`."""
         if isinstance(self.scale, str):
             return target.radius, target.centre
         if self.trained_box is None or self.trained_box.matches(target):
             return self.scale, self.offset
         stretch = target.radius / self.trained_box.radius
-        return stretch * self.scale, stretch * (
-            self.offset - self.trained_box.centre
-        ) + target.centre
+        offset = stretch * (self.offset - self.trained_box.centre) + target.centre
+        return stretch * self.scale, offset
 
-    def _digested_scaling(self) -> list[Any]:
+    def _digested_scaling(self) -> list[Numbers | Box]:
         """A box that changes nothing on Gymnasium's task of these sizes leaves the digest alone."""
         sizes = (self.input_size - self.time_feature, self.output_size)
         limit = _LIMIT_BY_SIZES.get(sizes, _LIMIT_BY_ACTIONS.get(self.output_size, 1.0))
@@ -190,9 +203,8 @@ class Policy:
     @cached_property
     def digest(self) -> str:
         """Covers all that decides the actions, and nothing of where the file lies."""
-        extras = [
-            np.asarray(x, float) for x in (*(self.normalizer or ())[:3], *self._digested_scaling())
-        ]
+        normalizer = self.normalizer.numbers if self.normalizer else ()
+        extras = [np.asarray(part, float) for part in (*normalizer, *self._digested_scaling())]
         kind = getattr(self.network, "code_digest", None) or self.network.describe(self.parameters)
         return digest(
             [kind, self.clipped, self.time_feature],
@@ -201,42 +213,16 @@ class Policy:
         )
 
     def validated(self) -> "Policy":
-        with np.errstate(over="ignore"):
-            named = jax.tree_util.tree_leaves_with_path(
-                {"weights": self.parameters, "action scale": (self.scale, self.offset)}
-            )
-            for path, values in named:
-                if (
-                    not isinstance(values, str)
-                    and not np.isfinite(np.asarray(values, np.float32)).all()
-                ):
-                    place = jax.tree_util.keystr(path, simple=True, separator=" ")
-                    raise InputError(
-                        f"non-finite values (NaN or infinity) in {place}. Training diverged: use an earlier checkpoint"
-                    )
+        """The policy with a flat normaliser, once all its numbers are seen to be usable."""
+        _require_finite({"weights": self.parameters, "action scale": (self.scale, self.offset)})
         if self.trained_box and not (self.trained_box.radius > 0).all():
             raise InputError("its action box is empty in some entry. Export the actor to ONNX")
         if self.normalizer is None:
             return self
-        mean, std, clip = (np.asarray(values, float).ravel() for values in self.normalizer[:3])
-        if {mean.size, std.size} - {1, self.input_size} or clip.size not in (1, self.input_size):
-            raise InputError(
-                f"the normaliser ({self.normalizer.source}) has {max(mean.size, std.size)} features, "
-                "but the network takes "
-                f"{self.input_size}. Name the right one with --normalizer"
-            )
-        if not (
-            np.isfinite(mean).all()
-            and np.isfinite(std).all()
-            and (std > 0).all()
-            and (clip > 0).all()
-        ):
-            raise InputError(
-                f"the normaliser ({self.normalizer.source}) needs a finite mean, and a std and clip above zero"
-            )
-        return replace(self, normalizer=Normalizer(mean, std, clip, self.normalizer.source))
+        return replace(self, normalizer=_validated_normalizer(self.normalizer, self.input_size))
 
     def check_fit(self, env_id: str, observation_size: int, action_size: int) -> None:
+        """Refuse a task whose sizes are not the policy's."""
         inputs = self.input_size - self.time_feature
         heads = (action_size,) if self.trained_box else (action_size, 2 * action_size)
         if inputs != observation_size or self.output_size not in heads:
@@ -245,20 +231,45 @@ class Policy:
             )
             if inputs == observation_size + 1 and not self.time_feature:
                 hint = (
-                    "One extra input is often RL Zoo's time feature (pass --time-feature) or the x position (see "
-                    "env_kwargs)"
+                    "One extra input is often RL Zoo's time feature (pass --time-feature) "
+                    "or the x position (see env_kwargs)"
                 )
             raise InputError(
                 f"the policy maps {inputs} observations to {self.output_size} actions, "
                 f"but {env_id} has {observation_size} and {action_size}. {hint}"
             )
-        if not isinstance(self.scale, str) and {np.size(self.scale), np.size(self.offset)} - {
-            1,
-            action_size,
-        }:
+        sizes = {np.size(self.scale), np.size(self.offset)}
+        if not isinstance(self.scale, str) and not sizes <= {1, action_size}:
             raise InputError(
-                f"the action scale has {np.size(self.scale)} values, but {env_id} has {action_size} actions"
+                f"the action scale has {np.size(self.scale)} values, "
+                f"but {env_id} has {action_size} actions"
             )
+
+
+def _require_finite(tree: dict[str, object]) -> None:
+    for path, values in jax.tree_util.tree_leaves_with_path(tree):
+        with np.errstate(over="ignore"):
+            is_finite = isinstance(values, str) or np.isfinite(np.asarray(values, np.float32)).all()
+        if not is_finite:
+            place = jax.tree_util.keystr(path, simple=True, separator=" ")
+            raise InputError(
+                f"non-finite values (NaN or infinity) in {place}. "
+                "Training diverged: use an earlier checkpoint"
+            )
+
+
+def _validated_normalizer(normalizer: Normalizer, input_size: int) -> Normalizer:
+    mean, std, clip = (np.asarray(values, float).ravel() for values in normalizer.numbers)
+    name = f"the normaliser ({normalizer.source})"
+    if not {mean.size, std.size, clip.size} <= {1, input_size}:
+        raise InputError(
+            f"{name} has {max(mean.size, std.size)} features, but the network takes {input_size}. "
+            "Name the right one with --normalizer"
+        )
+    is_finite = np.isfinite(mean).all() and np.isfinite(std).all()
+    if not (is_finite and (std > 0).all() and (clip > 0).all()):
+        raise InputError(f"{name} needs a finite mean, and a std and clip above zero")
+    return Normalizer(mean, std, clip, normalizer.source)
 
 
 def check_chain(layers: list[Dense]) -> list[Dense]:
@@ -268,12 +279,14 @@ def check_chain(layers: list[Dense]) -> list[Dense]:
     for number, (kernel, bias) in enumerate(layers):
         if np.ndim(kernel) != 2 or np.size(bias) != np.shape(kernel)[1] or not np.size(kernel):
             raise InputError(
-                f"layer {number} has weights {np.shape(kernel)} and bias {np.shape(bias)}. Expected [in, out] and [out]"
+                f"layer {number} has weights {np.shape(kernel)} and bias {np.shape(bias)}. "
+                "Expected [in, out] and [out]"
             )
     for number, (first, second) in enumerate(itertools.pairwise(layers)):
         if first.kernel.shape[1] != second.kernel.shape[0]:
             raise InputError(
-                f"layer {number} gives {first.kernel.shape[1]} values, but the next takes {second.kernel.shape[0]}"
+                f"layer {number} gives {first.kernel.shape[1]} values, "
+                f"but the next takes {second.kernel.shape[0]}"
             )
     check_network_size(len(layers), sum(np.size(layer.bias) for layer in layers))
     with np.errstate(over="ignore"):
@@ -283,18 +296,36 @@ def check_chain(layers: list[Dense]) -> list[Dense]:
         ]
 
 
+class Extras(TypedDict, total=False):
+    """The fields of a `Policy` that an importer may set beside its network."""
+
+    normalizer: Normalizer | None
+    scale: Numbers | Literal["box"]
+    offset: Numbers
+    clipped: bool
+    evidence: Evidence
+    env_id: str | None
+    notes: tuple[str, ...]
+
+
 def perceptron(
     kind: str,
     layers: list[Dense],
     activation: str,
     squash: bool,
     mean_limit: float | None = None,
-    **rest: Any,
+    **extras: Unpack[Extras],
 ) -> Policy:
+    """An MLP policy. `kind` names the format that it came in."""
     if activation not in ACTIVATIONS:
         raise InputError(unknown("activation", activation, ACTIVATIONS))
     layers = check_chain(layers)
     network = Perceptron(activation if len(layers) > 1 else "identity", squash, mean_limit)
     return Policy(
-        kind, network, layers, layers[0].kernel.shape[0], layers[-1].kernel.shape[1], **rest
+        format=kind,
+        network=network,
+        parameters=layers,
+        input_size=layers[0].kernel.shape[0],
+        output_size=layers[-1].kernel.shape[1],
+        **extras,
     )

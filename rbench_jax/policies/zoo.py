@@ -13,7 +13,11 @@ from rbench_jax.files.yaml_text import read_yaml
 from rbench_jax.policies import budget, nearby
 from rbench_jax.policies.formats.archive import read_file, reading
 from rbench_jax.policies.normalizer_search import says_normalized
-from rbench_jax.policies.policy import Box, Policy
+from rbench_jax.policies.policy import Policy
+from rbench_jax.spec import Box
+
+#: A mapping from one of RL Zoo's YAML files.
+_Settings = dict[str, Any]
 
 _ENVIRONMENT_KEYS = {"env_wrapper", "vec_env_wrapper", "frame_stack", "env_kwargs", "n_timesteps"}
 # Settings of the learning algorithms. What `policy` and `policy_kwargs` say is read from the zip.
@@ -43,7 +47,7 @@ _HARMLESS_WRAPPERS = {
 class _Loader(yaml.CSafeLoader):
     """Gives a class as its dotted name, and any other Python object as its data."""
 
-    def construct_data(self, _kind: str, node: yaml.Node) -> Any:
+    def construct_data(self, _kind: str, node: yaml.Node) -> object:
         if isinstance(node, yaml.MappingNode):
             return self.construct_mapping(node, deep=True)
         if isinstance(node, yaml.SequenceNode):
@@ -55,7 +59,7 @@ _Loader.add_multi_constructor("tag:yaml.org,2002:python/name:", lambda _, name, 
 _Loader.add_multi_constructor("tag:yaml.org,2002:python/", _Loader.construct_data)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> _Settings:
     """A file's settings. Other tools use these file names too, and theirs give none."""
     if not path.is_file():
         return {}
@@ -100,7 +104,7 @@ def with_zoo_settings(policy: Policy, path: Path) -> Policy:
     return policy
 
 
-def _with_env_kwargs(policy: Policy, env_kwargs: Any, source: Path) -> Policy:
+def _with_env_kwargs(policy: Policy, env_kwargs: object, source: Path) -> Policy:
     if not isinstance(env_kwargs, dict):
         raise InputError("env_kwargs should be a mapping of arguments to values", str(source))
     env_kwargs = dict(env_kwargs)
@@ -111,7 +115,7 @@ def _with_env_kwargs(policy: Policy, env_kwargs: Any, source: Path) -> Policy:
     return replace(policy, setup=setup)
 
 
-def _configured(policy: Policy, config: dict[str, Any]) -> Policy:
+def _configured(policy: Policy, config: _Settings) -> Policy:
     if strange := [key for key in config if key not in _KNOWN_KEYS]:
         raise InputError(
             f"the setting {strange[0]!r} is not understood, and could change the actions. "
@@ -133,7 +137,7 @@ def _configured(policy: Policy, config: dict[str, Any]) -> Policy:
     return replace(policy, evidence=evidence)
 
 
-def _wrappers(listed: Any) -> list[tuple[str, dict[str, Any]]]:
+def _wrappers(listed: object) -> list[tuple[str, _Settings]]:
     """Each wrapper's class name and arguments, innermost first."""
     if listed is None:
         return []
@@ -145,7 +149,7 @@ def _wrappers(listed: Any) -> list[tuple[str, dict[str, Any]]]:
     return wrappers
 
 
-def _wrapped(policy: Policy, wrappers: list[tuple[str, dict[str, Any]]]) -> Policy:
+def _wrapped(policy: Policy, wrappers: list[tuple[str, _Settings]]) -> Policy:
     time_limit = None
     for name, arguments in wrappers:
         if name == "TimeLimit":
@@ -169,7 +173,7 @@ def _wrapped(policy: Policy, wrappers: list[tuple[str, dict[str, Any]]]) -> Poli
     return policy
 
 
-def _rescaled_box(arguments: dict[str, Any], size: int) -> Box:
+def _rescaled_box(arguments: _Settings, size: int) -> Box:
     low = np.broadcast_to(np.asarray(arguments["min_action"], np.float32), size)
     high = np.broadcast_to(np.asarray(arguments["max_action"], np.float32), size)
     return Box(low, high)

@@ -2,23 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
 from rbench_jax.errors import InputError
 from rbench_jax.physics.choose import DIFFERENTIABLE_ENGINE
 from rbench_jax.physics.doubt import TOO_ILL_CONDITIONED
 from rbench_jax.policies.policy import Policy
 from rbench_jax.rollout.agent import Agent
-from rbench_jax.rollout.environment import Episode, State
+from rbench_jax.rollout.environment import Episode, State, Tree
 from rbench_jax.rollout.scenario import ConditionBatch, Scenario
 from rbench_jax.shifts.draws import EpisodeDraws
 from rbench_jax.shifts.dynamics import Set, Translate
 from rbench_jax.shifts.observation import lacks_ref_std
+from rbench_jax.shifts.stage import Effect, Mode
+
+if TYPE_CHECKING:
+    from chex import ArrayTree
 
 
 class Inputs(NamedTuple):
@@ -27,11 +32,11 @@ class Inputs(NamedTuple):
     #: For each shift, its real-valued params by name.
     shifts: list[dict[str, Array]]
     start: Array  # qpos, qvel, then any readings of the task
-    weights: Any
+    weights: "ArrayTree"
 
 
 class Trajectory(NamedTuple):
-    """Steps x episodes. The reward is zero after an episode's end, and NaN where it diverged or cannot be trusted."""
+    """Steps x episodes. The reward is 0 after an episode's end, and NaN where it diverged."""
 
     reward: Array
     running: Array  # whether the step counts
@@ -42,8 +47,56 @@ class Trajectory(NamedTuple):
     policy_memory: Array
 
 
+class _Carry(NamedTuple):
+    state: State
+    policy_memory: Array
+    running: Array
+
+
+def _require_differentiable(scenario: Scenario, dtype: np.dtype) -> None:
+    task = scenario.task
+    for number, (shift, effect) in enumerate(
+        zip(scenario.shifts, scenario.effects, strict=True), 1
+    ):
+        if effect.stage.costly or lacks_ref_std(shift.params):
+            remedy = "Remove it" if effect.stage.costly else "Give its 'ref_std'"
+            raise InputError(
+                f"{shift.target}/{shift.mode} cannot be differentiated as it is. {remedy}",
+                f"shift {number}",
+            )
+    if missing := DIFFERENTIABLE_ENGINE.lacks(task.model, task.reads):
+        raise InputError(
+            f"gradients need the fast engine, which lacks {task.env_id}'s {', '.join(missing)}. "
+            "The probes `margin` and `worst-case` over parameters need none"
+        )
+    if scenario.needs_more_than(DIFFERENTIABLE_ENGINE, dtype):
+        remedy = "Run it under jax.enable_x64(), or take" if dtype == np.float32 else "Take"
+        raise InputError(f"{TOO_ILL_CONDITIONED.format(dtype)}. {remedy} milder shifts")
+
+
+def _keeping_zeros(mode: Mode, effect: Effect) -> Effect:
+    """A value that is set to zero must not fold away, or its derivative would be lost with it."""
+    if isinstance(mode, Set | Translate) and effect.reach is not None:
+        return replace(effect, reach=effect.values["selected"])
+    return effect
+
+
+def _cut_where(cut: Array, carry: _Carry) -> _Carry:
+    """The same values, through which no derivative flows if `cut`."""
+
+    def stopped(tree: Tree) -> Tree:
+        return jax.tree.map(lambda leaf: jnp.where(cut, lax.stop_gradient(leaf), leaf), tree)
+
+    state = carry.state._replace(
+        physics=stopped(carry.state.physics),
+        observation=stopped(carry.state.observation),
+        memory=stopped(carry.state.memory),
+    )
+    return carry._replace(state=state, policy_memory=stopped(carry.policy_memory))
+
+
 class DifferentiableRollout:
-    """The protocol's episodes, from `seeds`, for `steps` control steps. Calling it gives their returns.
+    """The protocol's episodes from `seeds`, for `steps` control steps. A call gives the returns.
 
     With `window`, derivatives are cut every so many steps, which keeps them from exploding.
     """
@@ -56,126 +109,103 @@ class DifferentiableRollout:
         steps: int,
         window: int | None = None,
     ) -> None:
-        task, dtype = scenario.task, jax.dtypes.canonicalize_dtype(float)
-        for number, (shift, effect) in enumerate(
-            zip(scenario.shifts, scenario.effects, strict=True), 1
-        ):
-            if effect.stage.costly or lacks_ref_std(shift.params):
-                remedy = "Remove it" if effect.stage.costly else "Give its 'ref_std'"
-                raise InputError(
-                    f"{shift.target}/{shift.mode} cannot be differentiated as it is. {remedy}",
-                    f"shift {number}",
-                )
-        if missing := DIFFERENTIABLE_ENGINE.lacks(task.model, task.reads):
-            raise InputError(
-                f"gradients need the fast engine, which lacks {task.env_id}'s {', '.join(missing)}. "
-                "The probes `margin` and `worst-case` over parameters need none"
-            )
-        if scenario.needs_more_than(DIFFERENTIABLE_ENGINE, dtype):
-            remedy = "Run it under jax.enable_x64(), or take" if dtype == np.float32 else "Take"
-            raise InputError(f"{TOO_ILL_CONDITIONED.format(dtype)}. {remedy} milder shifts")
-        # A value that is set to zero must not fold away, or its derivative would be lost with it.
-        effects = [
-            replace(effect, reach=effect.values["selected"])
-            if isinstance(shift.params, Set | Translate) and effect.reach is not None
-            else effect
-            for shift, effect in zip(scenario.shifts, scenario.effects, strict=True)
-        ]
+        task = scenario.task
+        dtype = jax.dtypes.canonicalize_dtype(float)
+        _require_differentiable(scenario, dtype)
+        modes = [shift.params for shift in scenario.shifts]
+        effects = list(map(_keeping_zeros, modes, scenario.effects))
         conditions = ConditionBatch.of(
             [replace(scenario, effects=effects)], DIFFERENTIABLE_ENGINE, dtype
         )
-        self.steps, self.window, self._conditions = steps, window or steps, conditions
+        pipeline = conditions.environment.pipeline
+        self.steps = steps
+        self.window = window or steps
+        self._environment = conditions.environment
         self._architecture = replace(policy.architecture, dtype=dtype)
-        self._weights = policy.weights(task.action_low, task.action_high, dtype)
+        self._weights = policy.bind(task.spec, dtype)
         self._positions = [
             next(place for place, placed in conditions.placed[0].items() if placed is effect)
             for effect in effects
         ]
-        self._keys = [shift.params.tunable for shift in scenario.shifts]
+        self._keys = [mode.tunable for mode in modes]
         self._seeds = np.array(seeds).astype(np.uint32)
-        draws = [
-            EpisodeDraws(conditions.environment.pipeline, conditions.placed[0], seed)
-            for seed in seeds
-        ]
-        self._draws = np.zeros(
-            (len(seeds), steps, conditions.environment.pipeline.draw_sizes[1]), dtype
-        )
-        for rows, own in zip(self._draws, draws, strict=True):
-            own.fill(rows, 0)
+        draws = [EpisodeDraws(pipeline, conditions.placed[0], seed) for seed in seeds]
+        _, draws_per_step = pipeline.draw_sizes
+        self._draws = np.zeros((len(seeds), steps, draws_per_step), dtype)
+        for rows, episode_draws in zip(self._draws, draws, strict=True):
+            episode_draws.fill(rows, 0)
 
-        def per_episode(value: Any) -> np.ndarray:
+        def per_episode(value: ArrayLike) -> np.ndarray:
             return np.broadcast_to(np.asarray(value, dtype), (len(seeds), *np.shape(value)))
 
-        fixed = (
-            [task.start(seed) for seed in seeds],
-            [own.for_episode for own in draws],
-            [own.for_reset for own in draws],
-        )
+        def tunable_params(mode: Mode) -> dict[str, Array]:
+            params = mode.model_dump(include=set(mode.tunable), exclude_none=True)
+            return {name: jnp.asarray(per_episode(value)) for name, value in params.items()}
+
+        def in_precision(leaf: Array) -> Array:
+            return jnp.asarray(leaf, dtype if jnp.issubdtype(leaf.dtype, jnp.floating) else None)
+
+        def stacked(rows: list[np.ndarray]) -> Array:
+            return jnp.asarray(np.array(rows, dtype))
+
         self._episode = Episode(
-            jax.tree.map(per_episode, conditions.settings[0]),
-            *(np.array(part, dtype) for part in fixed),
+            setting=jax.tree.map(per_episode, conditions.settings[0]),
+            start=stacked([task.start(seed) for seed in seeds]),
+            episode_draws=stacked([each.for_episode for each in draws]),
+            reset_draws=stacked([each.for_reset for each in draws]),
         )
-        given = [
-            shift.params.model_dump(include=set(shift.params.tunable), exclude_none=True)
-            for shift in scenario.shifts
-        ]
-        weights = jax.tree.map(
-            lambda leaf: jnp.asarray(
-                leaf, dtype if jnp.issubdtype(leaf.dtype, jnp.floating) else None
-            ),
-            policy.parameters,
-        )
-        shifts = [
-            {name: jnp.asarray(per_episode(value)) for name, value in own.items()} for own in given
-        ]
         #: The inputs as they were given: edit them with `_replace`.
-        self.inputs = Inputs(shifts, jnp.asarray(self._episode.start), weights)
+        self.inputs = Inputs(
+            shifts=list(map(tunable_params, modes)),
+            start=self._episode.start,
+            weights=jax.tree.map(in_precision, policy.parameters),
+        )
 
     def __call__(self, inputs: Inputs) -> Array:
         return self.trajectory(inputs).reward.sum(axis=0)
 
     def trajectory(self, inputs: Inputs, resume: tuple[Array, Array] | None = None) -> Trajectory:
-        """`resume` is the step count and the policy's memory, where `inputs.start` lies partway through an episode."""
-        weights = self._weights._replace(network=inputs.weights)
+        """Every step of the episodes.
+
+        `resume` is the step count and the policy's memory, if `inputs.start` lies partway through.
+        """
         agent = Agent(
-            self._conditions.environment,
-            self._architecture,
-            weights,
-            self._episode_for(inputs),
-            jnp.asarray(self._seeds),
+            environment=self._environment,
+            architecture=self._architecture,
+            weights=self._weights._replace(network=inputs.weights),
+            episode=self._episode_for(inputs),
+            seeds=jnp.asarray(self._seeds),
         )
         state, memory = agent.reset()
         if resume:
-            state, memory = state._replace(t=resume[0].astype(state.t.dtype)), resume[1]
+            import chex  # here, so that scoring does not wait for it
+
+            chex.assert_trees_all_equal_shapes(resume, (state.t, memory))
+            t, memory = resume
+            state = state._replace(t=t.astype(state.t.dtype))
 
         @jax.checkpoint  # the backward pass keeps only each step's state
-        def step(
-            carry: tuple[State, Array, Array], given: tuple[Array, Array]
-        ) -> tuple[Any, Trajectory]:
-            (before, memory, running), (number, draws) = carry, given
+        def step(carry: _Carry, given: tuple[Array, Array]) -> tuple[_Carry, Trajectory]:
+            number, draws = given
             if self.window < self.steps:
-                cut = (number > 0) & (number % self.window == 0)
-                moving = (before.physics, before.observation, before.memory, memory)
-                *kept, memory = jax.tree.map(
-                    lambda leaf: jnp.where(cut, lax.stop_gradient(leaf), leaf), moving
-                )
-                before = before._replace(physics=kept[0], observation=kept[1], memory=kept[2])
+                carry = _cut_where((number > 0) & (number % self.window == 0), carry)
+            before, memory, running = carry
             _, memory, after, outcome = agent.step(before, memory, draws, running)
-            reward = jnp.where(running, jnp.where(outcome.diverged, jnp.nan, outcome.reward), 0)
             ended = outcome.terminated | outcome.truncated | outcome.diverged
             seen = Trajectory(
-                reward,
-                running,
-                ended,
-                agent.environment.task.as_starts(after.physics),
-                after.observation,
-                outcome.step_result.health,
-                memory,
+                reward=jnp.where(running, jnp.where(outcome.diverged, jnp.nan, outcome.reward), 0),
+                running=running,
+                ended=ended,
+                state=self._environment.task.as_starts(after.physics),
+                observation=after.observation,
+                health=outcome.step_result.health,
+                policy_memory=memory,
             )
-            return (after, memory, running & ~ended), seen
+            return _Carry(after, memory, running & ~ended), seen
 
-        start = (state, memory, jnp.ones(len(self._seeds), bool))
-        return lax.scan(step, start, (jnp.arange(self.steps), self._draws.swapaxes(0, 1)))[1]
+        start = _Carry(state, memory, running=jnp.ones(len(self._seeds), bool))
+        _, trajectory = lax.scan(step, start, (jnp.arange(self.steps), self._draws.swapaxes(0, 1)))
+        return trajectory
 
     def _episode_for(self, inputs: Inputs) -> Episode:
         episode = jax.tree.map(jnp.asarray, self._episode)

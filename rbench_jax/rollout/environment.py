@@ -241,7 +241,7 @@ class Environment:
         after = after._replace(qpos=after.qpos + travelled)
         if task.bystanders:
             score = jax.vmap(partial(bystanders.scored, task))
-            after, result = score(setting.collision, after, result)
+            after, result = score(jnp.asarray(setting.collision), after, result)
         return _Motion(physics=after, step_result=result, dt=dt, diverged=broken, doubt=doubt)
 
     def _shifted_reward(self, result: StepResult, inputs: Inputs, memory: list[Array]) -> Array:

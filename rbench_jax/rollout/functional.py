@@ -1,8 +1,8 @@
 """The public environment: the evaluator's own, driven by JAX random keys."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,12 @@ from jax import Array
 from rbench_jax.errors import InputError
 from rbench_jax.physics.choose import REFERENCE_ENGINE, engine_class
 from rbench_jax.physics.doubt import TOO_ILL_CONDITIONED
-from rbench_jax.rollout.environment import Episode, State
+from rbench_jax.rollout.environment import Episode, State, Tree
 from rbench_jax.rollout.scenario import ConditionBatch, Scenario
 from rbench_jax.shifts.draws import draw_with_key
 from rbench_jax.shifts.modes import parse_shifts
 from rbench_jax.shifts.observation import lacks_ref_std
+from rbench_jax.shifts.pipeline import StageValues
 from rbench_jax.tasks.card import TaskCard, load_card
 from rbench_jax.tasks.registry import task_of
 
@@ -33,7 +34,8 @@ class EnvState(NamedTuple):
     reward: Array
     terminated: Array
     truncated: Array
-    #: The physics blew up or cannot be trusted, or the action was not finite: the observation and reward are not valid.
+    #: The physics blew up or cannot be trusted, or the action was not finite.
+    #: The observation and reward are not valid.
     diverged: Array
     #: The reward's terms before any shift, and any shifted cost.
     info: dict[str, Array]
@@ -43,19 +45,22 @@ class EnvState(NamedTuple):
 
     @property
     def done(self) -> Array:
+        """Whether the episode is over, for any reason."""
         return self.terminated | self.truncated | self.diverged
 
     @property
     def qpos(self) -> Array:
+        """The true joint positions."""
         return self.inner.physics.qpos
 
     @property
     def qvel(self) -> Array:
+        """The true joint velocities."""
         return self.inner.physics.qvel
 
 
 class ShiftedEnv:
-    """Pure `reset` and `step`, for `jit` and `vmap`. Each reset picks one of the scenarios at random.
+    """Pure `reset` and `step`, for `jit` and `vmap`. Each reset picks a scenario at random.
 
     Both also take a batch directly, which is faster than `vmap`. There is no automatic reset.
     """
@@ -68,12 +73,11 @@ class ShiftedEnv:
             )
         if any(lacks_ref_std(shift.params) for scenario in scenarios for shift in scenario.shifts):
             raise InputError(
-                "mode 'relative' needs 'ref_std' here, as there is no frozen policy to measure it with"
+                "mode 'relative' needs 'ref_std' here, "
+                "as there is no frozen policy to measure it with"
             )
-        chosen, dtype = (
-            engine_class(engine, [self.task.model], self.task.reads),
-            jax.dtypes.canonicalize_dtype(float),
-        )
+        chosen = engine_class(engine, [self.task.model], self.task.reads)
+        dtype = jax.dtypes.canonicalize_dtype(float)
         if any(scenario.needs_more_than(chosen, dtype) for scenario in scenarios):
             if engine != "auto":
                 raise InputError(f"{TOO_ILL_CONDITIONED.format(dtype)}. Leave the engine on 'auto'")
@@ -88,28 +92,43 @@ class ShiftedEnv:
         self._start_table = np.array(
             [list(tasks).index(id(scenario.task)) for scenario in scenarios]
         )
-        self.observation_size, self.action_size = self.task.observation_size, self.task.action_size
-        self.action_low, self.action_high = self.task.action_low, self.task.action_high
+        self.observation_size = self.task.observation_size
+        self.action_size = self.task.action_size
+        self.action_low = self.task.action_low
+        self.action_high = self.task.action_high
 
     def reset(self, key: Array, actor: Actor | None = None) -> EnvState:
-        """Start one episode per key. `actor` is needed only by the adversarial observation shift."""
+        """Start one episode per key. Only the adversarial observation shift needs `actor`."""
         typed = (
             key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
         )
         keys, episode = jax.vmap(self._draw_episode)(typed.reshape(-1))
         inner = self._environment.reset(episode, _for_lanes(actor))
-        zero, no = jnp.zeros_like(inner.t), jnp.zeros_like(inner.model.possible)
-        state = EnvState(inner.observation, zero, no, no, no, {}, keys, episode, inner)
+        zero = jnp.zeros_like(inner.t)
+        no = jnp.zeros_like(inner.model.possible)
+        state = EnvState(
+            observation=inner.observation,
+            reward=zero,
+            terminated=no,
+            truncated=no,
+            diverged=no,
+            info={},
+            key=keys,
+            episode=episode,
+            inner=inner,
+        )
         info = jax.eval_shape(
             lambda: self._step(state, jnp.zeros((len(zero), self.action_size)), actor).info
         )
         return _reshaped(state._replace(info=dict.fromkeys(info, zero)), 1, typed.shape)
 
     def step(self, state: EnvState, action: Array, actor: Actor | None = None) -> EnvState:
+        """One control step of every episode in `state`."""
         batch = state.reward.shape
         if jnp.shape(action) != (*batch, self.action_size):
             raise InputError(
-                f"the action has shape {jnp.shape(action)}, but should have {(*batch, self.action_size)}"
+                f"the action has shape {jnp.shape(action)}, "
+                f"but should have {(*batch, self.action_size)}"
             )
         flat, action = _reshaped((state, jnp.asarray(action)), len(batch), (state.reward.size,))
         return _reshaped(self._step(flat, action, actor), 1, batch)
@@ -120,13 +139,13 @@ class ShiftedEnv:
         setting = jax.tree.map(lambda values: jnp.asarray(values)[scenario], self._settings)
         start = jax.random.choice(for_start, jnp.arange(len(START_SEEDS)))
         return key, Episode(
-            setting,
-            jnp.asarray(self._starts)[jnp.asarray(self._start_table)[scenario], start],
-            self._draw(setting.shifts, for_episode, per_step=False),
-            self._draw(setting.shifts, for_reset),
+            setting=setting,
+            start=jnp.asarray(self._starts)[jnp.asarray(self._start_table)[scenario], start],
+            episode_draws=self._draw(setting.shifts, for_episode, per_step=False),
+            reset_draws=self._draw(setting.shifts, for_reset),
         )
 
-    def _draw(self, values: Any, key: Array, per_step: bool = True) -> Array:
+    def _draw(self, values: StageValues, key: Array, per_step: bool = True) -> Array:
         return draw_with_key(
             self._environment.pipeline, values, key, self._environment.dtype, per_step
         )
@@ -137,20 +156,14 @@ class ShiftedEnv:
         inner, outcome = self._environment.step(
             state.episode, state.inner, action, draws, ~state.diverged, _for_lanes(actor)
         )
-        info, diverged = (
-            outcome.step_result.reward_terms | outcome.info,
-            state.diverged | outcome.diverged,
-        )
-        return EnvState(
-            inner.observation,
-            outcome.reward,
-            outcome.terminated,
-            outcome.truncated,
-            diverged,
-            info,
-            state.key,
-            state.episode,
-            inner,
+        return state._replace(
+            observation=inner.observation,
+            reward=outcome.reward,
+            terminated=outcome.terminated,
+            truncated=outcome.truncated,
+            diverged=state.diverged | outcome.diverged,
+            info=outcome.step_result.reward_terms | outcome.info,
+            inner=inner,
         )
 
 
@@ -158,16 +171,22 @@ def _for_lanes(actor: Actor | None) -> Callable[[Array, Array], Array] | None:
     return None if actor is None else lambda observation, _lane: actor(observation)
 
 
-def _reshaped(tree: Any, axes: int, batch: tuple[int, ...]) -> Any:
+def _reshaped(tree: Tree, axes: int, batch: tuple[int, ...]) -> Tree:
     return jax.tree.map(lambda leaf: leaf.reshape((*batch, *leaf.shape[axes:])), tree)
 
 
 def make(
-    task: str | Path | TaskCard, shifts: Sequence[dict[str, Any]] = (), *, engine: str = "auto"
+    task: str | Path | TaskCard,
+    shifts: Sequence[Mapping[str, object]] = (),
+    *,
+    engine: str = "auto",
 ) -> ShiftedEnv:
     """A task under a list of shifts, written as in a grid file."""
     card = load_card(task)
     scenario = Scenario.bind(
-        task_of(card), parse_shifts(list(shifts)), None, card.max_episode_steps, card.collision
+        task_of(card),
+        parse_shifts(list(shifts)),
+        time_limit=card.max_episode_steps,
+        collision=card.collision,
     )
     return ShiftedEnv([scenario], engine)

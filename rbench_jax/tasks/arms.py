@@ -4,8 +4,8 @@ import inspect
 import tempfile
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
+import gymnasium
 import jax.numpy as jnp
 from jax import Array
 
@@ -15,20 +15,22 @@ from rbench_jax.tasks.task import Arguments, StepResult, Task
 
 
 class _Arm(Task):
-    reads, seen_from_above = ("xpos",), True
+    reads = ("xpos",)
+    seen_from_above = True
 
     def distance(self, state: Physics, one: str, other: str) -> Array:
         return jnp.linalg.norm(self.position(state, one) - self.position(state, other))
 
 
 class Reacher(_Arm):
-    end_effector, argument_names = "fingertip", ("reward_dist_weight", "reward_control_weight")
+    """A two-link arm in the plane brings its fingertip to a target."""
+
+    end_effector = "fingertip"
+    argument_names = ("reward_dist_weight", "reward_control_weight")
 
     def observe(self, arguments: Arguments, state: Physics) -> Array:
-        angles, miss = (
-            state.qpos[:2],
-            self.position(state, "fingertip") - self.position(state, "target"),
-        )
+        angles = state.qpos[:2]
+        miss = self.position(state, "fingertip") - self.position(state, "target")
         return jnp.concatenate(
             [jnp.cos(angles), jnp.sin(angles), state.qpos[2:], state.qvel[:2], miss[:2]]
         )
@@ -45,7 +47,10 @@ class Reacher(_Arm):
 
 
 class Pusher(_Arm):
-    end_effector, argument_names = "tips_arm", (*Reacher.argument_names, "reward_near_weight")
+    """A seven-joint arm pushes an object to a goal on a table."""
+
+    end_effector = "tips_arm"
+    argument_names = (*Reacher.argument_names, "reward_near_weight")
 
     def observe(self, arguments: Arguments, state: Physics) -> Array:
         return jnp.concatenate(
@@ -59,10 +64,8 @@ class Pusher(_Arm):
     def evaluate_step(
         self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
     ) -> StepResult:
-        to_goal, to_tips = (
-            self.distance(after, "object", "goal"),
-            self.distance(after, "object", "tips_arm"),
-        )
+        to_goal = self.distance(after, "object", "goal")
+        to_tips = self.distance(after, "object", "tips_arm")
         terms = {
             "reward_dist": -arguments["reward_dist_weight"] * to_goal,
             "reward_near": -arguments["reward_near_weight"] * to_tips,
@@ -81,19 +84,18 @@ class DensePusher(Pusher):
         return super().constructor("Pusher-v5")
 
     @classmethod
-    def make_env(cls, env_id: str, arguments: dict[str, Any]) -> Any:
+    def make_env(cls, env_id: str, arguments: dict[str, object]) -> gymnasium.Env:
         # RobustRLlib's card names its own copy of this same model.
         if arguments.get("xml_file", "pusher_r.xml") != "pusher_r.xml":
             return super().make_env("Pusher-v5", arguments)
-        stock = (
-            resources.files("gymnasium.envs.mujoco").joinpath("assets/pusher_v5.xml").read_text()
-        )
+        assets = resources.files("gymnasium.envs.mujoco") / "assets"
+        stock = (assets / "pusher_v5.xml").read_text()
         if stock.count('density="0.01"') != 1:
             raise InputError(
-                "this Gymnasium's Pusher model is not the one that Pusher-v5s is defined on. Install gymnasium 1.4"
+                "this Gymnasium's Pusher model is not the one that Pusher-v5s is defined on. "
+                "Install gymnasium 1.4"
             )
         with tempfile.TemporaryDirectory() as folder:
-            (dense := Path(folder, "pusher.xml")).write_text(
-                stock.replace('density="0.01"', 'density="300"')
-            )
+            dense = Path(folder, "pusher.xml")
+            dense.write_text(stock.replace('density="0.01"', 'density="300"'))
             return super().make_env("Pusher-v5", arguments | {"xml_file": str(dense)})

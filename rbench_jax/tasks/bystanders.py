@@ -11,7 +11,8 @@ from rbench_jax.tasks.task import StepResult, Task
 LEVELS = {"off": 0, "penalize": 1, "end": 2}
 COUNT = "collision_count"
 
-_FARTHEST, _WIDEST_TURN = 0.02, np.radians(15)
+_FARTHEST = 0.02  # metres
+_WIDEST_TURN = np.radians(15)
 
 
 def _frames(task: Task, state: Physics) -> tuple[Array, Array]:
@@ -22,19 +23,21 @@ def _frames(task: Task, state: Physics) -> tuple[Array, Array]:
 def watching(task: Task, state: Physics) -> Physics:
     """Remember where the bystanders stand at the start."""
     places, axes = _frames(task, state)
-    return state._replace(
-        readings=state.readings
-        | {"first_places": places, "first_axes": axes, "disturbed": 0 * places[:, 0]}
-    )
+    first = {"first_places": places, "first_axes": axes}
+    disturbed = jnp.zeros(len(places), places.dtype)
+    return state._replace(readings=state.readings | first | {"disturbed": disturbed})
 
 
 def scored(
     task: Task, level: Array, state: Physics, step_result: StepResult
 ) -> tuple[Physics, StepResult]:
-    (places, axes), readings = _frames(task, state), state.readings
+    """Count the bystanders disturbed so far and, if `level` says so, end the episode."""
+    places, axes = _frames(task, state)
+    readings = state.readings
     moved = jnp.sum((places - readings["first_places"]) ** 2, axis=1) > _FARTHEST**2
+    # A rotation's angle has the cosine (trace - 1) / 2.
     turned = (jnp.sum(axes * readings["first_axes"], axis=1) - 1) / 2 < np.cos(_WIDEST_TURN)
-    disturbed = jnp.where((moved | turned) & (level > 0), 1, readings["disturbed"])
+    disturbed = jnp.where((moved | turned) & (level > LEVELS["off"]), 1, readings["disturbed"])
     ends = step_result.terminated | (disturbed.any() & (level == LEVELS["end"]))
     step_result = step_result._replace(
         terminated=ends, statistics=step_result.statistics | {COUNT: disturbed.sum()}

@@ -3,8 +3,9 @@
 import difflib
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
+import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from rbench_jax.errors import InputError, located, unknown
@@ -33,11 +34,14 @@ _IGNORED_WORDS = re.compile(
     r"|log(ging)?|anchors|notes?|comments?|desc(ription)?|title|tags?|family|suite"
     r"|authors?|source|paper|citation|url|licen[cs]e|meta(data)?"
 )
+Returns = TypeVar("Returns", float, np.ndarray)
 Horizon = Annotated[Integer, Field(ge=1, le=MAX_HORIZON)]
 Arguments = Annotated[dict[str, Any], or_empty(dict)]
 
 
 class ScoreRange(Schema):
+    """The returns that score 0 and 100."""
+
     min: Number
     max: Number
 
@@ -47,11 +51,14 @@ class ScoreRange(Schema):
             raise InputError(f"min ({self.min:g}) should be below max ({self.max:g})")
         return self
 
-    def normalise(self, episode_return: Any) -> Any:
+    def normalise(self, episode_return: Returns) -> Returns:
+        """Returns as scores."""
         return 100 * (episode_return - self.min) / (self.max - self.min)
 
 
 class Observation(Schema):
+    """The entries of a dict observation that the policy takes, in its order."""
+
     keys: tuple[Text, ...] | None = None
 
 
@@ -65,6 +72,8 @@ def place_in_card(key: str) -> str | None:
 
 
 class TaskCard(Schema):
+    """A task as a user writes it."""
+
     env_id: Text
     name: Text | None = None
     env_kwargs: Arguments = Field(default_factory=dict)
@@ -80,11 +89,12 @@ class TaskCard(Schema):
 
     @property
     def observation_keys(self) -> tuple[str, ...] | None:
+        """The entries that the policy takes, if the observation is a dict."""
         return self.observation.keys if self.observation else None
 
     @model_validator(mode="before")
     @classmethod
-    def _without_training_keys(cls, data: Any) -> Any:
+    def _without_training_keys(cls, data: object) -> object:
         """Keys for training are dropped. Any other key may be meant to change the task."""
         if not isinstance(data, dict):
             return data
@@ -114,21 +124,22 @@ def _refuse_unless_for_training(key: str) -> None:
 REGISTERED: dict[str, TaskCard] = {}
 
 
-def beside(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Look for a relative `xml_file` beside the file that names it, before Gymnasium looks in its own assets."""
+def beside(arguments: dict[str, object], folder: Path) -> dict[str, object]:
+    """Look for a relative `xml_file` beside the file that names it, before Gymnasium's assets."""
     model_file = folder / str(arguments.get("xml_file", ""))
-    return (
-        arguments | {"xml_file": str(model_file.resolve())} if model_file.is_file() else arguments
-    )
+    if not model_file.is_file():
+        return arguments
+    return arguments | {"xml_file": str(model_file.resolve())}
 
 
-def parse_card(data: Any, folder: Path) -> TaskCard:
+def parse_card(data: object, folder: Path) -> TaskCard:
+    """The card in `data`, whose relative paths start from `folder`."""
     card = validate(TaskCard, data)
     return card.model_copy(update={"env_kwargs": beside(card.env_kwargs, folder)})
 
 
-def load_card(task: str | Path | dict[str, Any] | TaskCard) -> TaskCard:
-    """Take a bundled card's name or Gymnasium id, in any letter case, the path of a card, or its content."""
+def load_card(task: str | Path | dict[str, object] | TaskCard) -> TaskCard:
+    """From a bundled card's name or Gymnasium id in any case, or a card's path or content."""
     if isinstance(task, TaskCard):
         return task
     if isinstance(task, dict):
@@ -136,7 +147,8 @@ def load_card(task: str | Path | dict[str, Any] | TaskCard) -> TaskCard:
             return parse_card(task, Path())
     if str(task).lower() in REGISTERED:
         return REGISTERED[str(task).lower()]
-    path, names = Path(task), bundled.names(bundled.TASKS)
+    path = Path(task)
+    names = bundled.names(bundled.TASKS)
     if str(task).lower() in names:
         path = bundled.TASKS / f"{str(task).lower()}.yaml"
     elif not path.is_file() and path.suffix.lower() not in (".yaml", ".yml"):

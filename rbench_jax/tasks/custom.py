@@ -2,12 +2,14 @@
 
 import inspect
 from abc import abstractmethod
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import gymnasium
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.envs.registration import EnvSpec
@@ -21,9 +23,10 @@ from rbench_jax.tasks.task import Arguments, StepResult, Task, all_hold, robot_r
 
 
 class CustomTask(Task):
-    """Define `observation` and `reward`, and optionally `health` and `goals`: JAX functions of one state.
+    """Define `observation` and `reward`, and optionally `health` and `goals`, in JAX.
 
-    A state has `qpos` and `qvel`, and `self.position(state, body)` gives a body's place in the world.
+    Each is a function of one state, which has `qpos` and `qvel`. `self.position(state, body)` gives
+    a body's place in the world.
     """
 
     xml_file: ClassVar[str | Path]
@@ -31,10 +34,12 @@ class CustomTask(Task):
     max_episode_steps: ClassVar[int] = 1000
 
     @abstractmethod
-    def observation(self, state: Physics) -> Array: ...
+    def observation(self, state: Physics) -> Array:
+        """What the policy sees, as a vector."""
 
     @abstractmethod
-    def reward(self, state: Physics, action: Array) -> Array: ...
+    def reward(self, state: Physics, action: Array) -> Array:
+        """One number, for the step that `action` took to `state`."""
 
     def health(self, state: Physics) -> dict[str, Array]:
         """Named predicates. The episode ends as a fall when one of them fails."""
@@ -47,7 +52,7 @@ class CustomTask(Task):
     def start_state(
         self, qpos: np.ndarray, qvel: np.ndarray, random: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """From the model's rest state to an episode's first. By default, the robot's velocities get noise of ±0.01."""
+        """From the rest state to an episode's first. By default, the robot's qvel gets ±0.01."""
         on_robot = self.model.body_rootid[self.model.dof_bodyid] == robot_root(self.model)
         return qpos, qvel + on_robot * random.uniform(-0.01, 0.01, len(qvel))
 
@@ -65,16 +70,18 @@ class CustomTask(Task):
         )
 
     @classmethod
-    def make_env(cls, env_id: str, arguments: dict[str, Any]) -> Any:
-        given = {
-            name: own.default for name, own in cls.constructor(env_id).parameters.items()
-        } | arguments
-        env = _Starts(given["xml_file"], given["frame_skip"])
+    def make_env(cls, env_id: str, arguments: dict[str, object]) -> gymnasium.Env:
+        given = cls.constructor(env_id).bind(**arguments)
+        given.apply_defaults()
+        env = _Starts(**given.arguments)
         env.spec = EnvSpec("Custom-v0", max_episode_steps=cls.max_episode_steps)
         return env
 
-    def __init__(self, env_id: str, env: Any, keys: tuple[str, ...] | None = None) -> None:
-        self.model, env.start_state = env.model, self.start_state
+    def __init__(
+        self, env_id: str, env: gymnasium.Env, keys: tuple[str, ...] | None = None
+    ) -> None:
+        self.model = env.model
+        env.start_state = self.start_state
         reads = (self.reads,) if isinstance(self.reads, str) else self.reads
         self.reads = tuple(dict.fromkeys(["xpos", "xmat", *reads]))
         for name in self.reads:
@@ -94,24 +101,20 @@ class CustomTask(Task):
         )
         super().__init__(env_id, env, keys)
 
-    def _checked_shapes(self, data: Any) -> tuple[int, ...]:
+    def _checked_shapes(self, data: mujoco.MjData) -> tuple[int, ...]:
         """The observation's shape, once everything else is seen to be a single number."""
-        state = Physics(
-            data.qpos, data.qvel, data.qvel, {name: getattr(data, name) for name in self.reads}
-        )
-        numbers = jax.eval_shape(
-            lambda *given: {
-                "reward": self.reward(*given),
-                **self.health(given[0]),
-                **self.goals(given[0]),
-            },
-            state,
-            data.ctrl,
-        )
+        readings = {name: getattr(data, name) for name in self.reads}
+        state = Physics(qpos=data.qpos, qvel=data.qvel, warm_start=data.qvel, readings=readings)
+
+        def single_numbers(state: Physics, action: Array) -> dict[str, Array]:
+            return {"reward": self.reward(state, action), **self.health(state), **self.goals(state)}
+
+        numbers = jax.eval_shape(single_numbers, state, data.ctrl)
         for name, number in numbers.items():
             if number.shape:
                 raise InputError(
-                    f"{name!r} has shape {number.shape}, but should be one number. Reduce it with sum() or all()"
+                    f"{name!r} has shape {number.shape}, but should be one number. "
+                    "Reduce it with sum() or all()"
                 )
         shape = jax.eval_shape(self.observation, state).shape
         if len(shape) != 1:
@@ -127,9 +130,9 @@ class CustomTask(Task):
         health = self.health(after)
         return StepResult(
             {"reward_task": jnp.asarray(self.reward(after, action), dt.dtype)},
-            health,
-            ~all_hold(health),
-            self.goals(after),
+            health=health,
+            terminated=~all_hold(health),
+            goals=self.goals(after),
         )
 
 
@@ -137,8 +140,8 @@ class _Starts(MujocoEnv):
     """Only resets: the engines do the stepping."""
 
     def __init__(self, xml_file: str, frame_skip: int) -> None:
-        self.start_state: Any = None
-        self.metadata: dict[str, Any] = {"render_modes": []}
+        self.start_state: Callable[..., tuple[np.ndarray, np.ndarray]]  # set by the task
+        self.metadata: dict[str, object] = {"render_modes": []}
         super().__init__(xml_file, frame_skip, None)
 
     def reset_model(self) -> np.ndarray:

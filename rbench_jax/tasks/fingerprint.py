@@ -4,6 +4,7 @@ import inspect
 import linecache
 import re
 from collections.abc import Iterator
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ import numpy as np
 
 from rbench_jax.files.digest import digest
 from rbench_jax.physics.engine import Physics
-from rbench_jax.tasks.task import Task
+from rbench_jax.tasks.task import Arguments, Task
 
 _SAMPLED_STARTS = 4
 
@@ -33,16 +34,17 @@ def _source(kind: type[Task]) -> list[list[str]]:
 def digest_code(task: Task) -> str:
     """Of its source, of what its methods compute when traced, and of a few of its start states.
 
-    The last two cover what source cannot show: helpers in other modules, data files, and values that
-    were changed after the class was defined.
+    The last two cover what source cannot show: helpers in other modules, data files, and values
+    that were changed after the class was defined.
     """
     starts = np.array([task.start(seed) for seed in range(_SAMPLED_STARTS)])
+    arguments = cast(Arguments, task.arguments)
 
     def one_step(start: jax.Array, action: jax.Array) -> object:
         qpos, qvel, readings = jax.tree.map(lambda part: part[0], task.split_starts(start))
         before = task.before_step(Physics(qpos, qvel, qvel, readings))
-        judged = task.evaluate_step(task.arguments, before, before, action, jnp.ones(()))
-        return task.observe(task.arguments, before), judged, task.after_step(task.arguments, before)
+        result = task.evaluate_step(arguments, before, before, action, jnp.ones(()))
+        return task.observe(arguments, before), result, task.after_step(arguments, before)
 
     with jax.enable_x64(False), jax.default_matmul_precision("highest"):
         traced = jax.make_jaxpr(one_step)(starts[:1], np.zeros(task.action_size))

@@ -1,7 +1,6 @@
 """Tasks that reward speed along x, at a cost for effort."""
 
-from typing import Any
-
+import gymnasium
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,64 +15,76 @@ _STANDING = (*_RUNNING, "healthy_reward", "terminate_when_unhealthy", "healthy_z
 
 
 class Locomotion(Task):
+    """Observes qpos and qvel, less the first `hidden_positions` entries of qpos by default."""
+
     argument_names: tuple[str, ...] = _RUNNING
     option_names: tuple[str, ...] = (_POSITIONS,)
     hidden_positions = 1
     velocity_limit = np.inf
 
-    def __init__(self, env_id: str, env: Any, keys: tuple[str, ...] | None = None) -> None:
+    def __init__(
+        self, env_id: str, env: gymnasium.Env, keys: tuple[str, ...] | None = None
+    ) -> None:
         super().__init__(env_id, env, keys)
         self.travelling = (0,) if not self.reads and is_same_all_along_x(self.model) else ()
 
     def observe(self, arguments: Arguments, state: Physics) -> Array:
-        qpos, qvel = (
-            state.qpos[self.hidden_positions * self.options[_POSITIONS] :],
-            jnp.clip(state.qvel, -self.velocity_limit, self.velocity_limit),
-        )
-        return jnp.concatenate(
-            [qpos, qvel, *(values.ravel() for values in self.extra_observations(arguments, state))]
-        )
+        hidden = self.hidden_positions if self.options[_POSITIONS] else 0
+        qvel = jnp.clip(state.qvel, -self.velocity_limit, self.velocity_limit)
+        extras = [values.ravel() for values in self.extra_observations(arguments, state)]
+        return jnp.concatenate([state.qpos[hidden:], qvel, *extras])
 
     def evaluate_step(
         self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
     ) -> StepResult:
+        advance = self.x(after) - self.x(before)
         terms = {
-            "reward_forward": arguments["forward_reward_weight"]
-            * (self.x(after) - self.x(before))
-            / dt,
+            "reward_forward": arguments["forward_reward_weight"] * advance / dt,
             "reward_ctrl": -arguments["ctrl_cost_weight"] * jnp.sum(action**2),
             **self.extra_terms(arguments, after),
         }
         if not (health := self.health(arguments, after)):
             return StepResult(terms)
         terms["reward_survive"] = jnp.where(all_hold(health), arguments["healthy_reward"], 0)
-        return StepResult(
-            terms, health, ~all_hold(health) & (arguments["terminate_when_unhealthy"] > 0)
-        )
+        terminated = ~all_hold(health) & (arguments["terminate_when_unhealthy"] > 0)
+        return StepResult(terms, health=health, terminated=terminated)
 
     def x(self, state: Physics) -> Array:
+        """The position whose change is rewarded."""
         return state.qpos[0]
 
     def health(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
+        """Named margins that are all above zero while the robot has not fallen."""
         return {}
 
     def extra_observations(self, arguments: Arguments, state: Physics) -> list[Array]:
+        """What it observes after qpos and qvel."""
         return []
 
     def extra_terms(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
+        """Terms of the reward beyond speed, effort and survival."""
         return {}
 
 
 class HalfCheetah(Locomotion):
+    """A planar runner that cannot fall."""
+
     end_effector = "ffoot"
 
 
 class Swimmer(Locomotion):
-    end_effector, hidden_positions, seen_from_above = "back", 2, True
+    """A chain of links in a viscous fluid."""
+
+    end_effector = "back"
+    hidden_positions = 2
+    seen_from_above = True
 
 
 class Walker2d(Locomotion):
-    end_effector, velocity_limit = "foot", 10.0
+    """A planar biped, which must keep its height and pitch."""
+
+    end_effector = "foot"
+    velocity_limit = 10.0
     argument_names: tuple[str, ...] = (*_STANDING, "healthy_angle_range")
 
     def health(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
@@ -84,6 +95,8 @@ class Walker2d(Locomotion):
 
 
 class Hopper(Walker2d):
+    """A planar leg, which must also keep its whole state within a range."""
+
     argument_names = (*Walker2d.argument_names, "healthy_state_range")
 
     def health(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
@@ -101,7 +114,10 @@ class _FreeLocomotion(Locomotion):
 
 
 class Ant(_FreeLocomotion):
-    end_effector, reads = "aux_1", ("xpos", "cfrc_ext")
+    """A quadruped, which pays for its contact forces."""
+
+    end_effector = "aux_1"
+    reads = ("xpos", "cfrc_ext")
     argument_names = (*_STANDING, "contact_cost_weight", "contact_force_range")
     option_names = (_POSITIONS, "include_cfrc_ext_in_observation", "main_body")
 
@@ -109,15 +125,13 @@ class Ant(_FreeLocomotion):
         return self.position(state, self.options["main_body"])[0]
 
     def extra_observations(self, arguments: Arguments, state: Physics) -> list[Array]:
-        return [self._contacts(arguments, state)[1:]] * self.options[
-            "include_cfrc_ext_in_observation"
-        ]
+        if not self.options["include_cfrc_ext_in_observation"]:
+            return []
+        return [self._contacts(arguments, state)[1:]]  # without the world's
 
     def extra_terms(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
-        return {
-            "reward_contact": -arguments["contact_cost_weight"]
-            * jnp.sum(self._contacts(arguments, state) ** 2)
-        }
+        contacts = self._contacts(arguments, state)
+        return {"reward_contact": -arguments["contact_cost_weight"] * jnp.sum(contacts**2)}
 
     @staticmethod
     def _contacts(arguments: Arguments, state: Physics) -> Array:
@@ -133,12 +147,15 @@ def _impact(state: Physics, weight: Array, bounds: Array) -> Array:
 
 
 class Humanoid(_FreeLocomotion):
-    end_effector, reads = "right_foot", (*_HUMANOID_FIELDS, "subtree_com")
+    """A 3-D biped, whose speed is that of its centre of mass."""
+
+    end_effector = "right_foot"
+    reads = (*_HUMANOID_FIELDS, "subtree_com")
     argument_names: tuple[str, ...] = (*_STANDING, "contact_cost_weight", "contact_cost_range")
     option_names = (_POSITIONS, *(f"include_{name}_in_observation" for name in _HUMANOID_FIELDS))
 
     def x(self, state: Physics) -> Array:
-        return state.readings["subtree_com"][0, 0]
+        return state.readings["subtree_com"][0, 0]  # the x of the whole model's centre of mass
 
     def extra_observations(self, arguments: Arguments, state: Physics) -> list[Array]:
         return [

@@ -3,8 +3,8 @@
 import contextlib
 import inspect
 import io
-from typing import Any
 
+import gymnasium
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,21 +13,24 @@ from rbench_jax.errors import InputError
 from rbench_jax.physics.engine import Physics
 from rbench_jax.tasks.task import Arguments, StepResult, Task
 
-_REACHED, _TOP_SPEED = 0.45, 5.0
-#: The goals that an episode would draw are drawn at its reset. Past this many, they come round again.
+_REACHED = 0.45  # the distance from the goal that counts
+_TOP_SPEED = 5.0
+#: An episode's goals are all drawn at its reset. Past this many, they come round again.
 GOALS = 64
 
 
 class PointMaze(Task):
-    end_effector, seen_from_above = "particle", True
+    """A ball rolls to a goal, which may then move on."""
+
+    end_effector = "particle"
+    seen_from_above = True
     entries = {"observation": 4, "achieved_goal": 2, "desired_goal": 2}  # noqa: RUF012
 
     @classmethod
     def constructor(cls, env_id: str) -> inspect.Signature:
         try:
-            with contextlib.redirect_stderr(
-                io.StringIO()
-            ):  # it prints a notice about its other environments
+            # It prints a notice about its other environments.
+            with contextlib.redirect_stderr(io.StringIO()):
                 import gymnasium_robotics  # noqa: F401
         except ImportError:
             raise InputError("PointMaze needs the extra: pip install 'rbench-jax[maze]'") from None
@@ -36,7 +39,9 @@ class PointMaze(Task):
             parameters=[given for name, given in signature.parameters.items() if name != "maze_map"]
         )
 
-    def __init__(self, env_id: str, env: Any, keys: tuple[str, ...] | None = None) -> None:
+    def __init__(
+        self, env_id: str, env: gymnasium.Env, keys: tuple[str, ...] | None = None
+    ) -> None:
         super().__init__(env_id, env, keys)
         maze = self.env
         moves_on = (
@@ -50,16 +55,19 @@ class PointMaze(Task):
         self.arguments = {name: np.asarray(flag, float) for name, flag in flags.items()}
 
     @property
-    def simulation(self) -> Any:
+    def simulation(self) -> gymnasium.Env:
         return self.env.point_env
 
     def first_readings(self) -> dict[str, np.ndarray]:
-        # The same numbers as Gymnasium's own methods take, which would cost more than the episode does.
-        env, cells, noise = self.env, np.empty(GOALS - 1, int), np.empty((GOALS - 1, 2))
-        generator, places = env.np_random, np.array(env.maze.unique_goal_locations)
-        for number, own in enumerate(noise):
+        # The numbers that Gymnasium's methods would take, which cost more than the episode does.
+        env = self.env
+        places = np.array(env.maze.unique_goal_locations)
+        cells = np.empty(GOALS - 1, int)
+        noise = np.empty((GOALS - 1, 2))
+        generator = env.np_random
+        for number, row in enumerate(noise):
             cells[number] = generator.integers(len(places))
-            generator.random(out=own)
+            generator.random(out=row)
         later = (
             places[cells] + (2 * noise - 1) * env.position_noise_range * env.maze.maze_size_scaling
         )
@@ -76,7 +84,7 @@ class PointMaze(Task):
         return state.readings["goal"] - state.qpos
 
     def before_step(self, state: Physics) -> Physics:
-        # A goal that was reached is still shown for that step, and the next one takes over only here.
+        # A goal that was reached is still shown for that step. The next takes over only here.
         goal = state.readings["goals"][state.readings["goal_number"].astype(jnp.int32)]
         return state._replace(
             qvel=jnp.clip(state.qvel, -_TOP_SPEED, _TOP_SPEED),
@@ -92,10 +100,9 @@ class PointMaze(Task):
         ends = reached & (arguments["continuing"] == 0)
         return StepResult(
             {"reward_goal": reward},
-            {},
-            ends,
-            {"reached": reached},
-            {"object_to_goal_dist": distance},
+            terminated=ends,
+            goals={"reached": reached},
+            statistics={"object_to_goal_dist": distance},
         )
 
     def after_step(self, arguments: Arguments, state: Physics) -> Physics:

@@ -8,6 +8,8 @@ from rbench_jax.tasks.task import Arguments, StepResult, Task, margin
 
 
 class InvertedPendulum(Task):
+    """A cart keeps one pole upright."""
+
     end_effector = "pole"
 
     def observe(self, arguments: Arguments, state: Physics) -> Array:
@@ -18,16 +20,18 @@ class InvertedPendulum(Task):
     ) -> StepResult:
         upright = margin(after.qpos[1], (-0.2, 0.2))
         return StepResult(
-            {"reward_survive": (upright > 0).astype(dt.dtype)}, {"angle": upright}, upright <= 0
+            {"reward_survive": (upright > 0).astype(dt.dtype)},
+            health={"angle": upright},
+            terminated=upright <= 0,
         )
 
 
 class InvertedDoublePendulum(Task):
-    end_effector, reads, argument_names = (
-        "pole2",
-        ("site_xpos", "qfrc_constraint"),
-        ("healthy_reward",),
-    )
+    """A cart keeps two jointed poles upright."""
+
+    end_effector = "pole2"
+    reads = ("site_xpos", "qfrc_constraint")
+    argument_names = ("healthy_reward",)
 
     def observe(self, arguments: Arguments, state: Physics) -> Array:
         bounded = jnp.clip(jnp.append(state.qvel, state.readings["qfrc_constraint"][0]), -10, 10)
@@ -44,4 +48,4 @@ class InvertedDoublePendulum(Task):
             "distance_penalty": -0.01 * x**2 - (height - 2) ** 2,
             "velocity_penalty": -1e-3 * after.qvel[1] ** 2 - 5e-3 * after.qvel[2] ** 2,
         }
-        return StepResult(terms, {"tip_height": height - 1}, height <= 1)
+        return StepResult(terms, health={"tip_height": height - 1}, terminated=height <= 1)

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 import gymnasium
@@ -79,15 +79,13 @@ def _argument_schema(env_id: str) -> type[BaseModel]:
     return create_model("Arguments", __base__=Schema, **fields)
 
 
-def checked_arguments(env_id: str, env_kwargs: dict[str, Any]) -> dict[str, Any]:
+def checked_arguments(env_id: str, env_kwargs: Mapping[str, object]) -> dict[str, object]:
     """The arguments that differ from the environment's defaults, in their proper types."""
     if env_id not in TASKS:
         name = env_id.rpartition("-v")[0]
-        if any(
-            spec.name == name and "mujoco" not in str(spec.entry_point)
-            for spec in gymnasium.registry.values()
-            if f"{name}-v3" not in TASKS and f"{name}-v5" not in TASKS
-        ):
+        has_task = f"{name}-v3" in TASKS or f"{name}-v5" in TASKS
+        versions = [spec for spec in gymnasium.registry.values() if spec.name == name]
+        if not has_task and any("mujoco" not in str(spec.entry_point) for spec in versions):
             raise InputError(
                 f"{env_id} is not a MuJoCo environment, and only those can be simulated here"
             )
@@ -98,8 +96,10 @@ def checked_arguments(env_id: str, env_kwargs: dict[str, Any]) -> dict[str, Any]
         return validate(schema, given).model_dump(exclude_defaults=True) if given else {}
 
 
-def make_task(env_id: str, env_kwargs: dict[str, Any], keys: tuple[str, ...] | None = None) -> Task:
-    """A stock task is built once. One with a user's model or code is built anew, as either may have changed."""
+def make_task(
+    env_id: str, env_kwargs: Mapping[str, object], keys: tuple[str, ...] | None = None
+) -> Task:
+    """A stock task is built once. A user's model or code may have changed, so it is built anew."""
     arguments = json.dumps(checked_arguments(env_id, env_kwargs), sort_keys=True)
     if env_id.lower() in REGISTERED:
         task = _build(env_id, arguments, keys)
@@ -133,7 +133,8 @@ def register_task(env_id: str) -> Callable[[Registered], Registered]:
     def register(task: Registered) -> Registered:
         if env_id in TASKS and env_id.lower() not in REGISTERED:
             raise InputError(f"{env_id} is a built-in task. Choose another id")
-        TASKS[env_id], REGISTERED[env_id.lower()] = task, TaskCard(env_id=env_id, name=env_id)
+        TASKS[env_id] = task
+        REGISTERED[env_id.lower()] = TaskCard(env_id=env_id, name=env_id)
         _argument_schema.cache_clear()
         return task
 
@@ -141,10 +142,11 @@ def register_task(env_id: str) -> Callable[[Registered], Registered]:
 
 
 def current_id(env_id: str) -> str:
-    """Gymnasium's v5 stands in for the earlier versions of a task, which MuJoCo no longer reproduces."""
+    """v5 stands in for a task's earlier versions, which MuJoCo no longer reproduces."""
     latest = re.sub(r"-v[234]$", "-v5", env_id)
     return latest if env_id not in TASKS and latest in TASKS else env_id
 
 
 def task_of(card: TaskCard) -> Task:
+    """The task that a card describes."""
     return make_task(current_id(card.env_id), card.env_kwargs, card.observation_keys)

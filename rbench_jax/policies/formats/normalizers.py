@@ -1,6 +1,7 @@
 """Observation normalisers that are saved apart from their policies."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from rbench_jax.errors import InputError
 from rbench_jax.policies.formats.archive import parse_json, read_file, reading
 from rbench_jax.policies.formats.npz import parse_array, read_arrays
 from rbench_jax.policies.formats.pickles import read_pickle
-from rbench_jax.policies.policy import Normalizer
+from rbench_jax.policies.policy import Normalizer, Numbers
 
 # The defaults of VecNormalize, and of CleanRL's wrappers.
 _EPSILON = 1e-8
@@ -32,11 +33,11 @@ class Statistics(NamedTuple):
     last_observation: np.ndarray | None = None
 
 
-def _setting(entries: dict[str, Any], names: tuple[str, ...], default: float) -> Any:
+def _setting(entries: Mapping[str, float], names: tuple[str, ...], default: float) -> float:
     return next((entries[name] for name in names if name in entries), default)
 
 
-def _clip(entries: dict[str, Any], default: float) -> Any:
+def _clip(entries: Mapping[str, float], default: float) -> Numbers:
     for name in map(str, entries):
         if _SETTING.match(name) and name not in (*_EPSILON_KEYS, *_CLIP_KEYS):
             raise InputError(
@@ -49,13 +50,10 @@ def _clip(entries: dict[str, Any], default: float) -> Any:
 
 def from_moments(moments: dict[str, Any], source: str) -> Normalizer:
     """From `mean` and `var`, and perhaps an epsilon and a clip."""
-    variance = np.asarray(moments["var"], float).ravel() + float(
-        _setting(moments, _EPSILON_KEYS, _EPSILON)
-    )
-    std = np.sqrt(np.maximum(variance, 0))
-    return Normalizer(
-        np.asarray(moments["mean"], float).ravel(), std, _clip(moments, _CLIP), source
-    )
+    mean = np.asarray(moments["mean"], float).ravel()
+    epsilon = float(_setting(moments, _EPSILON_KEYS, _EPSILON))
+    variance = np.asarray(moments["var"], float).ravel() + epsilon
+    return Normalizer(mean, np.sqrt(np.maximum(variance, 0)), _clip(moments, _CLIP), source)
 
 
 def _vec_normalize(content: dict[str, Any], source: str) -> Statistics:
@@ -65,7 +63,9 @@ def _vec_normalize(content: dict[str, Any], source: str) -> Statistics:
     if "mean" in moments:
         normalizer = from_moments(moments | settings, source)
         count = float(moments["count"]) if "count" in moments else None
-        return Statistics(normalizer, is_vec_normalize, count, content.get("old_obs"))
+        return Statistics(
+            normalizer, is_vec_normalize, samples=count, last_observation=content.get("old_obs")
+        )
     # A dict observation has moments for some of its entries, which the network joins in this order.
     parts = []
     for key, space in content["observation_space"]["spaces"].items():
@@ -74,7 +74,7 @@ def _vec_normalize(content: dict[str, Any], source: str) -> Statistics:
             if key in moments
             else Normalizer(0.0, 1.0)
         )
-        parts.append([np.broadcast_to(values, np.size(space["low"])) for values in part[:3]])
+        parts.append([np.broadcast_to(values, np.size(space["low"])) for values in part.numbers])
     mean, std, clip = (np.concatenate(column) for column in zip(*parts, strict=True))
     return Statistics(Normalizer(mean, std, clip, source), is_vec_normalize)
 
@@ -105,5 +105,6 @@ def read_statistics(path: Path) -> Statistics:
             )
             return Statistics(Normalizer(mean, std, _clip(content, np.inf), str(path)))
         raise InputError(
-            "not a normaliser. Expected a pickled VecNormalize, or `mean` and `var`, or `obs_mean` and `obs_std`"
+            "not a normaliser. "
+            "Expected a pickled VecNormalize, or `mean` and `var`, or `obs_mean` and `obs_std`"
         )

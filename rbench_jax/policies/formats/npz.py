@@ -31,9 +31,8 @@ def parse_array(raw: bytes) -> np.ndarray | str:
         raise InputError(
             f"it holds an array of type {dtype.name}. Save plain numbers and text only"
         )
-    array = np.frombuffer(raw, dtype, offset=stream.tell()).reshape(
-        shape, order="F" if is_fortran else "C"
-    )
+    flat = np.frombuffer(raw, dtype, offset=stream.tell())
+    array = flat.reshape(shape, order="F" if is_fortran else "C")
     budget.spend(array.size * max(4 - dtype.itemsize, 0))  # narrow types are widened to float32
     return array.reshape(()).astype(str).item() if dtype.kind in "US" else array
 
@@ -50,12 +49,13 @@ def read_arrays(path: Path) -> dict[str, Any]:
 def described_perceptron(
     kind: str, layers: list[Dense], settings: dict[str, Any], hints: Hints
 ) -> Policy:
-    """An MLP with the settings of the .npz format. An unknown one might change the actions, so it is refused."""
+    """An MLP with the settings of the .npz format. Any other is refused: it might matter."""
     if strange := sorted(settings.keys() - _SETTINGS):
         raise InputError(unknown("entry", strange[0], _SETTINGS))
     if ("obs_mean" in settings) != ("obs_std" in settings):
         raise InputError(
-            "a normaliser needs both 'obs_mean' and 'obs_std'. Save the missing one, as zeros or ones if need be"
+            "a normaliser needs both 'obs_mean' and 'obs_std'. "
+            "Save the missing one, as zeros or ones if need be"
         )
     normalizer = Normalizer(
         settings.get("obs_mean", 0.0),
@@ -73,12 +73,15 @@ def described_perceptron(
 
 
 def load(path: Path, hints: Hints) -> Policy:
-    arrays, layers = read_arrays(path), list[Dense]()
+    """The MLP in an .npz of w0, b0, w1, b1 and so on."""
+    arrays = read_arrays(path)
+    layers: list[Dense] = []
     while f"w{len(layers)}" in arrays or not layers:
         names = f"w{len(layers)}", f"b{len(layers)}"
         if absent := [name for name in names if name not in arrays]:
             raise InputError(
-                f"the array {absent[0]!r} is missing. Save the layers as w0, b0, w1, b1, ... with weights [in, out]"
+                f"the array {absent[0]!r} is missing. Save the layers as w0, b0, w1, b1, ... "
+                "with weights [in, out]"
             )
         layers.append(Dense(*map(arrays.pop, names)))
     return described_perceptron("plain .npz", layers, arrays, hints)

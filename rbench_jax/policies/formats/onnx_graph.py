@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,9 @@ from rbench_jax.policies.formats.onnx_operators import OPERATORS, REARRANGING, r
 from rbench_jax.policies.function import function_policy
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.policy import Evidence, Policy
+
+if TYPE_CHECKING:
+    from onnx import GraphProto, NodeProto
 
 _ACTION_NAMES = ("action", "actions", "deterministic_continuous_actions", "continuous_actions")
 _NOT_AN_ACTION = re.compile(r"value|std|sigma|log_?(prob|var)|entropy", re.IGNORECASE)
@@ -32,7 +35,7 @@ class _Node(NamedTuple):
     attributes: dict[str, Any]
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path) -> "GraphProto":
     try:
         import onnx
         from google.protobuf.message import DecodeError
@@ -49,7 +52,7 @@ def _read(path: Path) -> Any:
     return graph
 
 
-def _load_external_data(graph: Any, folder: Path) -> None:
+def _load_external_data(graph: "GraphProto", folder: Path) -> None:
     """Any number of tensors may point to the same bytes of a file beside the model."""
     from onnx import external_data_helper
 
@@ -67,7 +70,7 @@ def _load_external_data(graph: Any, folder: Path) -> None:
         tensor.ClearField("data_location")
 
 
-def _attributes(node: Any) -> dict[str, Any]:
+def _attributes(node: "NodeProto") -> dict[str, Any]:
     from onnx import TensorProto, helper, numpy_helper
 
     values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
@@ -78,12 +81,12 @@ def _attributes(node: Any) -> dict[str, Any]:
     }
     if node.op_type == "Split":
         values["num_outputs"] = len(node.output)
-    return values | (
-        {"to": helper.tensor_dtype_to_np_dtype(values["to"])} if node.op_type == "Cast" else {}
-    )
+    if node.op_type == "Cast":
+        values["to"] = helper.tensor_dtype_to_np_dtype(values["to"])
+    return values
 
 
-def _nodes_for(graph: Any, output: str) -> list[_Node]:
+def _nodes_for(graph: "GraphProto", output: str) -> list[_Node]:
     """The nodes that `output` depends on, in order."""
     needed = {output}
     nodes: list[_Node] = []
@@ -95,7 +98,8 @@ def _nodes_for(graph: Any, output: str) -> list[_Node]:
             )
             if name not in OPERATORS:
                 raise InputError(
-                    f"the ONNX operator {name} is not supported. Export a deterministic feed-forward actor"
+                    f"the ONNX operator {name} is not supported. "
+                    "Export a deterministic feed-forward actor"
                 )
             # An operator with many inputs or outputs compiles to as many steps.
             connections += max(len(node.input) - 2, len(node.output))
@@ -105,7 +109,7 @@ def _nodes_for(graph: Any, output: str) -> list[_Node]:
     return nodes[::-1]
 
 
-def _action_output(graph: Any) -> str:
+def _action_output(graph: "GraphProto") -> str:
     """The output named `action`, or else the first that is not named as something else."""
     outputs = [output.name for output in graph.output]
     named = [output for name in _ACTION_NAMES for output in outputs if output.lower() == name]
@@ -114,7 +118,7 @@ def _action_output(graph: Any) -> str:
 
 
 def _depending_on(name: str, nodes: list[_Node], through: set[str] | None = None) -> set[str]:
-    """The values that are computed from `name`, by any operators or only by those in `through`."""
+    """The values that are computed from `name`, by any operators or only by `through`."""
     reached = {name}
     for node in nodes:
         is_followed = node.operator in through if through else node.operator != "Shape"
@@ -147,7 +151,7 @@ def _without_other_clips(nodes: list[_Node], stored: dict[str, np.ndarray]) -> l
     return [node for node in nodes if not (node.operator == "Clip" and is_other_clip(node))]
 
 
-def _needs_tanh(graph: Any, action: str, has_tanh: bool, hints: Hints) -> bool:
+def _needs_tanh(graph: "GraphProto", action: str, has_tanh: bool, hints: Hints) -> bool:
     """Whether the graph stops at the mean, and leaves the tanh to its caller."""
     is_squashed = hints.is_squashed("tanh" if has_tanh else None)
     if is_squashed is not None:
@@ -195,7 +199,8 @@ def load(path: Path, hints: Hints) -> Policy:
     inputs = [name for name in shapes if "noise" not in name]
     if len(inputs) != 1:
         raise InputError(
-            f"expected one observation input, and perhaps `noise`, but found {', '.join(inputs) or 'none'}"
+            "expected one observation input, and perhaps `noise`, "
+            f"but found {', '.join(inputs) or 'none'}"
         )
     (observation,) = inputs
     action = _action_output(graph)

@@ -2,8 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +11,12 @@ from jax import Array
 
 from rbench_jax.errors import InputError
 
+#: Shapes, axes and indices, which a graph gives as an attribute or as a constant input.
+_Integers = Sequence[int] | np.ndarray
+
 _ZERO = np.zeros(1, np.float32)
 
-#: These pick from or rearrange their first input. Any further inputs are shapes, axes or settings.
+#: These pick from or rearrange their first input. Further inputs are shapes, axes or settings.
 REARRANGING = {
     "Identity",
     "Dropout",
@@ -31,7 +33,7 @@ REARRANGING = {
 def _gemm(
     a: Array,
     b: Array,
-    c: Any = 0,
+    c: Array | float | None = 0,
     *,
     alpha: float = 1,
     beta: float = 1,
@@ -41,11 +43,17 @@ def _gemm(
     return alpha * (a.T if transA else a) @ (b.T if transB else b) + beta * (0 if c is None else c)
 
 
-def _clip(x: Array, low: Any = None, high: Any = None, **bounds: float) -> Array:
+def _clip(x: Array, low: Array | None = None, high: Array | None = None, **bounds: float) -> Array:
     return jnp.clip(x, bounds.get("min", low), bounds.get("max", high))
 
 
-def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
+def _slice(
+    x: Array,
+    starts: _Integers,
+    ends: _Integers,
+    axes: _Integers | None = None,
+    steps: _Integers | None = None,
+) -> Array:
     index = [slice(None)] * x.ndim
     for number, axis in enumerate(range(len(starts)) if axes is None else axes):
         index[axis] = slice(
@@ -54,12 +62,14 @@ def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
     return x[tuple(index)]
 
 
-def _split(x: Array, split: Any = None, *, axis: int = 0, num_outputs: int = 2) -> list[Array]:
+def _split(
+    x: Array, split: _Integers | None = None, *, axis: int = 0, num_outputs: int = 2
+) -> list[Array]:
     return jnp.split(x, num_outputs if split is None else np.cumsum(split)[:-1].tolist(), axis)
 
 
 def _reduce_mean(
-    x: Array, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    x: Array, axes: _Integers | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Array:
     if axes is None or not len(axes):
         return x if noop_with_empty_axes else x.mean(keepdims=bool(keepdims))
@@ -86,33 +96,32 @@ def _batch_norm(
 def _layer_norm(
     x: Array,
     scale: Array,
-    bias: Any = 0,
+    bias: Array | float = 0,
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Array:
     axes = tuple(range(axis % x.ndim, x.ndim))
-    return (x - x.mean(axes, keepdims=True)) / jnp.sqrt(
-        x.var(axes, keepdims=True) + epsilon
-    ) * scale + bias
+    centred = x - x.mean(axes, keepdims=True)
+    return centred / jnp.sqrt(x.var(axes, keepdims=True) + epsilon) * scale + bias
 
 
-def _on_shapes_or_values(name: str) -> Callable[..., Any]:
+def _on_shapes_or_values(name: str) -> Callable[..., Array]:
     """Shape arithmetic stays in NumPy, so that it is known when the graph is traced."""
 
-    def apply(*args: Any, **options: Any) -> Any:
+    def apply(*args: object, **options: object) -> Array:
         traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(args))
         return getattr(jnp if traced else np, name)(*args, **options)
 
     return apply
 
 
-def _divide(a: Any, b: Any) -> Any:
+def _divide(a: Array, b: Array) -> Array:
     return a // b if np.issubdtype(a.dtype, np.integer) else a / b
 
 
-OPERATORS: dict[str, Callable[..., Any]] = {
+OPERATORS: dict[str, Callable[..., object]] = {
     **{
         op: getattr(jnp, op.lower())
         for op in (
@@ -178,12 +187,12 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _count(shape: Any) -> int:
+def _count(shape: _Integers) -> int:
     """An empty axis counts as one, since a mean along it gives a value for all the others."""
     return math.prod(max(int(size), 1) for size in shape)
 
 
-def result_size(operator: str, inputs: list[Any], attributes: dict[str, Any]) -> int:
+def result_size(operator: str, inputs: list[np.ndarray], attributes: dict[str, object]) -> int:
     """At most how many values an operator gives, found without computing them."""
     if operator in ("Constant", "Shape"):  # no more than the file holds
         return 0

@@ -2,11 +2,13 @@
 
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rbench_jax.errors import InputError
 from rbench_jax.policies import budget
@@ -24,9 +26,17 @@ _BYTES_PER_CHUNK = 8192
 
 
 def save_checkpoint(
-    path: str | Path, params: Any, *, activation: str, squash: str, **arrays: Any
+    path: str | Path,
+    params: Mapping[str, object],
+    *,
+    activation: str,
+    squash: str,
+    **arrays: ArrayLike,
 ) -> None:
-    """Save a Flax MLP of numbered dense layers, with any of obs_mean, obs_std, obs_clip and act_scale."""
+    """Save a Flax MLP of numbered dense layers.
+
+    `arrays` may hold any of obs_mean, obs_std, obs_clip and act_scale.
+    """
     import orbax.checkpoint as ocp  # takes about a second
 
     tree = jax.tree.map(
@@ -72,7 +82,7 @@ def _reader() -> Any:
     return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(type_handler_registry=registry))
 
 
-def _restored_size(array: Any) -> int:
+def _restored_size(array: object) -> int:
     """Chunks that were never written take no room on disk, and each chunk is decoded whole."""
     shape = getattr(array, "shape", None) or ()
     chunk = getattr(getattr(array, "storage", None), "chunk_shape", None) or shape
@@ -83,9 +93,8 @@ def _restored_size(array: Any) -> int:
 
 def load(path: Path, hints: Hints) -> Policy:
     """The MLP in an Orbax folder."""
-    path = (
-        path / "default" if (path / "default" / "_METADATA").is_file() else path
-    )  # a CheckpointManager's layout
+    if (path / "default" / "_METADATA").is_file():  # a CheckpointManager's layout
+        path = path / "default"
     if not (path / "_METADATA").is_file():
         remedy = (
             "Pass it with --run"
@@ -113,7 +122,8 @@ def load(path: Path, hints: Hints) -> Policy:
             raise
         except Exception as error:  # Orbax and TensorStore raise bare exceptions
             raise InputError(
-                f"this Orbax checkpoint is damaged or incomplete ({str(error)[:100]}). Copy or save it again"
+                f"this Orbax checkpoint is damaged or incomplete ({str(error)[:100]}). "
+                "Copy or save it again"
             ) from None
     described = dict((metadata.custom_metadata or {}).get("rbench_jax", {}))
     if described.pop("format_version", FORMAT_VERSION) > FORMAT_VERSION:
@@ -121,7 +131,7 @@ def load(path: Path, hints: Hints) -> Policy:
     return _policy(tree, described, hints)
 
 
-def _policy(tree: dict[str, Any], described: dict[str, Any], hints: Hints) -> Policy:
+def _policy(tree: dict[str, Any], described: Mapping[str, object], hints: Hints) -> Policy:
     modules = tree.get("params", {})
     modules = modules.get("params", modules)
     numbered = [re.fullmatch(r"(.*?)(\d+)", name) for name in modules]
@@ -139,4 +149,4 @@ def _policy(tree: dict[str, Any], described: dict[str, Any], hints: Hints) -> Po
         Dense(**modules[name]) for name in sorted(modules, key=lambda name: (len(name), name))
     ]
     settings = {name: value for name, value in tree.items() if name != "params"}
-    return described_perceptron("Orbax checkpoint", layers, settings | described, hints)
+    return described_perceptron("Orbax checkpoint", layers, {**settings, **described}, hints)

@@ -5,7 +5,7 @@ given, and hashes keys of any depth. So `pickletools` parses, and the objects ar
 """
 
 import pickletools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -26,25 +26,30 @@ class Record:
     """Stands for a class or function that a pickle names, or for the result of calling one."""
 
     name: str
-    args: Any = ()
-    state: Any = None
-    items: dict[str | int, Any] = field(default_factory=dict)
+    args: Sequence[object] = ()
+    state: object = None
+    items: dict[str | int, object] = field(default_factory=dict)
 
 
-def set_items(target: dict[str | int, Any], pairs: Iterable[Any]) -> None:
+def set_items(target: dict[str | int, object], pairs: Iterable[Sequence[object]]) -> None:
     """Add pairs to a dict. A key that could be slow to hash is no name, and gets a stand-in."""
     for key, value in pairs:
-        is_name = isinstance(key, str) and len(key) <= _LONGEST_KEY
-        is_index = isinstance(key, int) and key.bit_length() < 60
-        target[key if is_name or is_index else f"<key {len(target)}>"] = value
+        if isinstance(key, str | int) and _is_short(key):
+            target[key] = value
+        else:
+            target[f"<key {len(target)}>"] = value
+
+
+def _is_short(key: str | int) -> bool:
+    return len(key) <= _LONGEST_KEY if isinstance(key, str) else key.bit_length() < 60
 
 
 class _Machine:
-    def __init__(self, persistent_load: Callable[[Any], Any]) -> None:
+    def __init__(self, persistent_load: Callable[..., object]) -> None:
         self.persistent_load = persistent_load
         self.stack: list[Any] = []
         self.marks: list[int] = []
-        self.memo: dict[str, Any] = {}
+        self.memo: dict[str, object] = {}
 
     def pop(self, count: int) -> list[Any]:
         if not 0 <= count <= len(self.stack):
@@ -57,11 +62,11 @@ class _Machine:
     def pop_to_mark(self) -> list[Any]:
         return self.pop(len(self.stack) - self.marks.pop())
 
-    def append(self, values: list[Any]) -> None:
+    def append(self, values: list[object]) -> None:
         if not isinstance(self.stack[-1], Record):
             self.stack[-1].extend(values)
 
-    def assign(self, values: list[Any]) -> None:
+    def assign(self, values: list[object]) -> None:
         target = self.stack[-1].items if isinstance(self.stack[-1], Record) else self.stack[-1]
         set_items(target, zip(values[::2], values[1::2], strict=True))
 
@@ -130,7 +135,7 @@ class _Machine:
                 raise ValueError(f"the pickle opcode {opcode} is not supported")
 
 
-def unpickle(stream: IO[bytes], persistent_load: Callable[[Any], Any]) -> Any:
+def unpickle(stream: IO[bytes], persistent_load: Callable[..., object]) -> Any:
     """The next pickle in `stream`, as records, dicts, scalars, and lists for any sequence."""
     machine = _Machine(persistent_load)
     for opcode, argument, _ in pickletools.genops(stream):

@@ -7,9 +7,9 @@ import io
 import operator
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
@@ -52,7 +52,7 @@ class _Storage:
 
 
 class _Storages(dict[str, _Storage]):
-    def declare(self, reference: Any) -> Any:
+    def declare(self, reference: list[Any]) -> object:
         """The storage that a persistent id stands for. Its device tag plays no part."""
         if reference[0] != "storage":
             return reference[1]
@@ -85,24 +85,27 @@ def _as_bytes(raw: bytes | str) -> bytes:
 
 
 def _array(
-    raw: bytes | str, dtype: np.dtype | None, shape: Any = (), order: Any = "C"
+    raw: bytes | str,
+    dtype: np.dtype | None,
+    shape: Sequence[int] = (),
+    order: Literal["C", "F"] = "C",
 ) -> np.ndarray | None:
     if not isinstance(dtype, np.dtype):
         return None
     return np.frombuffer(_as_bytes(raw), dtype).reshape(shape, order=order)
 
 
-def _dtype(args: list[Any], state: Any) -> np.dtype | None:
+def _dtype(args: list[str], state: list[Literal["<", ">", "|"]]) -> np.dtype | None:
     is_numeric = re.fullmatch(r"[fiub]\d\d?", args[0])
     return np.dtype(args[0]).newbyteorder(state[1]) if is_numeric else None
 
 
-def _nested_pickle(args: list[Any], _state: Any) -> Any:
+def _nested_pickle(args: list[bytes], _state: object) -> object:
     budget.spend(len(args[0]))
     return read_pickle(args[0])
 
 
-_BUILDERS: dict[str, Callable[[Any, Any], Any]] = {
+_BUILDERS: dict[str, Callable[..., object]] = {
     "_rebuild_tensor": lambda args, _: _tensor(*args[:4]),
     "_rebuild_tensor_v2": lambda args, _: _tensor(*args[:4]),
     "_rebuild_parameter": lambda args, _: args[0],
@@ -116,7 +119,7 @@ _BUILDERS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def _plain(value: Any, done: dict[int, Any]) -> Any:
+def _plain(value: object, done: dict[int, object]) -> Any:
     """Only dicts, lists, arrays and scalars. An object becomes the dict of its attributes."""
     if not isinstance(value, dict | list | Record):
         return value
@@ -131,7 +134,7 @@ def _plain(value: Any, done: dict[int, Any]) -> Any:
     return done[id(value)]
 
 
-def _built(record: Record, done: dict[int, Any]) -> Any:
+def _built(record: Record, done: dict[int, object]) -> object:
     if record.name in _BUILDERS and record.args != ():
         args = _plain(record.args, done)
         state = _plain(record.state, done)
@@ -142,7 +145,7 @@ def _built(record: Record, done: dict[int, Any]) -> Any:
         attributes = _plain(record.state, done) if isinstance(record.state, dict) else {}
         pairs = [*(attributes or {}).items(), (CLASS, record.name)]
     budget.spend(budget.OBJECT_BYTES * len(pairs))
-    built: dict[str | int, Any] = {}
+    built: dict[str | int, object] = {}
     set_items(built, pairs)
     return built | _plain(record.items, done)
 
@@ -155,7 +158,7 @@ def read_pickle(raw: bytes) -> Any:
     return content
 
 
-def _read_torch_zip(stream: io.BytesIO) -> Any:
+def _read_torch_zip(stream: io.BytesIO) -> object:
     storages = _Storages()
     with zipfile.ZipFile(stream) as archive:
         budget.spend(budget.OBJECT_BYTES * len(archive.infolist()))
@@ -166,7 +169,7 @@ def _read_torch_zip(stream: io.BytesIO) -> Any:
     return content
 
 
-def _read_stream(stream: io.BytesIO) -> Any:
+def _read_stream(stream: io.BytesIO) -> object:
     storages = _Storages()
     first = unpickle(stream, storages.declare)
     if not (isinstance(first, int) and first == _TORCH_MAGIC):

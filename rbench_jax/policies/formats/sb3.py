@@ -16,7 +16,11 @@ from rbench_jax.policies.formats.pickles import read_pickle
 from rbench_jax.policies.formats.tensors import Tensors, linear, numbered
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.networks import Dense
-from rbench_jax.policies.policy import Box, Evidence, Policy, Setup, perceptron
+from rbench_jax.policies.policy import Evidence, Policy, Setup, perceptron
+from rbench_jax.spec import Box
+
+#: The zip's `data`, or an object in it.
+_Json = dict[str, Any]
 
 _EXPORT = "Export the actor to ONNX"
 _POLICY_MODULES = re.compile(
@@ -67,10 +71,11 @@ def load(path: Path, hints: Hints) -> Policy:
     )
 
 
-def _refuse_custom_parts(data: dict[str, Any], tensors: Tensors) -> None:
+def _refuse_custom_parts(data: _Json, tensors: Tensors) -> None:
     if foreign := next(filter(_FOREIGN_PARTS.match, tensors), None):
         raise InputError(
-            f"{foreign!r} belongs to a custom feature extractor or an LSTM, which cannot be read from a zip. {_EXPORT}"
+            f"{foreign!r} belongs to a custom feature extractor or an LSTM, "
+            f"which cannot be read from a zip. {_EXPORT}"
         )
     if re.search("Discrete|MultiBinary", data.get("action_space", {}).get(":type:", "")):
         raise InputError("this policy has discrete actions, and MuJoCo tasks take continuous ones")
@@ -107,7 +112,7 @@ def _activation(stored: str, hints: Hints) -> str:
     return _ACTIVATIONS[described]
 
 
-def _network(data: dict[str, Any], tensors: Tensors, hints: Hints) -> Policy:
+def _network(data: _Json, tensors: Tensors, hints: Hints) -> Policy:
     options = data.get("policy_kwargs") or {}
 
     def build(
@@ -151,17 +156,16 @@ def _network(data: dict[str, Any], tensors: Tensors, hints: Hints) -> Policy:
             *numbered(tensors, "actor.latent_pi."),
             linear(tensors, "actor.mu.0" if clipped else "actor.mu"),
         ]
-        return build(
-            "SAC or TQC", layers, "relu", True, options.get("clip_mean", 2.0) if clipped else None
-        )
+        mean_limit = options.get("clip_mean", 2.0) if clipped else None
+        return build("SAC or TQC", layers, "relu", squash=True, mean_limit=mean_limit)
     if "actor.mu.0.weight" in tensors:
-        return build("TD3 or DDPG", numbered(tensors, "actor.mu."), "relu", True)
+        return build("TD3 or DDPG", numbered(tensors, "actor.mu."), "relu", squash=True)
     raise InputError(
         f"the zip holds no actor of PPO, A2C, TRPO, SAC, TQC, TD3, DDPG or ARS. {_EXPORT}"
     )
 
 
-def _action_box(space: dict[str, Any], size: int) -> Box | None:
+def _action_box(space: _Json, size: int) -> Box | None:
     """The bounds are stored as NumPy prints them. Infinite ones, from ClipAction, say nothing."""
     if "low" not in space or "high" not in space:
         return None
@@ -176,7 +180,7 @@ def _action_box(space: dict[str, Any], size: int) -> Box | None:
     return Box(low, high) if is_bounded else None
 
 
-def _observation_keys(space: dict[str, Any]) -> tuple[str, ...]:
+def _observation_keys(space: _Json) -> tuple[str, ...]:
     """The entries of a dict observation, in the order that MultiInputPolicy joins them."""
     if "Dict" not in space.get(":type:", ""):
         return ()
@@ -186,7 +190,7 @@ def _observation_keys(space: dict[str, Any]) -> tuple[str, ...]:
     return tuple(keys)
 
 
-def _stored_array(entry: Any) -> np.ndarray | None:
+def _stored_array(entry: object) -> np.ndarray | None:
     blob = entry.get(":serialized:") if isinstance(entry, dict) else None
     content = read_pickle(base64.b64decode(blob)) if blob else None
     if isinstance(content, dict) and content:
@@ -194,7 +198,7 @@ def _stored_array(entry: Any) -> np.ndarray | None:
     return content if isinstance(content, np.ndarray) else None
 
 
-def _evidence(data: dict[str, Any]) -> Evidence:
+def _evidence(data: _Json) -> Evidence:
     """What the last observations of training say about a VecNormalize."""
     seen = _stored_array(data.get("_last_obs"))
     steps = data.get("num_timesteps")
@@ -205,9 +209,8 @@ def _evidence(data: dict[str, Any]) -> Evidence:
     if "learning_starts" not in data:
         if data.get("_last_original_obs") is not None:
             return used
-        if (
-            data.get("_last_obs") and "n_delta" not in data
-        ):  # ARS may train on other copies of the task
+        is_ars = "n_delta" in data  # it may train on other copies of the task
+        if data.get("_last_obs") and not is_ars:
             return evidence._replace(absent="the zip was trained without a VecNormalize")
         return evidence
     # Off-policy algorithms keep both in any case, but VecNormalize casts its own to float32.

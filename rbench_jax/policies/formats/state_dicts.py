@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,8 @@ _NOT_THE_MEAN = re.compile(
     r"(^|[._])(log_?std\w*|critic\w*|value\w*|vf|qf?\d?|\w*target\w*|\w*optim\w*)($|[._])"
 )
 _STATISTICS = re.compile(
-    r"(^|[._])(obs?|observations?|states?|input|running)_?(rms|mean|std|var|stats?|filter|norm|scaler)|"
+    r"(^|[._])(obs?|observations?|states?|input|running)_?"
+    r"(rms|mean|std|var|stats?|filter|norm|scaler)|"
     r"normali[sz]er|vec_?norm|z_?filter|(^|\.)(rms|scaler|mean|var|std|_M)($|\.)",
     re.IGNORECASE,
 )
@@ -46,13 +46,14 @@ def load(path: Path, hints: Hints) -> Policy:
     return replace(policy, evidence=Evidence(due=due)) if due else policy
 
 
-def _sign_of_normalizer(saved: Any, input_size: int) -> str | None:
+def _sign_of_normalizer(saved: object, input_size: int) -> str | None:
     """Statistics or a setting that lie in the file beside the actor, and that no layout reads."""
     for name, value in walk(saved):
         if says_normalized(name, value):
             return f"the file says `{name}`"
-        is_vector = isinstance(value, list | np.ndarray)
-        if not is_vector or _OF_REWARDS.search(name) or name.endswith((".weight", ".bias")):
+        if not isinstance(value, list | np.ndarray):
+            continue
+        if _OF_REWARDS.search(name) or name.endswith((".weight", ".bias")):
             continue
         size = len(value) if isinstance(value, list) else value.size
         # A tuple has no names, so there a vector of the observation's size is sign enough.
@@ -75,17 +76,14 @@ def _refuse_other_layers(tensors: Tensors, read: str) -> None:
 def _cleanrl(tensors: Tensors, hints: Hints) -> Policy | None:
     for head, algorithm in (("fc_mu", "TD3 or DDPG"), ("fc_mean", "SAC")):
         if f"{head}.weight" in tensors and "action_scale" in tensors:
-            scaling = {
-                "scale": tensors["action_scale"].ravel(),
-                "offset": tensors["action_bias"].ravel(),
-            }
             layers = [*numbered(tensors, "fc"), linear(tensors, head)]
             _refuse_other_layers(tensors, rf"fc\d+|{head}")
             return perceptron(
                 f"CleanRL {algorithm}",
                 layers,
                 *hints.head(hints.activation or "relu", "tanh"),
-                **scaling,
+                scale=tensors["action_scale"].ravel(),
+                offset=tensors["action_bias"].ravel(),
             )
     if "actor_mean.0.weight" in tensors:
         due = "CleanRL's PPO trains on normalised observations, and does not save the statistics"
@@ -97,17 +95,13 @@ def _cleanrl(tensors: Tensors, hints: Hints) -> Policy | None:
 
 
 def _original_td3(tensors: Tensors, hints: Hints) -> Policy | None:
-    if tensors.keys() != {
-        f"l{number}.{part}" for number in (1, 2, 3) for part in ("weight", "bias")
-    }:
+    names = {f"l{number}.{part}" for number in (1, 2, 3) for part in ("weight", "bias")}
+    if tensors.keys() != names:
         return None
     activation, squash = hints.head(hints.activation or "relu", hints.squash or "tanh")
-    notes = (
-        ()
-        if hints.activation
-        else (
-            "layers l1 to l3 are read as the original TD3 actor: relu, then tanh. If not, pass --activation",
-        )
+    guess = (
+        "layers l1 to l3 are read as the original TD3 actor: relu, then tanh. "
+        "If not, pass --activation"
     )
     return perceptron(
         "original TD3",
@@ -115,7 +109,7 @@ def _original_td3(tensors: Tensors, hints: Hints) -> Policy | None:
         activation,
         squash,
         scale="box" if squash else 1.0,
-        notes=notes,
+        notes=() if hints.activation else (guess,),
     )
 
 
@@ -135,7 +129,8 @@ def _bare(tensors: Tensors, hints: Hints) -> Policy:
     for name in arrays:
         if name not in parts and not _NOT_THE_MEAN.search(name):
             raise InputError(
-                f"{name!r} is not part of a linear layer, and leaving it out could change the actions. "
+                f"{name!r} is not part of a linear layer, "
+                "and leaving it out could change the actions. "
                 "Export to .npz or ONNX"
             )
     layers = [linear(arrays, name) for name in names]

@@ -15,19 +15,19 @@ Tensors = dict[str, Any]
 _MAX_DEPTH = 4
 
 
-def flatten(content: dict[Any, Any], prefix: str = "", depth: int = 0) -> Tensors:
+def flatten(content: dict[str, object], prefix: str = "", depth: int = 0) -> Tensors:
     """Nested dicts as one, with dotted names."""
     flat: Tensors = {}
     for key, value in content.items():
         budget.spend(budget.OBJECT_BYTES + len(prefix))
-        nested = isinstance(value, dict) and depth < _MAX_DEPTH
-        flat |= (
-            flatten(value, f"{prefix}{key}.", depth + 1) if nested else {f"{prefix}{key}": value}
-        )
+        if isinstance(value, dict) and depth < _MAX_DEPTH:
+            flat |= flatten(value, f"{prefix}{key}.", depth + 1)
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 
-def walk(content: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+def walk(content: object, name: str = "") -> Iterator[tuple[str, object]]:
     """Every part of nested dicts and lists with its dotted name, containers included."""
     budget.spend(len(name))
     yield name, content
@@ -37,16 +37,18 @@ def walk(content: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def linear(tensors: Tensors, name: str, suffix: str = "") -> Dense:
+    """The `nn.Linear` of this name, with its weight as [in, out]."""
     weight = tensors.get(f"{name}.weight{suffix}")
     if not isinstance(weight, np.ndarray) or weight.ndim != 2 or not weight.size:
         raise InputError(
-            f"the linear layer {name!r} is missing, or is another kind of layer. Export the actor to ONNX"
+            f"the linear layer {name!r} is missing, or is another kind of layer. "
+            "Export the actor to ONNX"
         )
     return Dense(weight.T, tensors.get(f"{name}.bias{suffix}", np.zeros(len(weight))))
 
 
 def numbered(tensors: Tensors, stem: str) -> list[Dense]:
-    """The layers `<stem>0`, `<stem>2` and so on. Anything else in the sequence would be lost, so it is refused."""
+    """The layers `<stem>0`, `<stem>2` and so on. Anything else among them is refused."""
     numbers = set()
     for name in tensors:
         if match := re.fullmatch(rf"{re.escape(stem)}(\d+)\.(.+)", name):

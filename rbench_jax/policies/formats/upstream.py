@@ -1,7 +1,6 @@
 """The PyTorch checkpoints of RobustRLlib's methods."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -9,16 +8,16 @@ from rbench_jax.errors import InputError
 from rbench_jax.policies.budget import check_network_size
 from rbench_jax.policies.formats.tensors import Tensors, linear, numbered
 from rbench_jax.policies.hints import Hints
-from rbench_jax.policies.networks import BestOfSamples, Lstm, Perceptron
-from rbench_jax.policies.policy import Evidence, Normalizer, Policy, check_chain, perceptron
+from rbench_jax.policies.networks import BestOfSamples, Dense, Lstm, Perceptron
+from rbench_jax.policies.policy import Evidence, Extras, Normalizer, Policy, check_chain, perceptron
 
 Reader = Callable[[Tensors, Hints], Policy]
 
 _STORED_AS_NONE = Evidence(absent="the file stores None in its place", settled=True)
 
 
-def _standardiser(tensors: Tensors, mean: str, std: str, epsilon: float = 0.0) -> dict[str, Any]:
-    """A stored None means that the method does not normalise; a missing entry means a damaged file."""
+def _standardiser(tensors: Tensors, mean: str, std: str, epsilon: float = 0.0) -> Extras:
+    """A stored None means that the method does not normalise. A missing entry means damage."""
     if (
         mean not in tensors
         or std not in tensors
@@ -32,21 +31,15 @@ def _standardiser(tensors: Tensors, mean: str, std: str, epsilon: float = 0.0) -
 
 def _offline(owner: str, head: str | None) -> Reader:
     def read(tensors: Tensors, _: Hints) -> Policy:
-        layers = [
-            *numbered(tensors, f"{owner}.net."),
-            *([linear(tensors, f"{owner}.{head}")] if head else []),
-        ]
+        layers = numbered(tensors, f"{owner}.net.")
+        if head:
+            layers.append(linear(tensors, f"{owner}.{head}"))
         if "dims" not in tensors:
             raise InputError("'dims', which holds the action scale, is missing")
-        normalizer = _standardiser(tensors, "state_mean", "state_std")
-        return perceptron(
-            f"RobustRLlib `{owner}`",
-            layers,
-            "relu",
-            True,
-            scale=np.ravel(tensors["dims"][2]),
-            **normalizer,
-        )
+        extras = _standardiser(tensors, "state_mean", "state_std")
+        max_action = tensors["dims"][2]  # after the sizes of the observation and the action
+        extras["scale"] = np.ravel(max_action)
+        return perceptron(f"RobustRLlib `{owner}`", layers, "relu", squash=True, **extras)
 
     return read
 
@@ -57,7 +50,7 @@ def _rorl(tensors: Tensors, _: Hints) -> Policy:
         "RobustRLlib RORL",
         layers,
         "relu",
-        True,
+        squash=True,
         **_standardiser(tensors, "obs_mean", "obs_std", 1e-6),
     )
 
@@ -70,16 +63,17 @@ def _is_recurrent(tensors: Tensors, hints: Hints) -> bool:
     return hints.algorithm != "atla" and "policy.lstm.weight_ih_l0" in tensors
 
 
-def _stored(tensors: Tensors, setting: str) -> Any:
+def _stored(tensors: Tensors, setting: str) -> float | np.ndarray | None:
     """A setting that the file holds, at its top level or in a dict such as `hparams`."""
     nested = (value for name, value in tensors.items() if name.endswith(f".{setting}"))
     return tensors.get(setting, next(nested, None))
 
 
 def _atla(tensors: Tensors, hints: Hints) -> Policy:
-    common: dict[str, Any] = {"clipped": False}
+    common: Extras = {"clipped": False}
     if "obs_filter.mean" in tensors:
-        mean, count = tensors["obs_filter.mean"], tensors["obs_filter.n"]
+        mean = tensors["obs_filter.mean"]
+        count = tensors["obs_filter.n"]
         std = np.sqrt(np.asarray(tensors["obs_filter.sum_sq"], float) / max(count - 1, 1)) + 1e-8
         common["normalizer"] = Normalizer(mean, std, tensors["obs_filter.clip"] or np.inf)
     elif tensors.get("obs_filter", True) is None:
@@ -88,30 +82,28 @@ def _atla(tensors: Tensors, hints: Hints) -> Policy:
         common["evidence"] = Evidence(due="this method stores 'obs_filter'")
     if not _is_recurrent(tensors, hints):
         layers = [*numbered(tensors, "policy.affine_layers."), linear(tensors, "policy.final_mean")]
-        return perceptron("RobustRLlib ATLA", layers, "tanh", False, **common)
+        return perceptron("RobustRLlib ATLA", layers, "tanh", squash=False, **common)
     if "policy.lstm.weight_ih_l1" in tensors:
         raise InputError("the LSTM has several layers, and only one is supported")
     embedding, from_input = check_chain(
         [linear(tensors, "policy.embedding_layer"), linear(tensors, "policy.lstm", "_ih_l0")]
     )
-    (from_hidden,), (head,) = (
-        check_chain([linear(tensors, "policy.lstm", "_hh_l0")]),
-        check_chain([linear(tensors, "policy.output_layer")]),
-    )
+    (from_hidden,) = check_chain([linear(tensors, "policy.lstm", "_hh_l0")])
+    (head,) = check_chain([linear(tensors, "policy.output_layer")])
     network = Lstm(memory_size=2 * len(from_hidden.kernel))
     weights = [embedding, from_input, from_hidden, head]
     return Policy(
         "RobustRLlib ATLA, recurrent",
         network,
         weights,
-        len(embedding.kernel),
-        len(head.bias),
+        input_size=len(embedding.kernel),
+        output_size=len(head.bias),
         **common,
     )
 
 
 def _rfqi(tensors: Tensors, hints: Hints) -> Policy:
-    def three_layers(stem: str) -> list[Any]:
+    def three_layers(stem: str) -> list[Dense]:
         return check_chain([linear(tensors, f"agent.{stem}{number}") for number in (1, 2, 3)])
 
     def setting(name: str, default: float | None = None) -> float:
@@ -137,7 +129,13 @@ def _rfqi(tensors: Tensors, hints: Hints) -> Policy:
     check_network_size(len(weights), samples * widest)
     actions = len(weights["actor"][-1].bias)
     inputs = len(weights["actor"][0].kernel) - actions
-    return Policy("RobustRLlib RFQI", BestOfSamples(samples), weights | settings, inputs, actions)
+    return Policy(
+        "RobustRLlib RFQI",
+        BestOfSamples(samples),
+        weights | settings,
+        input_size=inputs,
+        output_size=actions,
+    )
 
 
 #: A tensor that marks the layout, the methods that use it, and its reader.
@@ -157,7 +155,7 @@ LAYOUTS: list[tuple[str, tuple[str, ...], Reader]] = [
 
 
 def recognise(tensors: Tensors, hints: Hints) -> Policy | None:
-    """By the method's name where the file agrees with it, else by entries that only these files have."""
+    """The policy, known by its method's name or else by entries that only these files have."""
     present = [(methods, reader) for mark, methods, reader in LAYOUTS if mark in tensors]
     named = [reader for methods, reader in present if hints.algorithm in methods]
     signs = {
