@@ -42,7 +42,7 @@ ON_THE_MODEL.append("latency/substep")
 
 
 def bound(spec, name, **params):
-    written = shift(name, **(REQUIRED.get(name, {}) | params))
+    written = shift(name) | {"params": REQUIRED.get(name, {}) | params}
     return bind_shifts(parse_shifts([written]), spec)[0]
 
 
