@@ -84,7 +84,7 @@ class ProbeContext:
         return DifferentiableRollout(self.scenario(shifts), self.policy, seeds, steps, window)
 
     def scores(
-        self, conditions: Sequence[Shifts], seeds: range, like: Sequence[Shifts] = ()
+        self, conditions: Sequence[Shifts], seeds: range, like: Sequence[Scenario] = ()
     ) -> np.ndarray:
         """Conditions x episodes, with NaN where one diverged.
 
@@ -92,7 +92,7 @@ class ProbeContext:
         """
         request = Request(
             self.policy,
-            conditions=list(map(self.scenario, [*like, *conditions])),
+            conditions=[*like, *map(self.scenario, conditions)],
             played=range(len(like), len(like) + len(conditions)),
             seeds=seeds,
         )

@@ -231,11 +231,11 @@ def _search(context: ProbeContext, settings: Settings) -> list[Ladder]:
     ]
     control_dt = context.task.model.opt.timestep * context.task.frame_skip
     # With both ends of every ladder in each request, all rounds share one compiled program.
-    ends = [
-        Ladder(name, direction, threshold=0, nominal=0, control_dt=control_dt).shifts(rung)
+    blank = [
+        Ladder(name, direction, threshold=0, nominal=0, control_dt=control_dt)
         for name, direction in directions
-        for rung in (0, RUNGS - 1)
     ]
+    ends = [context.scenario(ladder.shifts(rung)) for ladder in blank for rung in (0, RUNGS - 1)]
     nominal = float(context.scores([[]], context.fresh_seeds(2 * _MOST_EPISODES), ends).mean())
     threshold = nominal / 2 if settings.threshold is None else settings.threshold
     if not nominal > threshold:

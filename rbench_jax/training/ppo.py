@@ -160,8 +160,9 @@ class Ppo:
         key, for_steps, for_epochs = jax.random.split(learner.key, 3)
         step_keys = jax.random.split(for_steps, self.settings.unroll)
         learner, seen = lax.scan(self._act, learner, step_keys)
+        std = self._std(learner)
         learner = learner._replace(returns=learner.returns.including(seen.discounted.ravel()))
-        learner = self._optimise(learner, self._samples(learner, seen), for_epochs)
+        learner = self._optimise(learner, std, self._samples(learner, std, seen), for_epochs)
         observations = seen.observation.reshape(-1, self.env.observation_size)
         learner = learner._replace(
             observations=learner.observations.including(observations),
@@ -170,14 +171,15 @@ class Ppo:
         )
         return learner, seen.reward.mean(), seen.done.sum()
 
-    def _samples(self, learner: Learner, seen: Experience) -> Samples:
+    def _samples(self, learner: Learner, std: Array, seen: Experience) -> Samples:
         """Estimate advantages by GAE, A[t] = delta[t] + discount * lambda * A[t + 1]."""
         discount = self._discount(learner)
         inputs = learner.observations.standardise(seen.observation)
         next_inputs = learner.observations.standardise(seen.next_observation)
         values = self._value(learner.params, inputs)
-        next_values = jnp.where(seen.terminal, 0, self._value(learner.params, next_inputs))
-        deltas = seen.reward / learner.returns.std + discount * next_values - values
+        next_values = self._value(learner.params, next_inputs)
+        rewards = seen.reward / learner.returns.std
+        deltas = rewards + discount * jnp.where(seen.terminal, 0, next_values) - values
 
         def look_back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
             delta, done = step
@@ -190,15 +192,14 @@ class Ppo:
         samples = Samples(
             inputs=inputs,
             action=seen.action,
-            log_density=self._log_density(learner.params, self._std(learner), inputs, seen.action),
+            log_density=self._log_density(learner.params, std, inputs, seen.action),
             advantage=advantages,
             value_target=advantages + values,
         )
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples)
 
-    def _optimise(self, learner: Learner, samples: Samples, key: Array) -> Learner:
+    def _optimise(self, learner: Learner, std: Array, samples: Samples, key: Array) -> Learner:
         """Take a gradient step on each minibatch of each epoch."""
-        std = self._std(learner)
 
         def descend(
             state: tuple[Params, optax.OptState], rows: Array
@@ -273,7 +274,8 @@ class Ppo:
         ratio = jnp.exp(log_density - samples.log_density)
         advantage = samples.advantage
         advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        clipped = jnp.clip(ratio, 1 - self.settings.clip, 1 + self.settings.clip)
-        gain = jnp.minimum(ratio * advantage, clipped * advantage)
+        unclipped = ratio * advantage
+        clipped = jnp.clip(ratio, 1 - self.settings.clip, 1 + self.settings.clip) * advantage
+        gain = jnp.minimum(unclipped, clipped)
         value_error = self._value(params, samples.inputs) - samples.value_target
         return jnp.mean(0.5 * value_error**2 - gain)
