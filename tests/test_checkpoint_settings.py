@@ -60,7 +60,8 @@ def test_a_zips_own_action_box_is_mapped_onto_the_tasks():
     mean = action(plain, 1e3, seen) / 1e3  # the network's output, within its own box of ±1
     np.testing.assert_allclose(mean, EXPECTED["sb3_ppo.zip"][0], atol=1e-5)
 
-    low, high = np.array([-20.0, 0, -40]), np.array([20.0, 10, 20])
+    low = np.array([-20.0, 0, -40])
+    high = np.array([20.0, 10, 20])
     subject = subject_of(write_zip("wide.zip", action_space=box(low, high)))
     unbounded = load_policy(write_zip("clip.zip", action_space=box([-np.inf] * 3, [np.inf] * 3)))
     wrapper = gymnasium.wrappers.RescaleAction(

@@ -22,7 +22,8 @@ from rbench_jax.policies.networks import BestOfSamples
 EXPECTED = {
     name.replace(":", "/"): value for name, value in np.load(FIXTURES / "expected.npz").items()
 }
-OBSERVATIONS, LATENTS = EXPECTED.pop("observations"), EXPECTED.pop("latents")
+OBSERVATIONS = EXPECTED.pop("observations")
+LATENTS = EXPECTED.pop("latents")
 RFQI = Hints(hparams={"phi": 0.1})
 HINTS = {
     "cleanrl_ppo": Hints(normalizer="none"),
@@ -96,10 +97,8 @@ def test_a_squashed_action_fills_the_tasks_box():
 
 @pytest.mark.slow
 def test_a_recurrent_policy_keeps_its_state_and_skips_the_attack():
-    run, grid = (
-        upstream_run("atla_sa", "atla_sa.pt", history_length=100),
-        grid_of({"nominal": [], "mad": [shift("observation/adversarial")]}),
-    )
+    run = upstream_run("atla_sa", "atla_sa.pt", history_length=100)
+    grid = grid_of({"nominal": [], "mad": [shift("observation/adversarial")]})
     result = rbench_jax.evaluate(run, grid=grid, horizon=40, engine="mujoco")
     expected = sum(
         Loop("Hopper-v5", stepper(load_policy(FIXTURES / "atla_sa.pt"))).rewards([], 10001, 40)

@@ -22,8 +22,10 @@ from rbench_jax.tasks.card import load_card
 HORIZON = SEGMENT + 6  # past one segment, so that buffers and streams cross the host
 RAMP = {"type": "linear", "start": 0, "end": 1.2, "t0": 5, "t1": 30}
 WAVE = {"type": "sine", "start": 0.7, "end": 1.2, "period": 17}
-NOISE, DELAY = shift("action/gauss", sigma=0.3), shift("latency/fixed", steps=3)
-BLUR, LAG = shift("observation/gauss", sigma=0.03), shift("latency/interp", low=0.01, high=0.03)
+NOISE = shift("action/gauss", sigma=0.3)
+DELAY = shift("latency/fixed", steps=3)
+BLUR = shift("observation/gauss", sigma=0.03)
+LAG = shift("latency/interp", low=0.01, high=0.03)
 
 BENCHMARK = {
     "gravity": [scale("gravity", 1.1, WAVE)],
@@ -279,8 +281,10 @@ def test_limb_length_gives_the_recompiled_model():
         str(Path(gymnasium.__file__).parent / "envs/mujoco/assets/hopper.xml")
     )
     nominal = spec.compile()
-    spec.geom("leg_geom").size[1], spec.geom("leg_geom").pos[2] = 0.325, -0.075
-    spec.geom("foot_geom").size[1], spec.geom("foot_geom").pos[0] = 0.156, -0.13 + 0.8 * 0.065
+    spec.geom("leg_geom").size[1] = 0.325
+    spec.geom("leg_geom").pos[2] = -0.075
+    spec.geom("foot_geom").size[1] = 0.156
+    spec.geom("foot_geom").pos[0] = -0.13 + 0.8 * 0.065
     spec.body("foot").pos[2] -= 0.15
     spec.body("torso").pos[2] += 0.15
     recompiled = spec.compile()
@@ -327,7 +331,8 @@ def test_a_missing_ref_std_is_measured_on_nominal_and_recorded(npz):
             npz(), task="hopper", grid=grid, horizon=HORIZON, engine="mujoco"
         )["c"]
 
-    seen, policy = [], NumpyPolicy(npz())
+    seen = []
+    policy = NumpyPolicy(npz())
     loop = Loop("Hopper-v5", lambda observation: seen.append(observation) or policy(observation))
     for seed in range(10000, 10020):
         loop.rewards([], seed, HORIZON)

@@ -104,14 +104,10 @@ def test_mazes_match_gymnasium_with_goal_shifts(task):
         "turned": [shift("action/rotate", degrees=50)],
     }
     conditions["biased"] = [shift("observation/shift", shift=0.2)]
-    result, card = (
-        rbench_jax.evaluate(policy, task=task, grid=grid_of(conditions), horizon=200),
-        load_card(task),
-    )
-    env, (cos, sin) = (
-        gymnasium.make(card.env_id, **card.env_kwargs),
-        (np.cos(np.radians(50)), np.sin(np.radians(50))),
-    )
+    result = rbench_jax.evaluate(policy, task=task, grid=grid_of(conditions), horizon=200)
+    card = load_card(task)
+    env = gymnasium.make(card.env_id, **card.env_kwargs)
+    cos, sin = np.cos(np.radians(50)), np.sin(np.radians(50))
     for name in conditions:
         expected = np.zeros(3)
         for episode in range(3):
@@ -220,7 +216,8 @@ def test_the_documented_task_scores_collisions(engine, nudge):
         0,
         None,
     )
-    penalized, ignored = first_episodes(collision="penalize")[1], first_episodes(collision="off")[1]
+    penalized = first_episodes(collision="penalize")[1]
+    ignored = first_episodes(collision="off")[1]
     assert (
         penalized["success_once"],
         penalized["success_once_ignore_collision"],
