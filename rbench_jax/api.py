@@ -1,64 +1,44 @@
 """Scoring from Python."""
 
+import inspect
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from rbench_jax.config.grid import GridSource
 from rbench_jax.config.options import Options
 from rbench_jax.errors import InputError, ProtocolWarning
-from rbench_jax.evaluation.scoring import Progress
-from rbench_jax.evaluation.sources import find_runs
+from rbench_jax.evaluation.sources import PolicySource, find_runs
 from rbench_jax.evaluation.study import Study
 from rbench_jax.files.schema import validate
-from rbench_jax.metrics.statistics import Statistic
 from rbench_jax.results.result import Result
 from rbench_jax.rollout.differentiable import DifferentiableRollout
+from rbench_jax.rollout.request import Progress
 
 if TYPE_CHECKING:
     from rbench_jax.probes.finding import Finding
 
-PolicySource = str | Path | Callable[..., Any] | None
-GridSource = str | Path | dict[str, Any]
-
-
-class Settings(TypedDict, total=False):
-    """The flags of `python -m rbench_jax.eval`, as keywords."""
-
-    task: str | Path | dict[str, Any] | None
-    name: str | None
-    config: str | Path | None
-    checkpoint: str | None
-    ckpt: str | Path | None
-    normalizer: str | Path | None
-    activation: str | None
-    squash: Literal["tanh", "none"] | None
-    time_feature: bool
-    episodes: int | None
-    seed: int | None
-    horizon: int | None
-    attack_recurrent: bool
-    track_metrics: bool
-    track_joint_metrics: bool | None
-    track_ee_metrics: bool | None
-    track_contact_metrics: bool
-    #: Your own step statistics: JAX functions of a `Step`. This one has no flag.
-    statistics: Statistic | Sequence[Statistic] | dict[str, Statistic]
-    save_step_metrics: bool
-    step_conditions: Sequence[str] | None
-    step_episodes: Sequence[int] | None
-    collision: Literal["end", "penalize", "off"] | None
-    verify: bool
-    engine: Literal["auto", "fast", "mjx", "mujoco"]
-    device: str | None
-    precision: Literal["float32", "float64"] | None
-    out: str | Path | None
-    overwrite: bool
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 class Batch(NamedTuple):
+    """What `evaluate_runs` gives: the results by path, and an error for each run that failed."""
+
     results: list[Result]
     failures: list[InputError]
+
+
+def _takes_options(function: Function) -> Function:
+    """Have `help` and notebooks show each of the `Options` in place of `**options`."""
+    signature = inspect.signature(function)
+    *named, _ = signature.parameters.values()
+    keywords = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
+        for name, field in Options.model_fields.items()
+    ]
+    vars(function)["__signature__"] = signature.replace(parameters=[*named, *keywords])
+    return function
 
 
 def _warn(messages: list[str]) -> None:
@@ -68,29 +48,27 @@ def _warn(messages: list[str]) -> None:
 
 def _run(study: Study) -> list[Result]:
     _warn(study.warnings)
-    results = list(study.run(Progress()))
-    later = (
-        warning
-        for result in [*study.up_to_date, *results]
-        for warning in study.later_warnings(result)
-    )
-    _warn(list(dict.fromkeys(later)))
+    results = [*study.up_to_date, *study.run(Progress())]
+    _warn(study.later_warnings(results))
     return results
 
 
+@_takes_options
 def evaluate(
     policy: PolicySource = None,
-    params: Any = None,
+    params: object = None,
     *,
     grid: GridSource | None = None,
-    **settings: Unpack[Settings],
+    **options: object,
 ) -> Result:
     """Score one policy on one grid. A file is written only if `out` is given.
 
-    `policy` is a run directory, a checkpoint file, a Flax module, or a JAX function of `(params, observation)`
-    for one observation. Without it, the task's bundled run is scored. Bad input raises `InputError`.
+    `policy` is a run directory, a checkpoint file, a Flax module, or a JAX function of
+    `(params, observation)` for one observation. Without it, the task's bundled run is scored.
+    The keywords are the flags of `python -m rbench_jax.eval`, and `statistics`. Bad input raises
+    `InputError`.
     """
-    study = Study(validate(Options, settings), [] if grid is None else [grid], saves=False)
+    study = Study(validate(Options, options), [] if grid is None else [grid], saves=False)
     study.add(policy, params)
     results = _run(study)
     if study.failures:
@@ -98,65 +76,64 @@ def evaluate(
     return results[0]
 
 
-def run_probe(
-    name: str, policy: PolicySource = None, params: Any = None, **settings: Any
-) -> "Finding":
-    """Run `sensitivity`, `margin` or `worst-case`. The keywords are the flags; files are written only with `out`."""
-    from rbench_jax.probes.catalogue import run_probe as run  # brings in Matplotlib
+@_takes_options
+def evaluate_runs(
+    runs: str | Path | Sequence[str | Path],
+    *,
+    grids: GridSource | Sequence[GridSource] = (),
+    **options: object,
+) -> Batch:
+    """Score run directories, globs or folders of runs, saving each result as it finishes.
 
-    return run(
+    Finished results with unchanged inputs are read back. A bad run is listed in `failures` and
+    stops no other.
+    """
+    if isinstance(grids, str | Path | Mapping):
+        grids = [grids]
+    study = Study(validate(Options, options), grids, saves=True, resumes=True)
+    if found := find_runs([runs] if isinstance(runs, str | Path) else runs):
+        study.add_runs(found)
+    return Batch(sorted(_run(study), key=lambda result: str(result.path)), study.failures)
+
+
+def run_probe(
+    name: str, policy: PolicySource = None, params: object = None, **options: object
+) -> "Finding":
+    """Run `sensitivity`, `margin` or `worst-case`.
+
+    The keywords are the probe's flags. Files are written only if `out` is given.
+    """
+    from rbench_jax.probes import catalogue  # brings in Matplotlib
+
+    finding, _ = catalogue.run_probe(
         name,
         policy,
         params,
-        settings,
+        options,
         saves=False,
         on_start=lambda header: _warn(header["warnings"]),
-    )[0]
+    )
+    return finding
 
 
+@_takes_options
 def differentiable_rollout(
     policy: PolicySource = None,
-    params: Any = None,
+    params: object = None,
     *,
-    shifts: Sequence[dict[str, Any]] = (),
+    shifts: Sequence[dict[str, object]] = (),
     steps: int,
     window: int | None = None,
-    **settings: Unpack[Settings],
+    **options: object,
 ) -> DifferentiableRollout:
-    """The first `steps` of the episodes that `evaluate` would run under `shifts`, for `jax.grad` and `jax.jvp`."""
+    """The first `steps` of what `evaluate` would run under `shifts`, for `jax.grad` and `jvp`."""
     if steps < 1 or (window is not None and window < 1):
         raise InputError("`steps` and `window` should be at least 1")
-    study = Study(
-        validate(Options, settings),
-        [{"grid": [{"name": "shifted", "shifts": list(shifts)}]}],
-        saves=False,
-    )
+    grid = {"grid": [{"name": "shifted", "shifts": list(shifts)}]}
+    study = Study(validate(Options, options), [grid], saves=False)
     study.add(policy, params)
     if study.failures:
         raise study.failures[0]
     (job,) = study.jobs
-    return DifferentiableRollout(
-        job.plan.scenarios[0], job.subject.policies[-1], job.seeds, steps, window
-    )
-
-
-def evaluate_runs(
-    runs: str | Path | Sequence[str | Path],
-    *,
-    grids: Sequence[GridSource] = (),
-    **settings: Unpack[Settings],
-) -> Batch:
-    """Score run directories, globs or folders of runs, saving each result as it finishes.
-
-    Finished results with unchanged inputs are read back. A bad run is listed in `failures` and stops no other.
-    """
-    study = Study(
-        validate(Options, settings),
-        [grids] if isinstance(grids, str | Path | dict) else grids,
-        saves=True,
-        resumes=True,
-    )
-    if found := find_runs([runs] if isinstance(runs, str | Path) else runs):
-        study.add_runs(found)
-    results = [*study.up_to_date, *_run(study)]
-    return Batch(sorted(results, key=lambda result: str(result.path)), study.failures)
+    (scenario,) = job.plan.scenarios
+    return DifferentiableRollout(scenario, job.policy_set.policies[-1], job.seeds, steps, window)

@@ -12,7 +12,8 @@ class InputError(ValueError):
 
     def __init__(self, problem: str, *places: str) -> None:
         super().__init__(f"{', '.join(places)}: {problem}" if places else problem)
-        self.problem, self.places = problem, places
+        self.problem = problem
+        self.places = places
 
 
 class ProtocolWarning(UserWarning):
@@ -25,10 +26,11 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
     closest = difflib.get_close_matches(str(name), known, n=1)
     if closest:
         return f"unknown {kind} {name!r}. Did you mean {closest[0]!r}?"
-    listed = ", ".join(known[:LISTED_CHOICES]) + (", ..." if len(known) > LISTED_CHOICES else "")
-    return f"unknown {kind} {name!r}. " + (
-        f"Choose from: {listed}" if known else "None is allowed here"
-    )
+    if not known:
+        return f"unknown {kind} {name!r}. None is allowed here"
+    if len(known) > LISTED_CHOICES:
+        known = [*known[:LISTED_CHOICES], "..."]
+    return f"unknown {kind} {name!r}. Choose from: {', '.join(known)}"
 
 
 @contextmanager
@@ -40,7 +42,5 @@ def located(place: object) -> Iterator[None]:
         raise InputError(error.problem, *dict.fromkeys([str(place), *error.places])) from None
     except OSError as error:
         hint = ". Check the path" if isinstance(error, FileNotFoundError) else ""
-        raise InputError(
-            f"{error.strerror or error}{hint}",
-            *dict.fromkeys([str(place), str(error.filename or place)]),
-        ) from None
+        places = dict.fromkeys([str(place), str(error.filename or place)])
+        raise InputError(f"{error.strerror or error}{hint}", *places) from None

@@ -3,31 +3,31 @@
 from pathlib import Path
 
 from rbench_jax.cli import command
+from rbench_jax.cli.flags import add_flags
+from rbench_jax.config.options import CheckpointOptions
+from rbench_jax.files.schema import validate
 
 
 def main(arguments: list[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
     flags = command.Parser("inspect", __doc__)
     flags.add_argument("path", type=Path, metavar="PATH", help="a checkpoint or a run directory")
-    command.add_policy_flags(flags)
+    add_flags(flags, CheckpointOptions)
     given = vars(flags.parse_args(arguments))
     from rbench_jax.cli.descriptions import describe_policy
     from rbench_jax.config.run_directory import Run, is_run
     from rbench_jax.evaluation.policy_set import run_policies
-    from rbench_jax.policies.hints import Hints
     from rbench_jax.policies.load import load_policy
 
-    path, hints = given.pop("path"), Hints(**given)
-    if is_run(path):
-        subject = run_policies(Run.open(path).checked(), None, None, None, hints)
-        print(
-            command.printable(
-                f"run {subject.method} on {subject.card.env_id}, checkpoint rule {subject.rule}"
-            ),
-            end="\n\n",
-        )
-        print(*map(describe_policy, subject.checkpoints, subject.policies), sep="\n\n")
-    else:
+    path = given.pop("path")
+    hints = validate(CheckpointOptions, given).hints
+    if not is_run(path):
         print(describe_policy(str(path), load_policy(path, hints)))
+        return 0
+    found = run_policies(Run.open(path).checked(), hints)
+    heading = f"run {found.method} on {found.card.env_id}, checkpoint rule {found.rule}"
+    descriptions = map(describe_policy, found.checkpoints, found.policies)
+    print(command.printable(heading), *descriptions, sep="\n\n")
     return 0
 
 

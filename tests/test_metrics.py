@@ -1,4 +1,4 @@
-"""Every statistic, recomputed from a plain Gymnasium rollout; and the files, replays and checks built on them."""
+"""Every statistic, recomputed from a Gymnasium rollout; and the files and replays built on them."""
 
 import copy
 import csv
@@ -16,7 +16,7 @@ from gymnasium_loop import Loop, NumpyPolicy
 from helpers import command, grid_of, make_run, returns, scale, shift
 
 import rbench_jax
-from rbench_jax.metrics.episode import Aggregate
+from rbench_jax.results.aggregates import Aggregates
 
 HORIZON = 45
 SHIFTS = [
@@ -218,14 +218,19 @@ def test_falls_files_and_aggregates(tracked):
 
 
 def test_aggregates_join_chunks_and_leave_out_missing_values():
-    rows, aggregate = np.random.default_rng(0).normal(1e6, 1, (50, 2)), Aggregate(2)
-    rows[:30, 1] = np.nan
-    for chunk in np.split(rows, [7, 20, 41]):
-        aggregate.add(chunk)
-    kept = rows[30:, 1]
-    assert list(aggregate.by_name(["a", "b"])["b"].values()) == pytest.approx(
-        [kept.mean(), kept.std(), kept.min(), kept.max(), 20]
-    )
+    values = np.random.default_rng(0).normal(1e6, 1, (2, 60))
+    values[1, :30] = np.nan
+    aggregates = Aggregates()
+    for chunk in np.split(values[:, :50], [7, 20, 41], axis=1):
+        aggregates.add(["long"], ["a", "b"], chunk)
+    aggregates.add(["x", "y"], ["a", "b"], values[:, 50:])
+    for found, kept in (
+        (aggregates.of_condition("long"), values[1, 30:50]),
+        (aggregates.of_condition("y"), values[1, 55:]),
+        (aggregates.overall(), values[1, 30:]),
+    ):
+        expected = [kept.mean(), kept.std(), kept.min(), kept.max(), len(kept)]
+        assert list(found["b"].values()) == pytest.approx(expected, rel=1e-9)
 
 
 def test_tracking_changes_no_return_and_traces_can_be_chosen(npz):

@@ -187,10 +187,9 @@ def test_bad_input_is_one_line_and_status_2(arguments, message):
 
 
 def test_importing_changes_no_jax_setting():
-
     script = (
-        "import jax; before = dict(jax.config.values); import rbench_jax.api; assert before.items() <= "
-        "jax.config.values.items()"
+        "import jax; before = dict(jax.config.values); import rbench_jax.api\n"
+        "assert before.items() <= jax.config.values.items()"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
@@ -247,7 +246,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*.*") if path.name != ".lock"}
 
 
-@pytest.mark.parametrize("failing", range(3))
+@pytest.mark.parametrize("failing", range(4))
 @pytest.mark.parametrize("call", ["fsync", "replace"])
 def test_a_failed_save_never_mixes_two_results(call, failing, npz, monkeypatch):
     settings = {"task": "hopper", "out": "out", "overwrite": True, **QUICK}
@@ -375,7 +374,8 @@ def test_what_contradicts_a_run_or_a_file_is_refused(npz):
 def test_a_damaged_entry_of_jaxs_own_cache_is_replaced(tmp_path):
     script = (
         "import jax, rbench_jax; from rbench_jax.rollout.compile_cache import mending_damage\n"
-        "rbench_jax.enable_compile_cache('cache'); jax.config.update('jax_persistent_cache_min_compile_time_secs', 0)\n"
+        "rbench_jax.enable_compile_cache('cache')\n"
+        "jax.config.update('jax_persistent_cache_min_compile_time_secs', 0)\n"
         "with mending_damage(): jax.jit(jax.numpy.cos).lower(1.0).compile()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

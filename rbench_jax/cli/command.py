@@ -30,75 +30,42 @@ class _RunPlugin(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
+    """A command's flags. A mistake in them ends in one line."""
+
     def __init__(self, module: str = "", description: str | None = None, **options: object) -> None:
         options.setdefault("prog", f"python -m rbench_jax.{module}")
         super().__init__(description=description, allow_abbrev=False, **options)  # type: ignore[arg-type]
 
     def add_plugin_flag(self) -> None:
+        """Add `--plugin`, whose file runs as soon as the flag is read."""
         about = "a Python file to run first, which registers your own task"
         self.add_argument(
             "--plugin", metavar="FILE", action=_RunPlugin, default=argparse.SUPPRESS, help=about
         )
 
     def error(self, message: str) -> NoReturn:
+        """Exit without the usage text."""
         self.exit(BAD_INPUT, f"error: {message}. See {self.prog} --help\n")
 
 
 def printable(text: object) -> str:
-    """Control characters in a name would steer the terminal."""
+    """The text with its control characters escaped, since they would steer the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
 
 
 def say(message: object) -> None:
+    """Print a line to standard error."""
     print(printable(message), file=sys.stderr, flush=True)
 
 
-def add_policy_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("what a checkpoint file may not record")
-    group.add_argument(
-        "--normalizer",
-        metavar="PATH|none",
-        help="its observation normaliser, or none to say that it has none",
-    )
-    group.add_argument(
-        "--activation", metavar="NAME", help="its hidden activation: relu, tanh, elu, ..."
-    )
-    group.add_argument(
-        "--squash", choices=("tanh", "none"), help="whether its output goes through tanh"
-    )
-    group.add_argument(
-        "--time-feature", action="store_true", help="its last input is RL Zoo's 1 - t/T"
-    )
-
-
-def add_engine_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("how it runs")
-    group.add_argument(
-        "--engine",
-        choices=("auto", "fast", "mjx", "mujoco"),
-        default="auto",
-        help="physics engine (default: auto)",
-    )
-    group.add_argument(
-        "--device",
-        metavar="NAME",
-        help="cpu, cuda, cuda:N or tpu (default: all of JAX's default devices)",
-    )
-    group.add_argument(
-        "--precision",
-        choices=("float32", "float64"),
-        help="of the physics (default: float32; float64 on mujoco)",
-    )
-
-
 def run(main: Callable[[], int]) -> NoReturn:
-    """Bad input ends in one line and status 2, never a traceback."""
+    """Run a command and exit. Bad input ends in one line and status 2, never a traceback."""
     interrupts = Interrupts()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    warnings.filterwarnings(
-        "ignore", category=FutureWarning, module="mujoco"
-    )  # not the user's to fix
-    # Importing and tracing make many lasting objects, and collecting among them is a fifth of a short run.
+    # These are not the user's to fix.
+    warnings.filterwarnings("ignore", category=FutureWarning, module="mujoco")
+    # Importing and tracing make many lasting objects, and collecting among them would be a fifth
+    # of a short run.
     gc.set_threshold(200_000, 20, 100)
     try:
         status = _status_of(main)

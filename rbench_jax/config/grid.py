@@ -1,14 +1,16 @@
 """Grids: the conditions that a policy is scored under."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from rbench_jax.config import sweep
+from rbench_jax.config.options import Episodes, Seed
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files import bundled
 from rbench_jax.files.digest import digest
@@ -18,11 +20,11 @@ from rbench_jax.results.model import LABELS
 from rbench_jax.shifts.modes import Shift, parse_shifts
 from rbench_jax.tasks.card import Arguments, beside
 
-MAX_EPISODES = 10_000_000  # in one result
-Episodes = Annotated[Integer, Field(ge=1, le=MAX_EPISODES)]
-Seed = Annotated[Integer, Field(ge=0, le=2**53)]
+#: A bundled grid's name, the path of a grid file, or a file's content.
+GridSource = str | Path | Mapping[str, object]
 
 SHORT_NAMES = {"part1": "part1_mujoco", "part2": "part2_hopper", "part3": "part3_hopper"}
+#: The tasks that have their own version of a part.
 TASK_GRIDS = {
     "Pusher-v5": {"part3": "part3_pusher"},
     "Pusher-v5s": {"part3": "part3_pusher"},
@@ -33,7 +35,7 @@ TASK_GRIDS = {
 
 class _WrittenCondition(Schema):
     name: Text
-    shifts: Annotated[list[Any], or_empty(list)] = Field(default_factory=list)
+    shifts: Annotated[list[object], or_empty(list)] = Field(default_factory=list)
     env_id: Text | None = None
     env_kwargs: Arguments = Field(default_factory=dict)
     axis: Text | None = None
@@ -47,36 +49,41 @@ class _WrittenCondition(Schema):
 
 
 class _WrittenGrid(Schema):
-    grid: Annotated[list[Any], Field(min_length=1)]
+    grid: Annotated[list[object], Field(min_length=1)]
     name: Text | None = None
     episodes: Episodes = 20
     seed: Seed = 10000
     diagnostic: bool = False
-    anchors: Any = None  # a place to define what aliases refer to
+    anchors: object = None  # a place to define what aliases refer to
 
 
 @dataclass(frozen=True)
 class Condition:
+    """One cell of a grid: its shifts, any other environment to run, and its labels."""
+
     name: str
     shifts: tuple[Shift, ...]
     env_id: str | None
-    env_kwargs: dict[str, Any]
+    env_kwargs: dict[str, object]
     labels: dict[str, Any]
 
-    def as_written(self) -> dict[str, Any]:
-        extras = {"env_id": self.env_id, "env_kwargs": self.env_kwargs}
-        labels = {label: self.labels[label] for label in LABELS if label in self.labels}
-        shifts = [shift.as_written() for shift in self.shifts]
-        return {
+    def as_written(self) -> dict[str, object]:
+        """As an entry of a grid file."""
+        written: dict[str, object] = {
             "name": self.name,
-            "shifts": shifts,
-            **{key: value for key, value in extras.items() if value},
-            **labels,
+            "shifts": [shift.as_written() for shift in self.shifts],
         }
+        if self.env_id:
+            written["env_id"] = self.env_id
+        if self.env_kwargs:
+            written["env_kwargs"] = self.env_kwargs
+        return written | {label: self.labels[label] for label in LABELS if label in self.labels}
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """Conditions, with the episodes that each gets unless the options say otherwise."""
+
     name: str
     episodes: int
     seed: int
@@ -87,91 +94,105 @@ class Grid:
     diagnostic: bool = False
 
     @cached_property
-    def written(self) -> list[dict[str, Any]]:
+    def written(self) -> list[dict[str, object]]:
+        """The conditions as a grid file would list them."""
         return [condition.as_written() for condition in self.conditions]
 
     @cached_property
     def digest(self) -> str:
         """Of the conditions alone, however they were spelt or ordered."""
-        return digest(sorted(self.written, key=lambda condition: condition["name"]))
+        return digest(sorted(self.written, key=lambda condition: str(condition["name"])))
+
+    @cached_property
+    def content(self) -> str:
+        """Equal for two grids only if nothing tells them apart."""
+        settings = [self.name, self.source, self.seed, self.episodes, self.diagnostic]
+        labels = [condition.labels for condition in self.conditions]
+        return repr([settings, labels, self.written])
 
 
-def _place(entry: Any, number: int) -> str:
-    return (
-        f"condition {entry['name']!r}"
-        if isinstance(entry, dict) and entry.get("name")
-        else f"condition {number}"
-    )
+def _place(entry: object, number: int) -> str:
+    if isinstance(entry, dict) and entry.get("name"):
+        return f"condition {entry['name']!r}"
+    return f"condition {number}"
 
 
-def _parse_condition(
-    entry: Any, folder: Path, in_sweep: dict[str, Any] | None, stored: bool
-) -> Condition:
-    written = validate(_WrittenCondition, entry)
-    labels = written.model_dump(include=set(LABELS), exclude_none=True) | (
-        {"sweep": in_sweep} if in_sweep else {}
-    )
-    shifts = parse_shifts(written.shifts, stored)
+def _parse_condition(cell: sweep.Cell, folder: Path, stored: bool) -> Condition:
+    written = validate(_WrittenCondition, cell.written)
+    labels = written.model_dump(include=set(LABELS), exclude_none=True)
+    if cell.place:
+        labels["sweep"] = cell.place
     return Condition(
-        written.name, shifts, written.env_id, beside(written.env_kwargs, folder), labels
+        name=written.name,
+        shifts=parse_shifts(written.shifts, stored),
+        env_id=written.env_id,
+        env_kwargs=beside(written.env_kwargs, folder),
+        labels=labels,
     )
 
 
-def parse_grid(data: Any, source: str, folder: Path) -> Grid:
+def parse_grid(data: object, source: str, folder: Path) -> Grid:
     """The grid that a result records, as it was scored, whatever defaults it leant on."""
     return _parse(data, source, folder, name=None, stored=True)
 
 
-def checked_grid(data: Any, source: str, folder: Path, name: str | None = None) -> Grid:
+def checked_grid(data: object, source: str, folder: Path, name: str | None = None) -> Grid:
     """A grid that a user wrote. Unread keys and defaults that nobody means are errors."""
     return _parse(data, source, folder, name, stored=False)
 
 
-def _parse(data: Any, source: str, folder: Path, name: str | None, stored: bool) -> Grid:
+def _parse(data: object, source: str, folder: Path, name: str | None, stored: bool) -> Grid:
     if not isinstance(data, dict):
         raise InputError(
             "a grid should be a mapping, with its list of conditions under the key 'grid'"
         )
     written = validate(_WrittenGrid, data)
-    axes = []
+    sweeps = []
     for number, entry in enumerate(written.grid, 1):
         with located(_place(entry, number)):
-            axes.append(sweep.axes_of(entry))
-    sweep.refuse_too_many(sum(math.prod(map(len, own.values())) for own in axes))
+            sweeps.append(sweep.axes_of(entry))
+    sweep.refuse_too_many(sum(math.prod(map(len, axes.values())) for axes in sweeps))
     conditions: dict[str, Condition] = {}
-    for number, (entry, own) in enumerate(zip(written.grid, axes, strict=True), 1):
+    for number, (entry, axes) in enumerate(zip(written.grid, sweeps, strict=True), 1):
         with located(_place(entry, number)):
-            for cell, in_sweep in sweep.expand(entry, own) if own else [(entry, None)]:
-                condition = _parse_condition(cell, folder, in_sweep, stored)
-                if conditions.setdefault(condition.name, condition) is not condition:
+            for cell in sweep.expand(entry, axes):
+                condition = _parse_condition(cell, folder, stored)
+                if condition.name in conditions:
                     raise InputError(
                         f"duplicate condition name {condition.name!r}. Give each condition its own"
                     )
+                conditions[condition.name] = condition
     return Grid(
-        name or written.name or "eval",
-        written.episodes,
-        written.seed,
-        tuple(conditions.values()),
-        source,
-        written.diagnostic,
+        name=name or written.name or "eval",
+        episodes=written.episodes,
+        seed=written.seed,
+        conditions=tuple(conditions.values()),
+        source=source,
+        diagnostic=written.diagnostic,
     )
 
 
-def load_grid(grid: str | Path | dict[str, Any] | Grid) -> Grid:
+def _read_grid(path: Path) -> Grid:
+    with located(path):
+        return checked_grid(read_yaml(path), str(path), path.parent, path.stem)
+
+
+@cache
+def _bundled_grid(stem: str) -> Grid:
+    return _read_grid(bundled.GRIDS / f"{stem}.yaml")
+
+
+def load_grid(grid: GridSource | Grid) -> Grid:
     """Take a bundled grid's name, the path of a grid file, or a file's content."""
     if isinstance(grid, Grid):
         return grid
-    if isinstance(grid, dict):
+    if isinstance(grid, Mapping):
         with located("grid"):
-            return checked_grid(grid, "grid", Path())
-    path, stem, names = (
-        Path(grid).expanduser(),
-        SHORT_NAMES.get(str(grid), str(grid)),
-        bundled.names(bundled.GRIDS),
-    )
-    if isinstance(grid, str) and stem in names:
-        path = bundled.GRIDS / f"{stem}.yaml"
-    elif not path.exists() and not path.suffix and len(path.parts) == 1:
+            return checked_grid(dict(grid), "grid", Path())
+    names = bundled.names(bundled.GRIDS)
+    if isinstance(grid, str) and SHORT_NAMES.get(grid, grid) in names:
+        return _bundled_grid(SHORT_NAMES.get(grid, grid))
+    path = Path(grid).expanduser()
+    if not path.exists() and not path.suffix and len(path.parts) == 1:
         raise InputError(unknown("grid", str(grid), [*SHORT_NAMES, *names]))
-    with located(path):
-        return checked_grid(read_yaml(path), str(path), path.parent, path.stem)
+    return _read_grid(path)

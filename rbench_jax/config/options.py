@@ -1,22 +1,61 @@
-"""The settings of an evaluation, as the command line and the library both take them."""
+"""The options of an evaluation. The commands' flags and the library's keywords are made from them.
 
+`--help` waits for this module, so it imports neither JAX nor NumPy.
+"""
+
+import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation
 
-from rbench_jax.config.grid import Episodes, Seed
-from rbench_jax.config.run_directory import checked_rule
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Integer, Schema, Text
-from rbench_jax.metrics.statistics import Contacts, Custom, Family, Joints
 from rbench_jax.policies.hints import Hints
-from rbench_jax.tasks.card import Horizon
+from rbench_jax.tasks.card import Horizon, TaskCard
+
+MAX_EPISODES = 10_000_000  # in one result
+#: A result of more episodes than this has them in Parquet alone, unless JSON is asked for.
+MAX_JSON_EPISODES = 10_000
+Episodes = Annotated[Integer, Field(ge=1, le=MAX_EPISODES)]
+Seed = Annotated[Integer, Field(ge=0, le=2**53)]
+
+METRICS = "metrics"
+CHECKPOINT_FILE = "what a checkpoint file may not record"
+EXECUTION = "how it runs"
 
 
-def _named(statistics: Any) -> Any:
+@dataclass(frozen=True)
+class Flag:
+    """How an option appears on the command line. Its type and default are the field's."""
+
+    help: str
+    metavar: str | None = None
+    #: The heading that it stands under in `--help`.
+    group: str | None = None
+    #: Its spellings, if not `--` and the field's name.
+    names: tuple[str, ...] = ()
+    #: For an option that is checked where it is used. A `Literal` gives its own.
+    choices: tuple[str, ...] = ()
+    #: Whether a switch has a `--no-` form.
+    negatable: bool = False
+    #: Of the flags that have the same text here, only one may be given.
+    one_of: str | None = None
+
+
+def checked_rule(rule: str) -> str:
+    """The checkpoint rule, if it is one."""
+    if not re.fullmatch(r"best|last(:[1-9]\d{0,5})?", rule):
+        raise InputError(
+            f"unknown checkpoint rule {rule!r}. Choose last, last:K (K of 1 or more) or best"
+        )
+    return rule
+
+
+def _by_name(statistics: object) -> object:
     """One function, a list of them or a dict by name."""
     if isinstance(statistics, dict):
         return statistics
@@ -31,51 +70,165 @@ def _named(statistics: Any) -> Any:
     return named
 
 
-class Options(Schema):
-    task: Any = None
-    name: Text | None = None
-    config: Path | None = None
-    checkpoint: Annotated[str, AfterValidator(checked_rule)] | None = None
-    ckpt: Path | None = None
-    normalizer: Path | None = None
-    activation: str | None = None
-    squash: str | None = None
-    time_feature: bool = False
-    episodes: Episodes | None = None
-    seed: Seed | None = None
-    horizon: Horizon | None = None
-    attack_recurrent: bool = False
-    track_metrics: bool = True
-    track_joint_metrics: bool | None = None
-    track_ee_metrics: bool | None = None
-    track_contact_metrics: bool = False
-    statistics: Annotated[dict[str, Callable[..., Any]], BeforeValidator(_named)] = Field(
-        default_factory=dict
-    )
-    save_step_metrics: bool = False
-    step_conditions: frozenset[Text] | None = None
-    step_episodes: frozenset[Annotated[Integer, Field(ge=0)]] | None = None
-    collision: Literal["end", "penalize", "off"] | None = None
-    verify: bool = False
-    engine: str = "auto"
-    device: str | None = None
-    precision: str | None = None
-    out: Path | None = None
-    overwrite: bool = False
+class CheckpointOptions(Schema):
+    """What the user says about a checkpoint."""
+
+    normalizer: Annotated[
+        Path | None,
+        Flag(
+            "its observation normaliser, or none to say that it has none",
+            metavar="PATH|none",
+            group=CHECKPOINT_FILE,
+        ),
+    ] = None
+    activation: Annotated[
+        str | None,
+        Flag("its hidden activation: relu, tanh, elu, ...", "NAME", group=CHECKPOINT_FILE),
+    ] = None
+    squash: Annotated[
+        str | None,
+        Flag(
+            "whether its output goes through tanh", group=CHECKPOINT_FILE, choices=("tanh", "none")
+        ),
+    ] = None
+    time_feature: Annotated[
+        bool,
+        Flag(
+            "its last input is RL Zoo's 1 - t/T", group=CHECKPOINT_FILE, names=("--time-feature",)
+        ),
+    ] = False
 
     @property
     def hints(self) -> Hints:
-        return Hints(self.normalizer, self.activation, self.squash, self.time_feature)
-
-    @cached_property
-    def families(self) -> tuple[Family, ...]:
-        """The statistics to track, but for the end effector's, which depend on the task."""
-        joints = (
-            self.track_metrics if self.track_joint_metrics is None else self.track_joint_metrics
+        """The same, as the loaders take it."""
+        return Hints(
+            normalizer=self.normalizer,
+            activation=self.activation,
+            squash=self.squash,
+            time_feature=self.time_feature,
         )
-        own = (Custom(name, function, object()) for name, function in self.statistics.items())
-        return (*[Joints()] * joints, *[Contacts()] * self.track_contact_metrics, *own)
+
+
+class Options(CheckpointOptions):
+    """How policies are scored. A field without a `Flag` is for the library alone."""
+
+    task: Annotated[
+        str | Path | dict[str, object] | TaskCard | None,
+        SkipValidation,  # `load_card` has better words for what is wrong
+        Flag("a task's name, its Gymnasium id or a card file", "NAME|CARD"),
+    ] = None
+    name: Annotated[
+        Text | None, Flag("the method's name; a report pools policies of one name as its seeds")
+    ] = None
+    config: Annotated[
+        Path | None,
+        Flag("a run config to use in place of <run>/config.yaml", "FILE", names=("-c", "--config")),
+    ] = None
+    checkpoint: Annotated[
+        Annotated[str, AfterValidator(checked_rule)] | None,
+        Flag(
+            "the checkpoint rule (default: the run's, else last)",
+            metavar="last|last:K|best",
+            one_of="checkpoint",
+        ),
+    ] = None
+    ckpt: Annotated[
+        Path | None, Flag("one checkpoint; the result is a diagnostic", "PATH", one_of="checkpoint")
+    ] = None
+    episodes: Annotated[
+        Episodes | None, Flag("per condition and checkpoint (default: the grid's)", "N")
+    ] = None
+    seed: Annotated[Seed | None, Flag("of the first episode (default: the grid's)", "N")] = None
+    horizon: Annotated[
+        Horizon | None, Flag("control steps per episode; the result is a diagnostic", "N")
+    ] = None
+    attack_recurrent: Annotated[
+        bool,
+        Flag("run the observation attack on recurrent policies too", names=("--attack-recurrent",)),
+    ] = False
+    out: Annotated[
+        Path | None, Flag("where <grid>.json goes (default: <run>/eval, or ./<name>_eval)", "DIR")
+    ] = None
+    overwrite: Annotated[bool, Flag("score again, and replace whatever result is there")] = False
+    verify: Annotated[bool, Flag("score again on C MuJoCo in float64, and compare")] = False
+
+    track_metrics: Annotated[
+        bool, Flag("joint and end-effector statistics (default: on)", group=METRICS, negatable=True)
+    ] = True
+    track_joint_metrics: Annotated[
+        bool | None,
+        Flag("joint statistics (default: as --track_metrics)", group=METRICS, negatable=True),
+    ] = None
+    track_ee_metrics: Annotated[
+        bool | None,
+        Flag(
+            "end-effector statistics (default: as --track_metrics)", group=METRICS, negatable=True
+        ),
+    ] = None
+    track_contact_metrics: Annotated[
+        bool, Flag("contact forces and counts (default: off)", group=METRICS, negatable=True)
+    ] = False
+    #: The user's own step statistics: JAX functions of a `Step`.
+    statistics: Annotated[dict[str, Callable[..., Any]], BeforeValidator(_by_name)] = Field(
+        default_factory=dict
+    )
+    save_episode_json: Annotated[
+        bool | None,
+        Flag(
+            f"write the episodes as JSON too (default: up to {MAX_JSON_EPISODES:,} in a result)",
+            group=METRICS,
+            negatable=True,
+        ),
+    ] = None
+    save_step_metrics: Annotated[bool, Flag("write one CSV per episode", group=METRICS)] = False
+    step_conditions: Annotated[
+        frozenset[Text] | None, Flag("only for these conditions", "NAME", group=METRICS)
+    ] = None
+    step_episodes: Annotated[
+        frozenset[Annotated[Integer, Field(ge=0)]] | None,
+        Flag("only for these episodes, from 0", "I", group=METRICS),
+    ] = None
+    collision: Annotated[
+        Literal["end", "penalize", "off"] | None,
+        Flag("when a bystander is disturbed (default: end)", group=METRICS),
+    ] = None
+
+    engine: Annotated[
+        str,
+        Flag(
+            "physics engine (default: auto)",
+            group=EXECUTION,
+            choices=("auto", "fast", "mjx", "mujoco"),
+        ),
+    ] = "auto"
+    device: Annotated[
+        str | None,
+        Flag(
+            "cpu, cuda, cuda:N or tpu (default: all of JAX's default devices)",
+            metavar="NAME",
+            group=EXECUTION,
+        ),
+    ] = None
+    precision: Annotated[
+        str | None,
+        Flag(
+            "of the physics (default: float32; float64 on mujoco)",
+            group=EXECUTION,
+            choices=("float32", "float64"),
+        ),
+    ] = None
+
+    @property
+    def tracks_joints(self) -> bool:
+        """Whether joint statistics are taken."""
+        return self.track_metrics if self.track_joint_metrics is None else self.track_joint_metrics
 
     @property
     def tracks_end_effector(self) -> bool:
+        """Whether end-effector statistics are taken, for a task that has one."""
         return self.track_metrics if self.track_ee_metrics is None else self.track_ee_metrics
+
+    @cached_property
+    def call_token(self) -> object:
+        """Tells one call from the next, by which time the user's statistics may have changed."""
+        return object()

@@ -2,8 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterator
-from typing import Annotated, Any
+from collections.abc import Iterator, Mapping
+from typing import Annotated
 
 from pydantic import BaseModel, Field
 
@@ -37,12 +37,12 @@ class RunConfig(BaseModel):
 
     name: Text | None = None
     algorithm: Annotated[_Algorithm, or_empty(dict)] = _Algorithm()
-    task: Any = None
-    eval: Any = None
+    task: object = None
+    eval: object = None
     train: Arguments = Field(default_factory=dict)
 
 
-def parse_config(data: Any) -> RunConfig:
+def parse_config(data: Mapping[str, object]) -> RunConfig:
     """Read a config. A `seed` at the top is the training seed, unless `train` has one."""
     config = validate(RunConfig, data)
     seed = str(config.train.get("seed", data.get("seed")))
@@ -51,19 +51,20 @@ def parse_config(data: Any) -> RunConfig:
     return config
 
 
-def refuse_misplaced_keys(data: dict[str, Any], config: RunConfig) -> None:
+def refuse_misplaced_keys(data: Mapping[str, object], config: RunConfig) -> None:
     """Refuse a setting for scoring that lies where `parse_config` did not read it."""
     for path, value in _leaves(data):
         _refuse_misplaced_rule(path, value, config.algorithm.checkpoint or "last")
-    _refuse_misplaced(data.get("algorithm") or {}, _Algorithm, "algorithm.")
+    if isinstance(algorithm := data.get("algorithm"), dict):
+        _refuse_misplaced(algorithm, _Algorithm, "algorithm.")
     # Without these it is another tool's config, whose keys mean what that tool says.
     if data.keys() & {"task", "eval", "algorithm"}:
         _refuse_misplaced(data, RunConfig, "")
 
 
 def _leaves(
-    section: dict[str, Any], path: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], Any]]:
+    section: Mapping[str, object], path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], object]]:
     for key, value in section.items():
         if isinstance(value, dict):
             yield from _leaves(value, (*path, key))
@@ -75,7 +76,7 @@ def _closest(key: str, choices: tuple[str, ...]) -> str | None:
     return next(iter(difflib.get_close_matches(key.lower(), choices, cutoff=0.75)), None)
 
 
-def _refuse_misplaced_rule(path: tuple[str, ...], value: Any, rule: str) -> None:
+def _refuse_misplaced_rule(path: tuple[str, ...], value: object, rule: str) -> None:
     if path == ("algorithm", "checkpoint") or not isinstance(value, str) or value == rule:
         return
     key = path[-1].lower()
@@ -95,11 +96,12 @@ def _refuse_misplaced_rule(path: tuple[str, ...], value: Any, rule: str) -> None
         )
 
 
-def _proper_place(key: str, value: Any, absent: tuple[str, ...], prefix: str) -> str | None:
+def _proper_place(key: str, value: object, absent: tuple[str, ...], prefix: str) -> str | None:
     """Where a key that is not read seems to belong, given the keys that its section lacks."""
-    meant = _closest(key, absent) if isinstance(value, str | dict) else None
-    if meant and (meant != "train" or "seed" in value):
-        return prefix + meant
+    if isinstance(value, str | dict):
+        meant = _closest(key, absent)
+        if meant and (meant != "train" or "seed" in value):
+            return prefix + meant
     if prefix and key in ("task", "eval"):
         return key
     for place, names in _OTHER_NAMES.items():
@@ -117,7 +119,7 @@ def _spelt_out(place: str) -> str:
     return " under ".join(map(repr, reversed(place.split("."))))
 
 
-def _refuse_misplaced(section: dict[str, Any], schema: type[BaseModel], prefix: str) -> None:
+def _refuse_misplaced(section: Mapping[str, object], schema: type[BaseModel], prefix: str) -> None:
     # A misspelt `checkpoint` is told by its value, since `checkpoint_dir` is as near a miss.
     absent = tuple(key for key in schema.model_fields if key not in section and key != "checkpoint")
     for key, value in section.items():

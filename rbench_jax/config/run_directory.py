@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from rbench_jax.config import checkpoint_names
 from rbench_jax.config.grid import Grid, checked_grid, load_grid
@@ -17,21 +16,20 @@ CONFIG = "config.yaml"
 
 @dataclass(frozen=True)
 class Run:
+    """A folder with a config, and checkpoints under `ckpt/`."""
+
     folder: Path
     config_path: Path
     config: RunConfig
-    written: dict[str, Any]
+    written: dict[str, object]
 
     @classmethod
     def open(cls, folder: Path, config_path: Path | None = None) -> "Run":
         """The run as its config is read, which is all that a replay of its results needs."""
         if not folder.is_dir():
-            raise InputError(
-                "is a file. Score it with --policy and --task"
-                if folder.exists()
-                else "no such folder. Check the path",
-                str(folder),
-            )
+            if folder.exists():
+                raise InputError("is a file. Score it with --policy and --task", str(folder))
+            raise InputError("no such folder. Check the path", str(folder))
         config_path = config_path or folder / CONFIG
         with located(config_path):
             written = read_yaml(config_path)
@@ -45,12 +43,14 @@ class Run:
 
     @property
     def method(self) -> str:
+        """The config's name or else the folder's, passing over one such as `seed0`."""
+        if self.config.name:
+            return self.config.name
         folder = self.folder.resolve()
-        return self.config.name or (
-            folder.parent.name if re.fullmatch(r"seed_?\d+", folder.name) else folder.name
-        )
+        return folder.parent.name if re.fullmatch(r"seed_?\d+", folder.name) else folder.name
 
     def card(self) -> TaskCard:
+        """The task that the config gives."""
         with located(self.config_path), located("task"):
             if self.config.task is None:
                 raise InputError("missing. Add a task card there, or pass --task")
@@ -59,14 +59,14 @@ class Run:
             return parse_card(self.config.task, self.config_path.parent)
 
     def grid(self) -> Grid | None:
+        """The grid that the config gives, if any."""
         with located(self.config_path), located("eval"):
             if not self.config.eval:
                 return None
             if isinstance(self.config.eval, str):
                 return load_grid(self._beside_config(self.config.eval))
-            return checked_grid(
-                self.config.eval, f"{self.config_path}, eval", self.config_path.parent
-            )
+            source = f"{self.config_path}, eval"
+            return checked_grid(self.config.eval, source, self.config_path.parent)
 
     def _beside_config(self, name: str) -> str | Path:
         """A file that the config names is looked for beside it, before the working directory."""
@@ -89,12 +89,5 @@ class Run:
 
 
 def is_run(path: Path) -> bool:
+    """Whether the path looks like a run directory."""
     return (path / CONFIG).is_file() or (path / "ckpt").is_dir()
-
-
-def checked_rule(rule: str) -> str:
-    if not re.fullmatch(r"best|last(:[1-9]\d{0,5})?", rule):
-        raise InputError(
-            f"unknown checkpoint rule {rule!r}. Choose last, last:K (K of 1 or more) or best"
-        )
-    return rule

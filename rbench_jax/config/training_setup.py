@@ -38,9 +38,8 @@ def _with_env_kwargs(card: TaskCard, setup: Setup) -> TaskCard:
     trained = beside(setup.env_kwargs, setup.source.parent)
     for name in sorted(trained.keys() & card.env_kwargs.keys()):
         on_card = card.env_kwargs[name]
-        if checked_arguments(env_id, {name: trained[name]}) != checked_arguments(
-            env_id, {name: on_card}
-        ):
+        as_trained = checked_arguments(env_id, {name: trained[name]})
+        if as_trained != checked_arguments(env_id, {name: on_card}):
             raise InputError(
                 f"the policy was trained with {name}={trained[name]!r}, but the task card says "
                 f"{on_card!r}. Make the card agree. To score on another value, set it in a "

@@ -1,17 +1,16 @@
-"""One subject on one grid, with every check made that can be made before compiling."""
+"""One set of policies on one grid, with every check made that can be made before compiling."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from rbench_jax.config.grid import MAX_EPISODES
-from rbench_jax.config.options import Options
+from rbench_jax.config.options import MAX_EPISODES, MAX_JSON_EPISODES, Options
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.evaluation.plan import Plan
 from rbench_jax.evaluation.policy_set import PolicySet
 from rbench_jax.files.names import family, file_name
-from rbench_jax.metrics.statistics import EndEffector
+from rbench_jax.metrics.statistics import Contacts, Custom, EndEffector, Family, Joints
 from rbench_jax.metrics.tracker import MetricsTracker
 from rbench_jax.physics.choose import REFERENCE_ENGINE, engine_class
 from rbench_jax.rollout.runner import Runner
@@ -19,7 +18,25 @@ from rbench_jax.shifts.observation import Attack
 from rbench_jax.shifts.selection import names_of, select
 from rbench_jax.tasks.task import Task
 
-RECURRENT_ATTACK = "the observation attack is not defined for a recurrent policy; --attack-recurrent attacks its next action"
+RECURRENT_ATTACK = (
+    "the observation attack is not defined for a recurrent policy; "
+    "--attack-recurrent attacks its next action"
+)
+
+
+def _check_policies(policy_set: PolicySet, plan: Plan) -> None:
+    for label, policy in zip(policy_set.checkpoints, policy_set.policies, strict=True):
+        for task, positions in plan.tasks.items():
+            condition = plan.grid.conditions[positions[-1]]
+            place = label if task == plan.nominal.task else f"condition {condition.name!r}"
+            with located(label), located(place):
+                policy.check_fit(task.env_id, task.observation_size, task.action_size)
+        if policy.env_id and family(policy.env_id).lower() != family(plan.card.env_id).lower():
+            raise InputError(
+                f"its env_id says {policy.env_id}, but the task is {plan.card.env_id}. "
+                "Check --task",
+                label,
+            )
 
 
 def _check_tracking(plan: Plan, options: Options, episodes: int, out: Path | None) -> None:
@@ -28,137 +45,145 @@ def _check_tracking(plan: Plan, options: Options, episodes: int, out: Path | Non
             select(names_of(plan.nominal.task.model, "body"), plan.card.end_effector, "body")
     if (options.step_conditions or options.step_episodes) and not options.save_step_metrics:
         raise InputError(
-            "--step_conditions and --step_episodes choose among step traces. Add --save_step_metrics"
+            "--step_conditions and --step_episodes choose among step traces. "
+            "Add --save_step_metrics"
         )
     if options.save_step_metrics and out is None:
         raise InputError("step traces are written to files. Give `out`")
     names = [condition.name for condition in plan.grid.conditions]
-    for name in sorted((options.step_conditions or frozenset()) - set(names)):
-        raise InputError(unknown("condition", name, names), "--step_conditions")
+    if absent := set(options.step_conditions or ()).difference(names):
+        raise InputError(unknown("condition", min(absent), names), "--step_conditions")
     if max(options.step_episodes or [0]) >= episodes:
         raise InputError(f"episodes are numbered from 0 to {episodes - 1}", "--step_episodes")
 
 
+def _choose_runner(plan: Plan, options: Options) -> Runner:
+    models = [task.model for task in plan.tasks]
+    reads = dict.fromkeys(name for task in plan.tasks for name in task.reads)
+    engine = engine_class(options.engine, models, tuple(reads))
+    if options.verify and engine is REFERENCE_ENGINE:
+        raise InputError(
+            "--verify compares an engine with C MuJoCo, and this job runs on C MuJoCo already. "
+            "Leave it out"
+        )
+    return Runner.choose(engine, options.device, options.precision)
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
-    subject: PolicySet
+    """What one result comes from: every seed, for each checkpoint, under each condition."""
+
+    policy_set: PolicySet
     plan: Plan
     options: Options
     seeds: range
     runner: Runner
+    #: The folder that the result goes to, if it is saved.
     out: Path | None
 
     @classmethod
-    def prepare(cls, subject: PolicySet, plan: Plan, options: Options, out: Path | None) -> "Job":
+    def prepare(
+        cls, policy_set: PolicySet, plan: Plan, options: Options, out: Path | None
+    ) -> "Job":
+        """Check that the policies, the plan and the options fit together, and choose a runner."""
         first = plan.grid.seed if options.seed is None else options.seed
         seeds = range(first, first + (options.episodes or plan.grid.episodes))
-        if (total := len(seeds) * len(plan.scenarios) * len(subject.policies)) > MAX_EPISODES:
+        total = len(seeds) * len(plan.scenarios) * len(policy_set.policies)
+        if total > MAX_EPISODES:
             raise InputError(
-                f"{total:,} episodes is past the limit of {MAX_EPISODES:,} for one result. Lower --episodes, "
-                "or split the grid"
+                f"{total:,} episodes is past the limit of {MAX_EPISODES:,} for one result. "
+                "Lower --episodes, or split the grid"
             )
-        tasks = {
-            scenario.task: condition
-            for scenario, condition in zip(plan.scenarios, plan.grid.conditions, strict=True)
-        }
-        for label, policy in zip(subject.checkpoints, subject.policies, strict=True):
-            for task, condition in tasks.items():
-                with (
-                    located(label),
-                    located(
-                        label if task == plan.nominal.task else f"condition {condition.name!r}"
-                    ),
-                ):
-                    policy.check_fit(task.env_id, task.observation_size, task.action_size)
-            if policy.env_id and family(policy.env_id).lower() != family(plan.card.env_id).lower():
-                raise InputError(
-                    f"its env_id says {policy.env_id}, but the task is {plan.card.env_id}. Check --task",
-                    label,
-                )
+        _check_policies(policy_set, plan)
         _check_tracking(plan, options, len(seeds), out)
-        engine = engine_class(
-            options.engine,
-            [task.model for task in tasks],
-            tuple({name: 0 for task in tasks for name in task.reads}),
-        )
-        if options.verify and engine is REFERENCE_ENGINE:
-            raise InputError(
-                "--verify compares an engine with C MuJoCo, and this job runs on C MuJoCo already. Leave it out"
-            )
-        return cls(
-            subject,
-            plan,
-            options,
-            seeds,
-            Runner.choose(engine, options.device, options.precision),
-            out,
-        )
+        runner = _choose_runner(plan, options)
+        return cls(policy_set, plan, options, seeds=seeds, runner=runner, out=out)
+
+    @property
+    def subject(self) -> PolicySet:
+        """Another name for `policy_set`."""
+        return self.policy_set
 
     @property
     def path(self) -> Path | None:
+        """Of the result file."""
         return self.out and self.out / f"{file_name(self.plan.grid.name)}.json"
 
-    def tracker(self, task: Task) -> MetricsTracker:
-        body = self.plan.card.end_effector or task.end_effector
-        tracked = self.options.tracks_end_effector and body in names_of(task.model, "body")
-        return MetricsTracker(
-            (*self.options.families, *[EndEffector(str(body))] * tracked),
-            self.options.save_step_metrics,
-        )
+    @property
+    def episodes_per_condition(self) -> int:
+        """Over all checkpoints."""
+        return len(self.policy_set.policies) * len(self.seeds)
 
-    def traces(self, condition: int, episode: int) -> bool:
-        conditions, episodes = self.options.step_conditions, self.options.step_episodes
-        return (not conditions or self.plan.grid.conditions[condition].name in conditions) and (
-            not episodes or episode in episodes
-        )
+    @property
+    def saves_episode_json(self) -> bool:
+        """Whether the episodes are written as JSON, beside the Parquet file."""
+        if self.options.save_episode_json is not None:
+            return self.options.save_episode_json
+        return len(self.played) * self.episodes_per_condition <= MAX_JSON_EPISODES
 
     @property
     def is_diagnostic(self) -> bool:
+        """Whether it departs from the protocol, so that reports leave it out."""
         return (
-            self.subject.hand_picked
+            self.policy_set.hand_picked
             or self.plan.grid.diagnostic
             or self.plan.nominal.horizon != self.plan.nominal.time_limit
         )
 
+    def tracker(self, task: Task) -> MetricsTracker:
+        """What the options ask to be measured, on one of the plan's tasks."""
+        options = self.options
+        families: list[Family] = []
+        if options.tracks_joints:
+            families.append(Joints())
+        if options.track_contact_metrics:
+            families.append(Contacts())
+        for name, function in options.statistics.items():
+            families.append(Custom(name, function, options.call_token))
+        body = self.plan.card.end_effector or task.end_effector
+        if options.tracks_end_effector and body and body in names_of(task.model, "body"):
+            families.append(EndEffector(body))
+        return MetricsTracker(tuple(families), traces=options.save_step_metrics)
+
     @cached_property
     def skipped(self) -> dict[int, str]:
-        """Why a condition, by its position, cannot apply to this policy."""
-        if self.options.attack_recurrent or not any(
-            policy.network.memory_size for policy in self.subject.policies
-        ):
+        """Why a condition, by its position, cannot apply to these policies."""
+        is_recurrent = any(policy.network.memory_size for policy in self.policy_set.policies)
+        if self.options.attack_recurrent or not is_recurrent:
             return {}
-        attacked = (
-            any(isinstance(shift.params, Attack) for shift in scenario.shifts)
-            for scenario in self.plan.scenarios
-        )
         return {
             position: RECURRENT_ATTACK
-            for position, is_attacked in enumerate(attacked)
-            if is_attacked
+            for position, scenario in enumerate(self.plan.scenarios)
+            if any(isinstance(shift.params, Attack) for shift in scenario.shifts)
         }
 
     @cached_property
+    def played(self) -> list[int]:
+        """The positions of the conditions that are not skipped."""
+        positions = range(len(self.plan.scenarios))
+        return [position for position in positions if position not in self.skipped]
+
+    @cached_property
     def warnings(self) -> list[str]:
+        """The doubts that can be had before the rollout."""
         return list(dict.fromkeys([*self._policy_warnings(), *self.plan.warnings()]))
 
     def _policy_warnings(self) -> Iterator[str]:
-        scored_on, policy = self.plan.nominal.task.env_id, self.subject.policies[-1]
-        if self.subject.run and self.subject.rule.startswith("last"):
-            for path in self.subject.run.unnumbered():
-                if str(path) not in self.subject.checkpoints:
-                    yield f"{path} has no number, so the rule {self.subject.rule} passes over it"
-        for label, checkpoint in zip(self.subject.checkpoints, self.subject.policies, strict=True):
-            yield from (f"{label}: {note}" for note in checkpoint.notes)
-        for trained_on in {
-            self.plan.card.env_id,
-            policy.env_id or policy.path_env_id or scored_on,
-        } - {scored_on}:
-            detail = (
-                "; Walker2d had another foot friction before v5"
-                if family(trained_on) == family(scored_on) == "Walker2d"
-                else ""
-            )
-            yield (
-                f"{self.subject.label}: seems to have been trained on {trained_on}, "
-                f"but is scored on {scored_on}{detail}"
-            )
+        found = self.policy_set
+        if found.run and found.rule.startswith("last"):
+            for path in found.run.unnumbered():
+                if str(path) not in found.checkpoints:
+                    yield f"{path} has no number, so the rule {found.rule} passes over it"
+        for label, policy in zip(found.checkpoints, found.policies, strict=True):
+            yield from (f"{label}: {note}" for note in policy.notes)
+        scored_on = self.plan.nominal.task.env_id
+        latest = found.policies[-1]
+        for trained_on in (self.plan.card.env_id, latest.env_id or latest.path_env_id):
+            if trained_on and trained_on != scored_on:
+                warning = (
+                    f"{found.label}: seems to have been trained on {trained_on}, "
+                    f"but is scored on {scored_on}"
+                )
+                if family(trained_on) == family(scored_on) == "Walker2d":
+                    warning += "; Walker2d had another foot friction before v5"
+                yield warning

@@ -1,9 +1,10 @@
 """The last net under a wrongly loaded policy: say so when it does little better than chance."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rbench_jax.evaluation.job import Job
+from rbench_jax.results.model import ConditionEntry
 from rbench_jax.results.result import NEAR_RANDOM
 from rbench_jax.tasks.registry import checked_arguments
 
@@ -54,19 +55,19 @@ def _baseline(job: Job) -> Baseline | None:
     return baseline if baseline and is_stock and baseline.horizon == nominal.horizon else None
 
 
-def _comparison(job: Job, entry: dict[str, Any]) -> str | None:
-    if entry.get("score", LOW_SCORE) < LOW_SCORE:
-        return f"it scores {entry['score']:.1f}, where a random policy scores 0 and an expert 100"
+def _comparison(job: Job, entry: ConditionEntry) -> str | None:
+    if entry.score is not None and entry.score < LOW_SCORE:
+        return f"it scores {entry.score:.1f}, where a random policy scores 0 and an expert 100"
     baseline = _baseline(job)
-    if baseline and entry["return_mean"] <= baseline.ceiling:
+    if baseline and entry.return_mean is not None and entry.return_mean <= baseline.ceiling:
         return (
-            f"it returns {entry['return_mean']:.1f}, where random actions return "
+            f"it returns {entry.return_mean:.1f}, where random actions return "
             f"{baseline.random_mean:.1f} and no action {baseline.idle_mean:.1f}"
         )
     return None
 
 
-def near_random_warnings(job: Job, entries: dict[str, dict[str, Any]]) -> Iterator[str]:
+def near_random_warnings(job: Job, entries: dict[str, ConditionEntry]) -> Iterator[str]:
     """At most one, from the first unshifted condition. Episodes cut short prove nothing."""
     plan = job.plan
     unshifted = [
@@ -74,12 +75,11 @@ def near_random_warnings(job: Job, entries: dict[str, dict[str, Any]]) -> Iterat
         for condition in plan.grid.conditions
         if not (condition.shifts or condition.env_id or condition.env_kwargs)
     ]
-    is_whole = plan.nominal.horizon >= plan.nominal.time_limit
-    if not (is_whole and unshifted) or unshifted[0].get("return_mean") is None:
+    if plan.nominal.horizon < plan.nominal.time_limit or not unshifted:
         return
     if comparison := _comparison(job, unshifted[0]):
         yield (
-            f"{job.subject.label}: the nominal result {NEAR_RANDOM}: {comparison}. "
+            f"{job.policy_set.label}: the nominal result {NEAR_RANDOM}: {comparison}. "
             "If the policy did better in training, check its normaliser, activation, squashing "
             "and task before you use this"
         )

@@ -1,7 +1,7 @@
 """A grid bound to a task: checked, and ready for any number of policies."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
 from rbench_jax.config.grid import Grid
@@ -15,32 +15,52 @@ from rbench_jax.tasks.task import Task
 _LISTED_CONDITIONS = 3
 
 
-@dataclass(frozen=True, eq=False)
 class Plan:
-    card: TaskCard
-    grid: Grid
-    nominal: Scenario
-    scenarios: list[Scenario]  # one per condition
+    """Plans are equal where their cards, grids, horizons, compiled models and task code are."""
+
+    def __init__(self, card: TaskCard, grid: Grid, horizon: int | None) -> None:
+        self.card = card
+        self.grid = grid
+        with located(f"task {card.name or card.env_id!r}"):
+            task = task_of(card)
+        self._tasks = _tasks_by_condition(card, grid, task)
+        self.nominal = Scenario.bind(task, (), horizon, card.max_episode_steps, card.collision)
+        self._identity = (repr(card), grid.content, horizon, task, *self._tasks)
 
     @classmethod
     def bind(cls, card: TaskCard, grid: Grid, horizon: int | None = None) -> "Plan":
-        return cls.on_tasks(card, grid, horizon, _tasks(card, grid))
+        """Check every condition, unless an equal plan was bound a short while ago.
 
-    @classmethod
-    def on_tasks(
-        cls, card: TaskCard, grid: Grid, horizon: int | None, tasks: Sequence[Task]
-    ) -> "Plan":
-        """`tasks` are the card's, and then each condition's."""
-        nominal = Scenario.bind(tasks[0], (), horizon, card.max_episode_steps, card.collision)
+        So the runs of a batch share one plan, and so do the calls from a training loop.
+        """
+        return _bound(cls(card, grid, horizon))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Plan) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @cached_property
+    def scenarios(self) -> list[Scenario]:
+        """One for each condition."""
+        horizon = self.nominal.horizon
+        time_limit = self.nominal.time_limit
         scenarios = []
-        for condition, task in zip(grid.conditions, tasks[1:], strict=True):
-            with located(grid.source), located(f"condition {condition.name!r}"):
+        for condition, task in zip(self.grid.conditions, self._tasks, strict=True):
+            with located(self.grid.source), located(f"condition {condition.name!r}"):
                 scenarios.append(
-                    Scenario.bind(
-                        task, condition.shifts, nominal.horizon, nominal.time_limit, card.collision
-                    )
+                    Scenario.bind(task, condition.shifts, horizon, time_limit, self.card.collision)
                 )
-        return cls(card, grid, nominal, scenarios)
+        return scenarios
+
+    @cached_property
+    def tasks(self) -> dict[Task, list[int]]:
+        """The tasks that differ in structure, each with the positions of its conditions."""
+        positions = defaultdict(list)
+        for position, task in enumerate(self._tasks):
+            positions[task].append(position)
+        return dict(positions)
 
     @cached_property
     def findings(self) -> list[list[audit.Finding]]:
@@ -51,64 +71,39 @@ class Plan:
         ]
 
     def warnings(self) -> Iterator[str]:
-        """One line per finding, however many conditions share it. A sweep may pass through zero strength."""
-        sharing: dict[tuple[audit.Finding, str], list[str]] = {}
+        """One line for each finding, however many conditions share it."""
+        sharing: dict[tuple[audit.Finding, str], list[str]] = defaultdict(list)
         for condition, findings in zip(self.grid.conditions, self.findings, strict=True):
             for finding in findings:
+                # A sweep may well pass through zero strength.
                 if finding.text != audit.NEUTRAL or "sweep" not in condition.labels:
                     shift = condition.shifts[finding.shift - 1]
-                    sharing.setdefault((finding, f"{shift.target}/{shift.mode}"), []).append(
-                        repr(condition.name)
-                    )
+                    sharing[finding, f"{shift.target}/{shift.mode}"].append(repr(condition.name))
         for (finding, mode), names in sharing.items():
-            more = (
-                f" and {len(names) - _LISTED_CONDITIONS} more"
-                if len(names) > _LISTED_CONDITIONS
-                else ""
-            )
+            listed = ", ".join(names[:_LISTED_CONDITIONS])
+            if len(names) > _LISTED_CONDITIONS:
+                listed += f" and {len(names) - _LISTED_CONDITIONS} more"
             yield (
-                f"{self.grid.source}, condition {', '.join(names[:_LISTED_CONDITIONS])}{more}: shift "
-                f"{finding.shift} ({mode}) {finding.text}"
+                f"{self.grid.source}, condition {listed}: "
+                f"shift {finding.shift} ({mode}) {finding.text}"
             )
-
-
-def _tasks(card: TaskCard, grid: Grid) -> tuple[Task, ...]:
-    """The card's task, and then each condition's."""
-    with located(f"task {card.name or card.env_id!r}"):
-        nominal = task_of(card)
-    made = {repr((None, {})): nominal}
-    tasks = [nominal]
-    for condition in grid.conditions:
-        key = repr((condition.env_id, condition.env_kwargs))
-        if key not in made:
-            with located(grid.source), located(f"condition {condition.name!r}"):
-                arguments = card.env_kwargs | condition.env_kwargs
-                made[key] = make_task(
-                    condition.env_id or nominal.env_id, arguments, card.observation_keys
-                )
-        tasks.append(made[key])
-    return tuple(tasks)
-
-
-@dataclass(frozen=True)
-class _Request:
-    """Equal where the content is. Tasks are equal where their compiled models and code are."""
-
-    content: str
-    tasks: tuple[Task, ...]
-    horizon: int | None
-    card: TaskCard = field(compare=False)
-    grid: Grid = field(compare=False)
 
 
 @lru_cache(16)
-def _remembered(request: _Request) -> Plan:
-    return Plan.on_tasks(request.card, request.grid, request.horizon, request.tasks)
+def _bound(plan: Plan) -> Plan:
+    plan.scenarios  # noqa: B018 (this binds them, and raises for a bad one)
+    return plan
 
 
-def plan_for(card: TaskCard, grid: Grid, horizon: int | None) -> Plan:
-    """Equal requests share a plan, across the runs of a batch and across calls from a training loop."""
-    content = repr(
-        [card, grid.name, grid.source, grid.seed, grid.episodes, grid.diagnostic, grid.written]
-    )
-    return _remembered(_Request(content, _tasks(card, grid), horizon, card, grid))
+def _tasks_by_condition(card: TaskCard, grid: Grid, nominal: Task) -> list[Task]:
+    made = {repr((None, {})): nominal}
+    tasks = []
+    for condition in grid.conditions:
+        key = repr((condition.env_id, condition.env_kwargs))
+        if key not in made:
+            env_id = condition.env_id or nominal.env_id
+            arguments = card.env_kwargs | condition.env_kwargs
+            with located(grid.source), located(f"condition {condition.name!r}"):
+                made[key] = make_task(env_id, arguments, card.observation_keys)
+        tasks.append(made[key])
+    return tasks

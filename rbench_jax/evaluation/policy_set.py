@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from rbench_jax.config.grid import Grid
-from rbench_jax.config.run_directory import Run, checked_rule
+from rbench_jax.config.options import checked_rule
+from rbench_jax.config.run_directory import Run
 from rbench_jax.config.training_setup import card_for, policy_on
 from rbench_jax.errors import InputError, located
 from rbench_jax.files import bundled
@@ -20,9 +19,12 @@ from rbench_jax.tasks.registry import task_of
 
 @dataclass(frozen=True, eq=False)
 class PolicySet:
+    """The policies whose episodes are pooled in one result, and the task that they are for."""
+
     method: str
     card: TaskCard
     rule: str
+    #: Each policy's path, or a function's name.
     checkpoints: list[str]
     policies: list[Policy]
     hints: Hints
@@ -33,13 +35,12 @@ class PolicySet:
 
     @property
     def label(self) -> str:
+        """What the user gave: the run's folder or the lone policy."""
         return str(self.run.folder) if self.run else self.checkpoints[0]
-
-    def own_grid(self) -> Grid | None:
-        return self.run.grid() if self.run else None
 
 
 def bundled_run(card: TaskCard) -> Path:
+    """The run that ships with the package for this task."""
     for name in bundled.names(bundled.TASKS):
         folder = bundled.RUNS / f"{name}_ppo" / "seed0"
         if card.env_id.lower().startswith(f"{name}-") and folder.is_dir():
@@ -59,14 +60,20 @@ def _loaded(paths: list[Path], card: TaskCard, hints: Hints) -> tuple[TaskCard, 
 
 
 def run_policies(
-    run: Run, card: TaskCard | None, rule: str | None, ckpt: Path | None, hints: Hints
+    run: Run,
+    hints: Hints,
+    card: TaskCard | None = None,
+    rule: str | None = None,
+    ckpt: Path | None = None,
 ) -> PolicySet:
+    """Load a run's checkpoints. `card`, `rule` and `ckpt` take the place of its config's."""
     algorithm = run.config.algorithm
     with located(run.config_path):
         rule = "file" if ckpt else rule or checked_rule(algorithm.checkpoint or "last")
     paths = [ckpt] if ckpt else run.checkpoints(rule)
     hints = replace(hints, algorithm=algorithm.name, hparams=algorithm.hparams)
-    folder, out = run.folder.resolve(), run.folder / "eval"
+    folder = run.folder.resolve()
+    out = run.folder / "eval"
     if folder.is_relative_to(bundled.RUNS):
         out = Path(f"{folder.parent.name}_{folder.name}_eval")
     if card and run.config.task and family(card.env_id) != family(run.card().env_id):
@@ -76,24 +83,42 @@ def run_policies(
         )
     card, policies = _loaded(paths, card or run.card(), hints)
     return PolicySet(
-        run.method, card, rule, list(map(str, paths)), policies, hints, out, run, ckpt is not None
+        method=run.method,
+        card=card,
+        rule=rule,
+        checkpoints=list(map(str, paths)),
+        policies=policies,
+        hints=hints,
+        default_out=out,
+        run=run,
+        hand_picked=ckpt is not None,
     )
 
 
-def lone_policy(policy: Any, params: Any, card: TaskCard, hints: Hints) -> PolicySet:
+def lone_policy(policy: object, params: object, card: TaskCard, hints: Hints) -> PolicySet:
+    """Load a policy file, or wrap a function, that belongs to no run."""
     if isinstance(policy, str | Path):
         name = Path(policy).stem
         label = str(policy)
-        card, (loaded,) = _loaded([Path(policy)], card, hints)
+        card, policies = _loaded([Path(policy)], card, hints)
     elif callable(policy):
         if hints != Hints():
             raise InputError(
-                "normalizer, activation, squash and time_feature describe files. Put them inside the function"
+                "normalizer, activation, squash and time_feature describe files. "
+                "Put them inside the function"
             )
         name = label = getattr(policy, "__name__", type(policy).__name__)
-        loaded = function_policy(policy, params, task_of(card).observation_size).validated()
+        policies = [function_policy(policy, params, task_of(card).observation_size).validated()]
     else:
         raise InputError(
             f"a policy is a path, a JAX function or a Flax module, not a {type(policy).__name__}"
         )
-    return PolicySet(name, card, "file", [label], [loaded], hints, Path(f"{file_name(name)}_eval"))
+    return PolicySet(
+        method=name,
+        card=card,
+        rule="file",
+        checkpoints=[label],
+        policies=policies,
+        hints=hints,
+        default_out=Path(f"{file_name(name)}_eval"),
+    )

@@ -1,133 +1,162 @@
-"""Where a job's episodes go as they finish: its returns, its spool of metrics and its step traces."""
+"""Where a job's episodes go as they finish, and how their metrics are read back in order."""
 
-import csv
-import tempfile
-from collections import defaultdict
-from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
+import itertools
+from typing import NamedTuple
 
 import numpy as np
-import orjson
 
 from rbench_jax.evaluation.job import Job
-from rbench_jax.files.names import csv_text
+from rbench_jax.evaluation.step_traces import StepTraces
+from rbench_jax.metrics.episode import Columns, as_rows, episode_metrics, from_rows, row_width
 from rbench_jax.metrics.spool import Spool
+from rbench_jax.metrics.tracker import Names
 from rbench_jax.rollout.request import EpisodeBatch, StepBatch, Stopwatch
 from rbench_jax.tasks.task import Task
 
+#: The most episodes whose metrics are in memory at once.
+CHUNK = 2048
+#: A change at this step marks the start of an episode, and voids its earlier changes.
+_START = 0
 
-@dataclass(eq=False)
+
+class PredicateChanges(NamedTuple):
+    """The steps at which any predicate changed, by episode. Step 1 counts as one."""
+
+    numbers: np.ndarray
+    steps: np.ndarray
+    #: Bit k says whether predicate k held from then on.
+    bits: np.ndarray
+
+
+def _spans(job: Job) -> list[range]:
+    """Cut the played episodes into chunks: some whole conditions of one task, or part of one."""
+    size = job.episodes_per_condition
+    spans = []
+    for task, run in itertools.groupby(
+        range(len(job.plan.scenarios)),
+        lambda position: None if position in job.skipped else job.plan.scenarios[position].task,
+    ):
+        if task is None:
+            continue
+        positions = list(run)
+        together = max(CHUNK // size, 1)
+        for first in positions[::together]:
+            numbers = range(first * size, min(first + together, positions[-1] + 1) * size)
+            spans += [numbers[start : start + CHUNK] for start in range(0, len(numbers), CHUNK)]
+    return spans
+
+
 class JobResults:
-    """A job's episodes, by condition, checkpoint and episode. A diverged episode's return is NaN."""
+    """A job's episodes. They are numbered by condition, then checkpoint, then seed."""
 
-    job: Job
-    returns: np.ndarray
-    lengths: np.ndarray
-    #: Why an episode was played on C MuJoCo in place of the job's engine, as a `Doubt`.
-    doubts: np.ndarray
-    #: Per condition, where its metrics are. Tasks of different structure have different columns.
-    spools: dict[int, Spool] = field(default_factory=dict)
-    #: Per condition that needed it and checkpoint, the spread measured for `relative` noise.
-    ref_std: dict[int, list[list[float]]] = field(default_factory=dict)
-    stopwatch: Stopwatch = field(default_factory=Stopwatch)
-
-    @property
-    def compile_seconds(self) -> float:
-        return self.stopwatch.compile_seconds
-
-    @property
-    def rollout_seconds(self) -> float:
-        return self.stopwatch.rollout_seconds
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        shape = (len(job.plan.scenarios), len(job.policy_set.policies), len(job.seeds))
+        #: NaN for an episode that diverged.
+        self.returns = np.full(shape, np.nan)
+        self.lengths = np.zeros(shape, np.int32)
+        #: Why an episode was played on C MuJoCo in place of the job's engine, as a `Doubt`.
+        self.doubts = np.zeros(shape, np.int8)
+        #: Per condition that needed it and checkpoint, the spread measured for `relative` noise.
+        self.ref_std: dict[int, list[list[float]]] = {}
+        self.stopwatch = Stopwatch()
+        #: The episode numbers, in the chunks in which they are read back.
+        self.spans = _spans(job)
+        self.traces = StepTraces(job) if job.options.save_step_metrics else None
+        self._played = np.array(job.played, int)
+        # Tasks of different structure have different statistics.
+        self._names: dict[Task, Names] = {}
+        self._summaries: dict[Task, Spool] = {}
+        self._changes = Spool(self.spans, width=2, dtype=np.dtype(np.int32))
 
     @classmethod
     def blank(cls, job: Job) -> "JobResults":
-        shape = (len(job.plan.scenarios), len(job.subject.policies), len(job.seeds))
-        return cls(job, np.full(shape, np.nan), np.zeros(shape, np.int32), np.zeros(shape, np.int8))
+        """The same as `JobResults(job)`."""
+        return cls(job)
 
-    @cached_property
-    def staging(self) -> tempfile.TemporaryDirectory[str]:
-        """Holds the step CSVs until the result is saved, on the same file system."""
-        assert self.job.out
-        self.job.out.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix=".steps.", suffix=".partial", dir=self.job.out)
-
-
-def csv_name(sim_env: int, episode: int) -> str:
-    return f"env{sim_env}_episode_{episode:04d}.csv"
-
-
-class EpisodeRecorder:
-    """For one checkpoint. `conditions` gives the position in the grid of each that is played."""
-
-    def __init__(self, scored: JobResults, conditions: list[int], checkpoint: int) -> None:
-        self.scored = scored
-        self.conditions = np.array(conditions)
-        self.checkpoint = checkpoint
-        if not scored.spools:
-            by_task: dict[Task, Spool] = defaultdict(Spool)
-            scored.spools = {
-                position: by_task[scored.job.plan.scenarios[position].task]
-                for position in conditions
-            }
-        self._changes: dict[int, list[int]] = defaultdict(list)
-        self._staging = Path(scored.staging.name) if scored.job.options.save_step_metrics else None
-
-    def _numbers(self, batch: StepBatch | EpisodeBatch) -> np.ndarray:
-        _, checkpoints, episodes = self.scored.returns.shape
-        return (
-            self.conditions[batch.condition] * checkpoints + self.checkpoint
-        ) * episodes + batch.episode
-
-    def stepped(self, batch: StepBatch) -> None:
+    def add_steps(self, checkpoint: int, batch: StepBatch) -> None:
         """Keep the steps at which predicates changed, and write the traces that were asked for."""
-        numbers = self._numbers(batch)
-        for number in numbers[batch.first_step == 0].tolist():
-            self._changes.pop(number, None)
-        bits = batch.rows[:, :, 0]
-        when, who = np.nonzero(bits >= 0)
-        changes = np.stack(
-            [numbers[who], batch.first_step[who] + when + 1, bits[when, who]], axis=1, dtype=float
-        )
-        for number, *change in changes[when < batch.valid_steps[who]].astype(int).tolist():
-            self._changes[number] += change
-        if self._staging:
-            job = self.scored.job
-            names = batch.blank_summary.names.statistics
-            for lane, number in enumerate(numbers.tolist()):
-                sim_env, episode = divmod(number, len(job.seeds))
-                if job.traces(int(self.conditions[batch.condition[lane]]), episode):
-                    rows = batch.rows[: batch.valid_steps[lane], lane, 1:]
-                    _append_rows(
-                        self._staging / csv_name(sim_env, episode),
-                        names,
-                        int(batch.first_step[lane]),
-                        rows,
-                    )
+        numbers = self._numbers(checkpoint, batch)
+        names = batch.blank_summary.names
+        # A tracker's row has the predicates as bits, or -1 for no change, and then any statistics.
+        if names.predicates:
+            self._add_changes(numbers, batch, bits=batch.rows[:, :, 0])
+        if self.traces:
+            for lane in np.flatnonzero(self.traces.are_wanted(numbers)):
+                rows = batch.rows[: batch.valid_steps[lane], lane, 1:]
+                first_step = int(batch.first_step[lane])
+                self.traces.write(int(numbers[lane]), names.statistics, first_step, rows)
 
-    def finished(self, batch: EpisodeBatch) -> None:
-        """File these episodes' returns and summaries."""
-        numbers = self._numbers(batch)
-        self.scored.returns.flat[numbers] = batch.returns
-        self.scored.lengths.flat[numbers] = batch.lengths
-        self.scored.doubts.flat[numbers] = batch.doubt
-        changes = [self._changes.pop(number, []) for number in numbers.tolist()]
-        self.scored.spools[int(self.conditions[batch.condition[0]])].put(
-            numbers, batch.summary, changes
-        )
+    def _add_changes(self, numbers: np.ndarray, batch: StepBatch, bits: np.ndarray) -> None:
+        starting = numbers[batch.first_step == 0]
+        if len(starting):
+            self._changes.put(starting, np.full((len(starting), 2), _START))
+        is_live = np.arange(len(bits))[:, None] < batch.valid_steps[None]
+        offsets, lanes = np.nonzero(is_live & (bits >= 0))
+        if len(lanes):
+            steps = batch.first_step[lanes] + offsets + 1
+            self._changes.put(numbers[lanes], np.stack([steps, bits[offsets, lanes]], axis=1))
 
+    def add_episodes(self, checkpoint: int, batch: EpisodeBatch) -> None:
+        """Keep these episodes' returns and summaries."""
+        numbers = self._numbers(checkpoint, batch)
+        self.returns.put(numbers, batch.returns)
+        self.lengths.put(numbers, batch.lengths)
+        self.doubts.put(numbers, batch.doubt)
+        task = self._task_of(int(numbers[0]))
+        if task not in self._summaries:
+            self._names[task] = batch.summary.names
+            width = row_width(batch.summary.names)
+            self._summaries[task] = Spool(self.spans, width, self.job.runner.dtype)
+        # Episodes that were played on C come in float64, and may exceed the job's precision.
+        with np.errstate(over="ignore"):
+            self._summaries[task].put(numbers, as_rows(batch.summary))
 
-def _append_rows(path: Path, names: tuple[str, ...], first_step: int, rows: np.ndarray) -> None:
-    with path.open("a" if first_step else "w", encoding="utf-8", newline="") as file:
-        if not first_step:
-            csv.writer(file, lineterminator="\n").writerow(["step", *map(csv_text, names)])
-        # A JSON array of numbers is a CSV row, and orjson prints floats many times faster than Python.
-        lines = (
-            orjson.dumps(np.ascontiguousarray(row), option=orjson.OPT_SERIALIZE_NUMPY)[
-                1:-1
-            ].decode()
-            for row in rows
-        )
-        file.writelines(
-            f"{step},{line.replace('null', '')}\n" for step, line in enumerate(lines, first_step)
+    def conditions_in(self, span: range) -> range:
+        """The positions in the grid of a span's conditions."""
+        size = self.job.episodes_per_condition
+        return range(span.start // size, span[-1] // size + 1)
+
+    def names(self, span: range) -> Names:
+        """The statistics and predicates of a span's task."""
+        return self._names[self._task_of(span.start)]
+
+    def metrics(self, span: range) -> Columns:
+        """The metrics of a span's episodes, diverged or not."""
+        rows = self._summaries[self._task_of(span.start)].get(span).values
+        return self._metrics(rows, self.names(span), span)
+
+    def metric_types(self) -> dict[str, np.dtype]:
+        """The metrics of all the tasks together, each with a float type that holds it."""
+        types = {}
+        for names in dict.fromkeys(map(self.names, self.spans)):
+            no_rows = np.zeros((0, row_width(names)), self.job.runner.dtype)
+            for name, values in self._metrics(no_rows, names, range(0)).items():
+                types[name] = np.promote_types(values.dtype, np.float32)
+        return types
+
+    def changes(self, span: range) -> PredicateChanges:
+        """Of a span's episodes. Of one that was played twice, only the second time counts."""
+        numbers, values = self._changes.get(span)
+        steps, bits = values.T
+        starts = np.flatnonzero(steps == _START)
+        last_start = np.full(len(span), -1)
+        np.maximum.at(last_start, numbers[starts] - span.start, starts)
+        counts = np.arange(len(numbers)) > last_start[numbers - span.start]
+        return PredicateChanges(numbers[counts], steps[counts], bits[counts])
+
+    def _numbers(self, checkpoint: int, batch: StepBatch | EpisodeBatch) -> np.ndarray:
+        """A request has one checkpoint, and the played conditions alone."""
+        firsts = self._played[batch.condition] * self.job.episodes_per_condition
+        return firsts + checkpoint * len(self.job.seeds) + batch.episode
+
+    def _task_of(self, number: int) -> Task:
+        return self.job.plan.scenarios[number // self.job.episodes_per_condition].task
+
+    def _metrics(self, rows: np.ndarray, names: Names, span: range) -> Columns:
+        return episode_metrics(
+            from_rows(rows, names),
+            steps=self.lengths.ravel()[span.start : span.stop],
+            returns=self.returns.ravel()[span.start : span.stop],
+            collision=self.job.plan.nominal.collision,
         )

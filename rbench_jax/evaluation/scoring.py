@@ -1,10 +1,13 @@
 """Roll jobs out together, and yield each one's episodes as soon as they are all in."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from rbench_jax.evaluation.job import Job
-from rbench_jax.evaluation.recorder import EpisodeRecorder, JobResults
+from rbench_jax.evaluation.recorder import JobResults
 from rbench_jax.policies.policy import Policy
 from rbench_jax.rollout.request import Progress, Request
 from rbench_jax.rollout.scenario import Scenario
@@ -16,31 +19,36 @@ from rbench_jax.tasks.task import Task
 REF_STD_EPISODES = 20
 
 
-def playable_conditions(scored: JobResults, policy: Policy) -> dict[int, Scenario]:
+class _Destination(NamedTuple):
+    results: JobResults
+    checkpoint: int
+
+
+def playable_conditions(results: JobResults, policy: Policy) -> dict[int, Scenario]:
     """The job's conditions by position, less the skipped ones.
 
     What `relative` noise leaves out is filled in from this policy's episodes without any shift.
     """
-    job = scored.job
+    job = results.job
     measured: dict[Task, list[float]] = {}
     conditions = {}
     for position, scenario in enumerate(job.plan.scenarios):
         if any(lacks_ref_std(shift.params) for shift in scenario.shifts):
             if scenario.task not in measured:
-                measured[scenario.task] = _measure_ref_std(scored, policy, scenario)
-            scored.ref_std.setdefault(position, []).append(measured[scenario.task])
+                measured[scenario.task] = _measure_ref_std(results, policy, scenario)
+            results.ref_std.setdefault(position, []).append(measured[scenario.task])
             scenario = _with_ref_std(scenario, measured[scenario.task])
         if position not in job.skipped:
             conditions[position] = scenario
     return conditions
 
 
-def _measure_ref_std(scored: JobResults, policy: Policy, scenario: Scenario) -> list[float]:
-    job = scored.job
+def _measure_ref_std(results: JobResults, policy: Policy, scenario: Scenario) -> list[float]:
+    job = results.job
     nominal = job.plan.nominal
     unshifted = nominal if nominal.task == scenario.task else scenario.under(())
     seeds = range(job.seeds.start, job.seeds.start + REF_STD_EPISODES)
-    return observation_std(job.runner, policy, unshifted, seeds, scored.stopwatch).tolist()
+    return observation_std(job.runner, policy, unshifted, seeds, results.stopwatch).tolist()
 
 
 def _with_ref_std(scenario: Scenario, ref_std: list[float]) -> Scenario:
@@ -53,37 +61,38 @@ def _with_ref_std(scenario: Scenario, ref_std: list[float]) -> Scenario:
     return scenario.under(tuple(shifts))
 
 
-def _requests(scored: JobResults) -> Iterator[tuple[Request, EpisodeRecorder]]:
+def _requests(results: JobResults) -> Iterator[tuple[Request, _Destination]]:
     """One for each checkpoint."""
-    job = scored.job
-    for checkpoint, policy in enumerate(job.subject.policies):
-        conditions = playable_conditions(scored, policy)
-        recorder = EpisodeRecorder(scored, list(conditions), checkpoint)
+    job = results.job
+    for checkpoint, policy in enumerate(job.policy_set.policies):
+        conditions = playable_conditions(results, policy)
         request = Request(
             policy,
             conditions=list(conditions.values()),
             played=range(len(conditions)),
             seeds=job.seeds,
-            stopwatch=scored.stopwatch,
+            stopwatch=results.stopwatch,
             tracker_for=job.tracker,
-            on_steps=recorder.stepped,
+            on_steps=partial(results.add_steps, checkpoint),
         )
-        yield request, recorder
+        yield request, _Destination(results, checkpoint)
 
 
-def score(jobs: Sequence[Job], progress: Progress) -> Iterator[JobResults]:
+def score(jobs: Sequence[Job], progress: Progress) -> Generator[JobResults, None, None]:
     """Jobs of the same runner share its threads and programs."""
     for runner in dict.fromkeys(job.runner for job in jobs):
-        recorders: dict[Request, EpisodeRecorder] = {}
-        for scored in (JobResults.blank(job) for job in jobs if job.runner == runner):
-            if len(scored.job.skipped) == len(scored.job.plan.scenarios):
-                yield scored
+        destinations: dict[Request, _Destination] = {}
+        for results in (JobResults(job) for job in jobs if job.runner == runner):
+            if results.job.played:
+                destinations.update(_requests(results))
             else:
-                recorders.update(_requests(scored))
-        for batch in runner.run(list(recorders), progress):
-            scored = recorders[batch.request].scored
-            recorders[batch.request].finished(batch)
+                yield results
+        unfinished = Counter(results.job for results, _ in destinations.values())
+        for batch in runner.run(list(destinations), progress):
+            results, checkpoint = destinations[batch.request]
+            results.add_episodes(checkpoint, batch)
             if batch.completes_request:
-                del recorders[batch.request]
-                if not any(recorder.scored is scored for recorder in recorders.values()):
-                    yield scored
+                del destinations[batch.request]  # so that memory goes with each finished job
+                unfinished[results.job] -= 1
+                if not unfinished[results.job]:
+                    yield results

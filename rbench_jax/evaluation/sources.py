@@ -1,9 +1,8 @@
 """From the paths and functions that a user names to the runs and policies that they mean."""
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from rbench_jax.config.options import Options
 from rbench_jax.config.run_directory import CONFIG, Run, is_run
@@ -13,9 +12,16 @@ from rbench_jax.tasks.card import TaskCard, load_card
 
 DEFAULT_TASK = "hopper"
 
+#: A run directory, a policy file, a function, or None for the run that the options point to.
+PolicySource = str | Path | Callable[..., object] | None
+
+
+class RunFolder(str):
+    """A path that the user gave as a run, whatever turns out to be there."""
+
 
 def _runs_inside(folder: Path) -> list[Path]:
-    """A seed that never saved a checkpoint must fail by name, not vanish. Other tools' config files are no runs."""
+    """A seed without checkpoints is included, to fail by name. Other tools' configs are no runs."""
     whole = {ckpt.parent for ckpt in folder.rglob("ckpt")}
     beside = {run.parent for run in whole}
     configured = (config.parent for config in folder.rglob(CONFIG))
@@ -24,51 +30,52 @@ def _runs_inside(folder: Path) -> list[Path]:
     )
 
 
+def _matches(pattern: Path) -> list[Path]:
+    if pattern.exists():
+        return [pattern]
+    matches = sorted(map(Path, glob.glob(str(pattern), recursive=True)))
+    # A glob also catches the logs and notes that lie between runs.
+    return [match for match in matches if match.is_dir()] or matches or [pattern]
+
+
 def find_runs(patterns: Sequence[str | Path]) -> list[Path]:
-    """Expand globs, and folders that hold runs. What matches nothing stays, to fail under its own name."""
+    """Expand globs, and folders that hold runs. What matches nothing stays, to fail by name."""
     runs: dict[Path, Path] = {}
-    for pattern in (Path(pattern).expanduser() for pattern in patterns):
-        matches = (
-            [pattern]
-            if pattern.exists()
-            else sorted(map(Path, glob.glob(str(pattern), recursive=True))) or [pattern]
-        )
-        # A glob also catches the logs and notes that lie between runs.
-        for match in [match for match in matches if match.is_dir()] or matches:
-            for run in [match] if is_run(match) else _runs_inside(match) or [match]:
+    for pattern in patterns:
+        for match in _matches(Path(pattern).expanduser()):
+            inside = [] if is_run(match) else _runs_inside(match)
+            for run in inside or [match]:
                 runs.setdefault(run.resolve(), run)
     return list(runs.values())
 
 
-def find_policies(source: Any, params: Any, options: Options, card: TaskCard | None) -> PolicySet:
-    """`source` is a run directory, a policy file, a function, or None for the run that the options point to."""
-    if source is None and (options.config or options.ckpt):
-        beside = (
-            options.config.parent
-            if options.config
-            else Path(str(options.ckpt)).absolute().parent.parent
-        )
-        source = beside if options.config or (beside / CONFIG).is_file() else None
-    if isinstance(source, RunFolder | None) or (
-        isinstance(source, str | Path) and is_run(Path(source))
-    ):
-        folder = bundled_run(card or load_card(DEFAULT_TASK)) if source is None else Path(source)
-        run = Run.open(folder, options.config).checked()
-        return run_policies(run, card, options.checkpoint, options.ckpt, options.hints)
+def _implied_run(options: Options, card: TaskCard | None) -> Path:
+    """The run around the config or the checkpoint, or else the task's bundled one."""
+    if options.config:
+        return options.config.parent
+    if options.ckpt:
+        around = options.ckpt.absolute().parent.parent
+        if (around / CONFIG).is_file():
+            return around
+    return bundled_run(card or load_card(DEFAULT_TASK))
+
+
+def find_policies(
+    source: object, params: object, options: Options, card: TaskCard | None
+) -> PolicySet:
+    """Load what a `PolicySource` stands for. `card` is the task that the user gave, if any."""
+    if source is None:
+        source = RunFolder(_implied_run(options, card))
+    if isinstance(source, str | Path) and (isinstance(source, RunFolder) or is_run(Path(source))):
+        run = Run.open(Path(source), options.config).checked()
+        return run_policies(run, options.hints, card, options.checkpoint, options.ckpt)
     if options.checkpoint or options.ckpt or options.config:
         raise InputError(
-            "--checkpoint, --ckpt and --config choose within a run. They do not go with a lone policy"
+            "--checkpoint, --ckpt and --config choose within a run. "
+            "They do not go with a lone policy"
         )
     if card is None:
-        missing = isinstance(source, str | Path) and not Path(source).expanduser().exists()
-        raise InputError(
-            "no such file or folder. Check the path"
-            if missing
-            else "a lone policy needs its task. Pass --task",
-            str(source),
-        )
+        if isinstance(source, str | Path) and not Path(source).expanduser().exists():
+            raise InputError("no such file or folder. Check the path", str(source))
+        raise InputError("a lone policy needs its task. Pass --task", str(source))
     return lone_policy(source, params, card, options.hints)
-
-
-class RunFolder(str):
-    """A path that the user gave as a run, whatever turns out to be there."""

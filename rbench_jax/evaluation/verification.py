@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from rbench_jax.results.model import Comparison, Verification
+
 #: The largest chance of a false alarm anywhere in the grid.
 FALSE_ALARM = 0.01
 #: Rounding alone moves a mean return by about this share, even where episodes barely differ.
@@ -43,28 +45,34 @@ def _chance_of_sum(gaps: np.ndarray) -> float:
     return float(chances[sizes[terms > 0].sum() :].sum())
 
 
+def _agrees(gaps: np.ndarray, allowed: float, level: float) -> bool | None:
+    if abs(gaps.mean()) <= allowed:
+        return True
+    if 0.5**gaps.size > level:
+        return None
+    return _chance_of_sum(gaps * np.sign(gaps.mean()) - allowed) > level
+
+
 def _compare(
-    ours: np.ndarray, reference: np.ndarray, level: float, typical: float
-) -> dict[str, Any]:
-    lost = {"ours": int(np.isnan(ours).sum()), "reference": int(np.isnan(reference).sum())}
-    if any(lost.values()):
-        return {"t": None, "agrees": None if all(lost.values()) else False, "diverged": lost}
+    ours: np.ndarray, reference: np.ndarray, scored: int | None, level: float, typical: float
+) -> Comparison:
+    mean = float(reference[..., :scored].mean())
+    untested = Comparison(
+        return_mean=None if math.isnan(mean) else mean, n_episodes=ours.size, t=None, agrees=None
+    )
+    diverged = {"ours": int(np.isnan(ours).sum()), "reference": int(np.isnan(reference).sum())}
+    if any(diverged.values()):
+        return untested.updated(agrees=None if all(diverged.values()) else False, diverged=diverged)
     gaps = (ours - reference).ravel()
     allowed = ROUNDING * max(typical, abs(reference.mean())) + 1e-6
-    agrees: bool | None
-    if abs(gaps.mean()) <= allowed:
-        agrees = True
-    elif 0.5**gaps.size > level:
-        agrees = None
-    else:
-        agrees = _chance_of_sum(gaps * np.sign(gaps.mean()) - allowed) > level
     error = gaps.std(ddof=1) / np.sqrt(gaps.size) if gaps.size > 1 else 0.0
-    return {"t": float(gaps.mean() / np.hypot(error, allowed)), "agrees": agrees}
+    t = float(gaps.mean() / np.hypot(error, allowed))
+    return untested.updated(t=t, agrees=_agrees(gaps, allowed, level))
 
 
-def verification(
+def compare_engines(
     returns: dict[str, np.ndarray], reference: dict[str, np.ndarray], scored: int | None = None
-) -> dict[str, Any]:
+) -> Verification:
     """Compare returns by condition, with episodes of the same seeds along the last axis.
 
     `agrees` is false too where only one engine diverged. It is null where both did, or where the
@@ -72,12 +80,16 @@ def verification(
     """
     valid = np.ma.masked_invalid(np.array(list(reference.values()))).compressed()
     typical = float(np.abs(valid).mean()) if valid.size else 0.0
-    conditions = {}
-    for name, ours in returns.items():
-        mean = float(reference[name][..., :scored].mean())
-        conditions[name] = {
-            "return_mean": None if math.isnan(mean) else mean,
-            "n_episodes": ours.size,
-            **_compare(ours, reference[name], _level(len(returns)), typical),
-        }
-    return {"engine": "mujoco", "precision": "float64", "conditions": conditions}
+    level = _level(len(returns))
+    conditions = {
+        str(name): _compare(ours, reference[name], scored, level, typical)
+        for name, ours in returns.items()
+    }
+    return Verification(engine="mujoco", precision="float64", conditions=conditions)
+
+
+def verification(
+    returns: dict[str, np.ndarray], reference: dict[str, np.ndarray]
+) -> dict[str, Any]:
+    """`compare_engines`, as it is written."""
+    return compare_engines(returns, reference).as_written()

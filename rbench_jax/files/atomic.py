@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +12,17 @@ from typing import IO, Any
 from filelock import FileLock, Timeout
 
 LOCK_FILE = ".lock"
+#: How much scratch data may stay in memory.
+IN_MEMORY_BYTES = 4 << 20
 _BUFFER = 1 << 20
 _DRAFTS = f".{'[0-9a-f]' * 32}.partial"
 _CLAIMS = ".claim.*.partial"
 _TRACE_FOLDERS = ".steps.*.partial"
+
+
+def scratch_file() -> tempfile.SpooledTemporaryFile[bytes]:
+    """A file without a name, which takes no descriptor while it is small."""
+    return tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)
 
 
 @contextmanager

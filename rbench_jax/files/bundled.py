@@ -12,4 +12,5 @@ RUNS = _ROOT / "checkpoints"
 
 
 def names(folder: Path) -> list[str]:
+    """The names of the cards or grids in one of these folders."""
     return sorted(path.stem for path in folder.glob("*.yaml"))

@@ -1,9 +1,9 @@
 """Pydantic models for users' files, and their errors in the product's words."""
 
+import math
 import reprlib
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, TypeVar, get_args
 
-import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from rbench_jax.errors import InputError, unknown
@@ -12,14 +12,15 @@ Model = TypeVar("Model", bound=BaseModel)
 _LARGEST = 1e30  # well inside float32
 
 
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool | np.bool_):
+def _not_a_flag(value: object) -> object:
+    # NumPy's is told by its dtype, so that `--help` need not import NumPy.
+    if isinstance(value, bool) or getattr(value, "dtype", None) == "bool":
         raise ValueError("should be a number")
     return value
 
 
 def _not_nan(value: float) -> float:
-    if np.isnan(value):
+    if math.isnan(value):
         raise ValueError("should be a number")
     return value
 
@@ -52,15 +53,19 @@ def is_blank(value: object) -> bool:
 
 
 class Schema(BaseModel):
+    """A mapping that a user writes. An unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 def require_order(low: float, high: float, names: str = "low is above high") -> None:
+    """Refuse a range whose ends are the wrong way round."""
     if low > high:
         raise InputError(f"{names} ({low:g} > {high:g})")
 
 
-def validate(schema: type[Model], data: Any) -> Model:
+def validate(schema: type[Model], data: object) -> Model:
+    """`data` as the model. Its first fault is raised as an `InputError` that names the key."""
     try:
         return schema.model_validate(data)
     except ValidationError as error:
@@ -74,16 +79,13 @@ def validate(schema: type[Model], data: Any) -> Model:
         raise InputError(f"the key {key!r} is missing")
     if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
         raise InputError(cause.problem, *filter(None, [key]), *cause.places)
-    shapes = {
-        "model_type": "should be a mapping of keys to values",
-        "dict_type": "should be a mapping of keys to values",
-    }
-    problem = shapes.get(
-        first["type"], first["msg"].removeprefix("Input ").removeprefix("Value error, ")
-    )
-    raise InputError(
-        f"{repr(key) if key else 'this'} {problem[0].lower()}{problem[1:]}, but is {reprlib.repr(first['input'])}"
-    )
+    if first["type"] in ("model_type", "dict_type"):
+        problem = "should be a mapping of keys to values"
+    else:
+        problem = first["msg"].removeprefix("Input ").removeprefix("Value error, ")
+    what = repr(key) if key else "this"
+    found = reprlib.repr(first["input"])
+    raise InputError(f"{what} {problem[0].lower()}{problem[1:]}, but is {found}")
 
 
 def _keys(schema: type[BaseModel], path: list[int | str]) -> list[str]:

@@ -1,7 +1,8 @@
-"""YAML as people write it: `1e-3` is a number, a name stays as typed, and a repeated key is an error."""
+"""YAML as people write it: `1e-3` is a number, a name stays as typed, and no key is repeated."""
 
 import codecs
 import re
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -29,29 +30,28 @@ class _Loader(yaml.CSafeLoader):
         for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
     }
 
-    def construct_document(self, node: yaml.Node) -> Any:
+    def construct_document(self, node: yaml.Node) -> object:
         _refuse_repeated_keys(node, [], set())
         return super().construct_document(node)
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+    def construct_mapping(
+        self, node: yaml.MappingNode, deep: bool = False
+    ) -> dict[Hashable, object]:
         self.flatten_mapping(node)
         return {key.value: self._value(key.value, value) for key, value in node.value}
 
-    def _value(self, key: str, node: yaml.Node) -> Any:
-        as_typed = (
-            key in _TEXT_KEYS and isinstance(node, yaml.ScalarNode) and node.tag != f"{_TAG}null"
-        )
-        return node.value if as_typed else self.construct_object(node)
+    def _value(self, key: str, node: yaml.Node) -> object:
+        if key in _TEXT_KEYS and isinstance(node, yaml.ScalarNode) and node.tag != f"{_TAG}null":
+            return node.value
+        return self.construct_object(node)
 
-    def construct_untagged(self, _suffix: str, node: yaml.Node) -> Any:
-        """Other tools' configs carry Python tags. Their data is kept, and nothing that they name is run."""
+    def construct_untagged(self, _suffix: str, node: yaml.Node) -> object:
+        """Keep the data under other tools' Python tags, and run nothing that they name."""
         if isinstance(node, yaml.MappingNode):
             return self.construct_mapping(node)
-        return (
-            self.construct_sequence(node, deep=True)
-            if isinstance(node, yaml.SequenceNode)
-            else node.value
-        )
+        if isinstance(node, yaml.SequenceNode):
+            return self.construct_sequence(node, deep=True)
+        return node.value
 
 
 _DIGITS = r"\d+(?:_\d+)*"
@@ -66,7 +66,7 @@ _Loader.add_multi_constructor(f"{_TAG}python/", _Loader.construct_untagged)
 
 
 def _refuse_repeated_keys(node: yaml.Node, owner: list[str], visited: set[yaml.Node]) -> None:
-    """`owner` names the condition that the node lies in: the nearest item of a list that has a name."""
+    """`owner` names the condition that the node lies in: the nearest named item of a list."""
     if isinstance(node, yaml.ScalarNode) or node in visited:
         return
     visited.add(node)
@@ -108,11 +108,13 @@ def _refuse_past_limits(content: bytes) -> None:
         total += 1
         if total > MAX_NODES or len(unclosed) > MAX_DEPTH:
             raise InputError(
-                f"past the limit of {MAX_NODES:,} values with aliases expanded, or {MAX_DEPTH} levels of nesting"
+                f"past the limit of {MAX_NODES:,} values with aliases expanded, "
+                f"or {MAX_DEPTH} levels of nesting"
             )
 
 
 def read_yaml(path: Path) -> Any:
+    """The content of a YAML file, whose keys are all text."""
     with located(path), path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
@@ -126,12 +128,13 @@ def read_yaml(path: Path) -> Any:
         except yaml.MarkedYAMLError as error:
             place = [f"line {error.problem_mark.line + 1}"] if error.problem_mark else []
             raise InputError(
-                f"not valid YAML: {error.problem}. Check indentation (spaces, not tabs) and brackets",
+                f"not valid YAML: {error.problem}. "
+                "Check indentation (spaces, not tabs) and brackets",
                 *place,
             ) from None
-        except ValueError as error:  # an explicit tag that its text does not fit, or one of our own
-            raise (
-                error if isinstance(error, InputError) else InputError(f"not valid YAML: {error}")
-            ) from None
+        except InputError:
+            raise
+        except ValueError as error:  # an explicit tag that its text does not fit
+            raise InputError(f"not valid YAML: {error}") from None
         except yaml.YAMLError:
             raise InputError("not YAML text. Save it as UTF-8") from None

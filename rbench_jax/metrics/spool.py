@@ -1,64 +1,90 @@
-"""Episodes finish in any order and are wanted in order. They wait here, on disk once there are many."""
+"""Episodes finish in any order and are wanted in order. They wait here, on disk if many."""
 
-import tempfile
+import os
 import threading
-from collections.abc import Iterator
-from typing import Any
+import weakref
+from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
-from rbench_jax.metrics.tracker import Names, Predicates, Summary, Sums
-
-_IN_MEMORY_BYTES = 4 << 20
-CHUNK = 512
+from rbench_jax.files.atomic import IN_MEMORY_BYTES, scratch_file
 
 
-def scratch_file() -> Any:
-    return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)
+class Rows(NamedTuple):
+    """Rows of a table, and the number of the episode that each belongs to."""
+
+    numbers: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: list["Rows"]) -> "Rows":
+        """One part after the other."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def pick(self, positions: np.ndarray) -> "Rows":
+        """Some of the rows."""
+        return Rows(self.numbers[positions], self.values[positions])
 
 
 class Spool:
-    """Each episode's summary as one row, and the changes of its predicates as (step, bits) pairs."""
+    """Sorts rows into the spans of episode numbers in which they will be read back.
 
-    def __init__(self) -> None:
-        self._rows, self._changes, self._lock = scratch_file(), scratch_file(), threading.Lock()
-        self.names = Names((), (), ())
-        self._width = 0
+    Rows gather in memory, and then go to disk as one piece for each span that they touch.
+    """
 
-    def put(self, numbers: np.ndarray, summary: Summary, changes: list[list[int]]) -> None:
-        lengths = np.array(list(map(len, changes)))
+    def __init__(self, spans: list[range], width: int, dtype: np.dtype) -> None:
+        self._starts = np.array([span.start for span in spans])
+        self._none = Rows(np.zeros(0, np.int64), np.zeros((0, width), dtype))
+        self._waiting: list[Rows] = []
+        self._waiting_bytes = 0
+        #: By the start of a span, where each of its pieces lies in the file, and its rows.
+        self._pieces: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._file = scratch_file()
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def put(self, numbers: np.ndarray, values: np.ndarray) -> None:
+        """Add rows. Several threads may do so at once."""
+        rows = Rows(
+            numbers.astype(np.int64, copy=False), values.astype(self._none.values.dtype, copy=False)
+        )
         with self._lock:
-            starts = self._changes.seek(0, 2) // 4 + np.cumsum(lengths) - lengths
-            self._changes.write(
-                np.array([value for own in changes for value in own], np.int32).tobytes()
-            )
-            rows = np.hstack(
-                [*summary.sums, *summary.predicates, starts[:, None], lengths[:, None]], dtype=float
-            )
-            self.names, self._width = summary.names, rows.shape[1]
-            for number, row in zip(numbers.tolist(), rows, strict=True):
-                place = number * row.nbytes
-                if place > _IN_MEMORY_BYTES:  # or the gap before it would be filled in memory first
-                    self._rows.rollover()
-                self._rows.seek(place)
-                self._rows.write(row.tobytes())
+            self._waiting.append(rows)
+            self._waiting_bytes += rows.numbers.nbytes + rows.values.nbytes
+            if self._waiting_bytes > IN_MEMORY_BYTES:
+                self._spill()
 
-    def get(self, numbers: range) -> tuple[Summary, Iterator[np.ndarray]]:
-        self._rows.seek(numbers.start * self._width * 8)
-        rows = np.frombuffer(self._rows.read(len(numbers) * self._width * 8)).reshape(
-            len(numbers), -1
-        )
-        *parts, places = np.split(
-            rows, np.cumsum([len(self.names.statistics)] * 4 + [self.names.predicates] * 3), axis=1
-        )
-        return Summary(Sums(*parts[:4]), Predicates(*parts[4:]), (), self.names), map(
-            self._read_changes, places.astype(int).tolist()
-        )
+    def get(self, span: range) -> Rows:
+        """The rows of one of the spans by episode, and for each episode in the order they came."""
+        with self._lock:
+            parts = [self._read(start, size) for start, size in self._pieces[span.start]]
+            waiting = Rows.joined(self._waiting or [self._none])
+            self._waiting = [waiting]
+        parts.append(waiting.pick((span.start <= waiting.numbers) & (waiting.numbers < span.stop)))
+        rows = Rows.joined(parts)
+        return rows.pick(np.argsort(rows.numbers, kind="stable"))
 
-    def _read_changes(self, place: list[int]) -> np.ndarray:
-        self._changes.seek(4 * place[0])
-        return np.frombuffer(self._changes.read(4 * place[1]), np.int32).reshape(-1, 2)
+    def _spill(self) -> None:
+        rows = Rows.joined(self._waiting)
+        spans = np.searchsorted(self._starts, rows.numbers, side="right") - 1
+        order = np.argsort(spans, kind="stable")
+        touched, firsts = np.unique(spans[order], return_index=True)
+        for span, positions in zip(touched, np.split(order, firsts[1:]), strict=True):
+            start = self._file.seek(0, os.SEEK_END)
+            for array in rows.pick(positions):
+                self._file.write(array.tobytes())
+            self._pieces[int(self._starts[span])].append((start, len(positions)))
+        self._waiting = []
+        self._waiting_bytes = 0
 
-    def __del__(self) -> None:
-        self._rows.close()
-        self._changes.close()
+    def _read(self, start: int, size: int) -> Rows:
+        self._file.seek(start)
+        arrays = []
+        for like in self._none:
+            array = np.empty((size, *like.shape[1:]), like.dtype)
+            self._file.readinto(array.data)
+            arrays.append(array)
+        return Rows(*arrays)

@@ -1,83 +1,138 @@
-"""eval_results.json, eval_episodes.json and step_metrics/, written in chunks beside a result."""
+"""The files beside a result that hold its episodes' metrics. They are written in one pass."""
 
-from collections.abc import Iterable
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import orjson
+from arro3.core import RecordBatch
 
-from rbench_jax.evaluation.episodes import EpisodeTable
-from rbench_jax.files.atomic import synced
-from rbench_jax.metrics.episode import Aggregate
-from rbench_jax.metrics.spool import scratch_file
-from rbench_jax.results.result import FORMAT_VERSION, PRODUCT, Result
+from rbench_jax.files import arrow
+from rbench_jax.files.atomic import scratch_file, synced
+from rbench_jax.results.aggregates import Aggregates
+from rbench_jax.results.episode_records import EpisodeChunk, EpisodeRecord, as_json
+from rbench_jax.results.model import FORMAT_VERSION, PRODUCT, Record
+from rbench_jax.results.result import EPISODES_FILE, METRICS_FILE, PARQUET_FILE
 
-TRACES = "step_metrics"
 
-
-def _json(value: Any) -> str:
+def _json(value: object) -> bytes:
     """Strict JSON: NaN and infinity become null."""
-    return orjson.dumps(value, default=str, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    return orjson.dumps(value, default=str, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-def _write_joined(file: IO[str], pieces: Iterable[str], separator: str = ",\n") -> None:
-    file.writelines(separator + piece if number else piece for number, piece in enumerate(pieces))
+class _Joined:
+    """Writes the entries of a JSON list or object, with commas between them."""
+
+    def __init__(self, file: IO[bytes], comma: bytes = b",\n") -> None:
+        self._file = file
+        self._comma = comma
+        self._before_next = b""
+
+    def write(self, entries: Iterable[bytes]) -> None:
+        for entry in entries:
+            self._file.write(self._before_next)
+            self._file.write(entry)
+            self._before_next = self._comma
 
 
-def _write_metrics(file: IO[str], table: EpisodeTable, data: dict[str, Any]) -> None:
+class _ListsByMetric:
+    """Metrics come a chunk of episodes at a time, and `per_episode` has them a metric at a time."""
+
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self._scratch = scratch
+        self._pieces: dict[str, list[tuple[int, int]]] = defaultdict(list)
+
+    def add(self, metrics: list[str], values: np.ndarray) -> None:
+        for name, row in zip(metrics, values, strict=True):
+            start = self._scratch.seek(0, os.SEEK_END)
+            self._pieces[name].append((start, self._scratch.write(_json(row)[1:-1])))
+
+    def write(self, file: IO[bytes]) -> None:
+        entries = _Joined(file)
+        for name, pieces in self._pieces.items():
+            entries.write([_json(name) + b":["])
+            _Joined(file, b",").write(self._read(start, size) for start, size in pieces)
+            file.write(b"]")
+
+    def _read(self, start: int, size: int) -> bytes:
+        self._scratch.seek(start)
+        return self._scratch.read(size)
+
+
+def _write_summary(
+    file: IO[bytes],
+    record: Record,
+    args: Mapping[str, object],
+    aggregates: Aggregates,
+    per_episode: _ListsByMetric | None,
+) -> None:
+    """The content of eval_results.json."""
+    settled = record.model_dump(
+        include={"run", "task", "seed", "episodes", "horizon", "engine"}, exclude_unset=True
+    )
     head = {
         "product": PRODUCT,
         "format_version": FORMAT_VERSION,
-        "provenance": {key: value for key, value in data["provenance"].items() if key != "grid"},
-        "args": table.job.options.model_dump(exclude={"statistics", "task"})
-        | {key: data[key] for key in ("run", "task", "seed", "episodes", "horizon", "engine")},
-        "num_episodes": table.size,
-        "elapsed_seconds": Result(data).elapsed_seconds,
+        "provenance": record.provenance.model_dump(exclude={"grid"}, exclude_unset=True),
+        "args": {**args, **settled},
+        "num_episodes": sum(entry.n_episodes for entry in record.conditions.values()),
+        "elapsed_seconds": record.timing.elapsed_seconds,
     }
-    file.write(_json(head)[:-1] + ',\n"per_episode":{\n')
-    overall, blocks = Aggregate(len(table.metrics)), []
-    with (
-        scratch_file() as transposed
-    ):  # rows come an episode at a time, and are wanted a metric at a time
-        for chunk in table.chunks():
-            overall.add(chunk.values)
-            blocks.append((transposed.tell(), 8 * len(chunk.numbers)))
-            transposed.write(chunk.values.T.tobytes())
-
-        def piece(column: int, start: int, size: int) -> str:
-            transposed.seek(start + column * size)
-            return _json(np.frombuffer(transposed.read(size)))[1:-1]
-
-        for column, name in enumerate(table.metrics):
-            file.write(",\n" * bool(column) + f"{_json(name)}:[")
-            _write_joined(file, (piece(column, *block) for block in blocks), ",")
-            file.write("]")
-    file.write(
-        f'}},\n"metrics":{_json(overall.by_name(table.metrics))},\n"metrics_per_condition":{{\n'
+    file.write(_json(head).removesuffix(b"}"))
+    if per_episode:
+        file.write(b',\n"per_episode":{\n')
+        per_episode.write(file)
+        file.write(b"}")
+    file.write(b',\n"metrics":%b,\n"metrics_per_condition":{\n' % _json(aggregates.overall()))
+    _Joined(file).write(
+        b"%b:%b" % (_json(name), _json(summary)) for name, summary in aggregates.by_condition()
     )
-    _write_joined(file, (f"{_json(name)}:{_json(own)}" for name, own in table.by_condition()))
-    file.write("}}\n")
+    file.write(b"}}\n")
 
 
-def write_metrics(path: Path, table: EpisodeTable, data: dict[str, Any]) -> None:
-    """Write the content of eval_results.json."""
-    with synced(path) as file:
-        _write_metrics(file, table, data)
+def write_metric_files(
+    paths: Mapping[str, Path],
+    record: Record,
+    args: Mapping[str, object],
+    chunks: Iterable[EpisodeChunk],
+) -> None:
+    """`paths` gives each file's place, by its name.
+
+    If `EPISODES_FILE` is not among them, no JSON lists the episodes one by one.
+    """
+    aggregates = Aggregates()
+    with ExitStack() as stack:
+        files = {
+            name: stack.enter_context(synced(path, binary=True)) for name, path in paths.items()
+        }
+        per_episode = None
+        if EPISODES_FILE in files:
+            per_episode = _ListsByMetric(stack.enter_context(scratch_file()))
+            json_records = _Joined(files[EPISODES_FILE])
+            files[EPISODES_FILE].write(b"[\n")
+
+        def batches() -> Iterator[RecordBatch]:
+            for chunk in chunks:
+                aggregates.add(chunk.conditions, chunk.metrics, chunk.values)
+                if per_episode:
+                    per_episode.add(chunk.metrics, chunk.values)
+                    json_records.write(as_json(chunk.records))
+                yield chunk.records
+            if all(entry.is_skipped for entry in record.conditions.values()):
+                yield arrow.table({"condition": arrow.texts([])})
+
+        arrow.write_parquet(files[PARQUET_FILE], batches())
+        if per_episode:
+            files[EPISODES_FILE].write(b"\n]\n")
+        _write_summary(files[METRICS_FILE], record, args, aggregates, per_episode)
 
 
-def write_episodes(path: Path, records: Iterable[dict[str, Any]]) -> None:
-    """Write the content of eval_episodes.json."""
-    with synced(path) as file:
-        file.write("[\n")
-        _write_joined(file, map(_json, records))
-        file.write("\n]\n")
-
-
-def move_traces(folder: Path, table: EpisodeTable) -> None:
-    """Move the step traces, if the job took any, from where they were gathered into `folder`."""
-    if table.job.options.save_step_metrics:
-        (folder / TRACES).mkdir(exist_ok=True)
-        with table.scored.staging as staging:
-            for trace in Path(staging).iterdir():
-                trace.replace(folder / TRACES / trace.name)
+def rewrite_json_records(file: IO[bytes], records: Iterable[EpisodeRecord]) -> None:
+    """Write eval_episodes.json from records that were read back."""
+    file.write(b"[\n")
+    _Joined(file).write(map(_json, records))
+    file.write(b"\n]\n")

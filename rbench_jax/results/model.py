@@ -3,7 +3,7 @@
 `UpstreamRecord` is what RobustRLlib's evaluator writes, and `Record` is what rbench-jax does.
 """
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
@@ -27,7 +27,7 @@ class Section(BaseModel):
         """Whether the file has this key, even as null."""
         return key in self.model_fields_set
 
-    def as_written(self) -> JsonObject:
+    def as_written(self) -> dict[str, Any]:
         """The mapping as it stands in the file."""
         return self.model_dump(exclude_unset=True)
 

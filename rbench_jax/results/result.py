@@ -3,28 +3,36 @@
 import json
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from rbench_jax.errors import InputError, located, unknown
+from rbench_jax.files.arrow import read_parquet
 from rbench_jax.files.json_stream import stream_json
 from rbench_jax.files.schema import validate
+from rbench_jax.results.aggregates import Aggregates, MetricSummary
+from rbench_jax.results.episode_records import EpisodeChunk, EpisodeRecord, aggregated, as_dicts
 from rbench_jax.results.model import (
     FORMAT_VERSION,
-    LABELS,
     PRODUCT,
     ConditionEntry,
+    Labelled,
     Record,
     UpstreamRecord,
 )
-from rbench_jax.results.rollup import Mean, roll_up
+from rbench_jax.results.rollup import Labels, Mean, Table, roll_up
 
-METRICS_FILE, EPISODES_FILE = "eval_results.json", "eval_episodes.json"
+METRICS_FILE = "eval_results.json"
+EPISODES_FILE = "eval_episodes.json"
+PARQUET_FILE = "eval_episodes.parquet"
 #: The words by which a report knows that warning.
 NEAR_RANDOM = "is near random"
+
+#: A mapping as it stands in the file, for users who index it by key.
+Untyped = dict[str, Any]
 
 
 def _same_return(first: float | None, second: float | None) -> bool:
@@ -38,10 +46,22 @@ def _same_return(first: float | None, second: float | None) -> bool:
 class Result:
     """`data` is the result file's content. `result["nominal"]` is one condition's entry."""
 
-    data: dict[str, Any]
+    data: Untyped
     path: Path | None = None
-    #: Holds the episodes of a result that has no files.
-    _table: Any = field(default=None, compare=False)
+    #: Gives the episodes of a result that has no files.
+    _chunks: Callable[[], Iterator[EpisodeChunk]] | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(
+        cls,
+        record: Record,
+        path: Path | None = None,
+        chunks: Callable[[], Iterator[EpisodeChunk]] | None = None,
+    ) -> "Result":
+        """A result that was just scored, with its file or else with its episodes."""
+        result = cls(record.as_written(), path, chunks)
+        vars(result)["content"] = record  # it needs no second check
+        return result
 
     @classmethod
     def load(cls, path: str | Path) -> "Result":
@@ -63,7 +83,8 @@ class Result:
                 )
         result = cls(data, path)
         # A formatter may have sorted the keys, and the numbering of episodes follows the grid.
-        in_grid_order = {name: conditions[name] for name in result._written if name in conditions}
+        names = (entry["name"] for entry in result.provenance.get("grid", {}).get("grid", []))
+        in_grid_order = {name: conditions[name] for name in names if name in conditions}
         data["conditions"] = in_grid_order | conditions
         return result
 
@@ -91,144 +112,154 @@ class Result:
         return self.content.conditions
 
     @property
-    def provenance(self) -> dict[str, Any]:
-        """Empty in a result that another tool wrote."""
-        provenance = self.data.get("provenance")
-        return (
-            provenance
-            if isinstance(provenance, dict) and provenance.get("product") == PRODUCT
-            else {}
-        )
-
-    @property
-    def predates_run_names(self) -> bool:
-        """Up to 0.2.0, `run` held the run's folder, and tasks were digested in another way."""
-        return bool(self.provenance) and "source" not in self.provenance
-
-    @property
-    def source(self) -> str:
-        """The run's folder or the lone policy, as it was given when it was scored."""
-        return str(self.provenance.get("source", self.data.get("run")))
-
-    @property
-    def checkpoints(self) -> list[str]:
-        """One, or several under the rule last:K."""
-        recorded = self.data.get("checkpoint") or []
-        return list(map(str, recorded if isinstance(recorded, list) else [recorded]))
-
-    @property
-    def elapsed_seconds(self) -> float:
-        """Compiling and rolling out together."""
-        return self.data["timing"]["compile_seconds"] + self.data["timing"]["rollout_seconds"]
-
-    @property
-    def _written(self) -> dict[str, dict[str, Any]]:
-        return {
-            condition["name"]: condition
-            for condition in self.provenance.get("grid", {}).get("grid", [])
-        }
-
-    @property
-    def conditions(self) -> dict[str, dict[str, Any]]:
+    def conditions(self) -> dict[str, Untyped]:
+        """Each condition's entry by its name, in grid order."""
         return self.data["conditions"]
 
-    def __getitem__(self, condition: str) -> dict[str, Any]:
+    def __getitem__(self, condition: str) -> Untyped:
         if condition not in self.conditions:
             raise KeyError(unknown("condition", condition, self.conditions))
         return self.conditions[condition]
 
     @property
+    def provenance(self) -> Untyped:
+        """Empty in a result that another tool wrote."""
+        provenance = self.data.get("provenance")
+        if isinstance(provenance, dict) and provenance.get("product") == PRODUCT:
+            return provenance
+        return {}
+
+    @property
+    def predates_run_names(self) -> bool:
+        """Up to 0.2.0, `run` held the run's folder, and tasks were digested in another way."""
+        return isinstance(self.content, Record) and self.content.provenance.source is None
+
+    @property
+    def source(self) -> str:
+        """The run's folder or the lone policy, as it was given when it was scored."""
+        if isinstance(self.content, Record) and self.content.provenance.source:
+            return self.content.provenance.source
+        return str(self.content.run)
+
+    @property
+    def checkpoints(self) -> list[str]:
+        """One, or several under the rule last:K."""
+        recorded = self.content.checkpoint or []
+        return recorded if isinstance(recorded, list) else [recorded]
+
+    @property
+    def elapsed_seconds(self) -> float:
+        """Compiling and rolling out together."""
+        return self.record.timing.elapsed_seconds
+
+    @property
     def measure(self) -> str:
-        """What tables show: the score or, for a task without reference returns, the mean return."""
-        return (
-            "score"
-            if any("score" in entry for entry in self.conditions.values())
-            else "return_mean"
-        )
+        """The key that tables show: the score or, for a task without one, the mean return."""
+        has_scores = any(entry.has("score") for entry in self.entries.values())
+        return "score" if has_scores else "return_mean"
 
     @property
     def scores(self) -> dict[str, float | None]:
-        """None for a condition that was skipped or that diverged."""
+        """Each condition's `measure`, or None if it was skipped or diverged."""
         measure = self.measure
-        return {name: entry.get(measure) for name, entry in self.conditions.items()}
+        return {name: getattr(entry, measure) for name, entry in self.entries.items()}
 
     @property
-    def labels(self) -> dict[str, dict[str, Any]]:
-        """By condition. A skipped one has none in its entry, so its own come from the recorded grid."""
-        written = self._written
-        merged = {name: written.get(name, {}) | entry for name, entry in self.conditions.items()}
+    def labels(self) -> Labels:
+        """By condition. A skipped one has none in its entry, and gets those of the grid."""
+        in_grid: dict[str, Labelled] = {}
+        if isinstance(self.content, Record):
+            in_grid = {entry.name: entry for entry in self.content.provenance.grid.grid}
         return {
-            name: {label: entry[label] for label in LABELS if entry.get(label) is not None}
-            for name, entry in merged.items()
+            name: in_grid.get(name, entry).labels | entry.labels
+            for name, entry in self.entries.items()
         }
 
     @property
     def cells(self) -> dict[str, Mean]:
-        scores = self.scores
+        """`scores`, with the reason where one is missing."""
         return {
-            name: Mean.of_cell(name, scores[name], "skipped" in entry)
-            for name, entry in self.conditions.items()
+            name: Mean.of_cell(name, score, self.entries[name].is_skipped)
+            for name, score in self.scores.items()
         }
 
     @property
-    def rollups(self) -> dict[str, dict[str, dict[str, Mean]]]:
+    def rollups(self) -> dict[str, Table]:
         """Tables by title, then row, then column: `rollups["axis"]["gravity"]["Q1"].value`."""
         return roll_up(self.cells, self.labels)
+
+    def metrics(self, condition: str | None = None) -> MetricSummary:
+        """Mean, std, min, max and count of each episode metric, over one condition or over all."""
+        if condition is not None and "skipped" in self[condition]:
+            raise KeyError(f"{condition!r} was skipped, so it has no metrics")
+        if not self._chunks and self._beside(METRICS_FILE).exists():
+            return self._stored_metrics(condition)
+        if condition is None:
+            return self._aggregates.overall()
+        return self._aggregates.of_condition(condition)
+
+    @cached_property
+    def _aggregates(self) -> Aggregates:
+        if not self._chunks:
+            return aggregated(self.episodes())
+        aggregates = Aggregates()
+        for chunk in self._chunks():
+            aggregates.add(chunk.conditions, chunk.metrics, chunk.values)
+        return aggregates
+
+    def _stored_metrics(self, condition: str | None) -> MetricSummary:
+        path = self._beside(METRICS_FILE)
+        key = "metrics" if condition is None else "metrics_per_condition"
+        found: Untyped = next(stream_json(path, key), {})
+        metrics = found if condition is None else found.get(condition, {})
+        entries = self.entries.values() if condition is None else [self.entries[condition]]
+        returns = [value for entry in entries for value in entry.returns if value is not None]
+        mean = statistics.fmean(returns) if returns else None
+        stated = metrics.get("return", {})
+        if stated.get("count", 0) != len(returns) or not _same_return(stated.get("mean"), mean):
+            raise self._mismatch(path)
+        return metrics
+
+    def episodes(self) -> Iterator[EpisodeRecord]:
+        """One record per episode, as in eval_episodes.json, read one at a time."""
+        if self._chunks:
+            for chunk in self._chunks():
+                yield from as_dicts(chunk.records)
+            return
+        # The JSON file comes first, since earlier releases keep that one alone up to date.
+        path = self._beside(EPISODES_FILE)
+        if path.exists() or not self._beside(PARQUET_FILE).exists():
+            records = stream_json(path, "item")
+        else:
+            path = self._beside(PARQUET_FILE)
+            records = (record for batch in read_parquet(path) for record in as_dicts(batch))
+        unread = sum(len(entry.returns) for entry in self.entries.values())
+        for record in records:
+            if not self._holds(record):
+                raise self._mismatch(path)
+            unread -= 1
+            yield record
+        if unread:
+            raise self._mismatch(path)
+
+    def _holds(self, record: EpisodeRecord) -> bool:
+        try:
+            returns = self.entries[record["condition"]].returns
+            first = record["sim_env_idx"] * self.content.episodes
+            number = first + record["episode_idx_for_sim_env"]
+            return _same_return(record["return"], returns[number % len(returns)])
+        except (KeyError, TypeError, ZeroDivisionError):
+            return False
 
     def _beside(self, name: str) -> Path:
         assert self.path
         return self.path.with_suffix("") / name
 
-    def _mismatch(self, name: str) -> InputError:
+    def _mismatch(self, path: Path) -> InputError:
         problem = f"does not hold the episodes of this result ({self.path})"
         remedy = "Load the result again if it was replaced, or else score the run again"
-        return InputError(f"{problem}. {remedy}", str(self._beside(name)))
-
-    def metrics(self, condition: str | None = None) -> dict[str, dict[str, float | None]]:
-        """Mean, std, min, max and count of each episode metric, over one condition or over all."""
-        entries = self.conditions.values() if condition is None else [self[condition]]
-        if condition is not None and "skipped" in self[condition]:
-            raise KeyError(f"{condition!r} was skipped, so it has no metrics")
-        key = "metrics" if condition is None else "metrics_per_condition"
-        if self._table:
-            held = self._table.aggregates()[key]
-            return held if condition is None else held[condition]
-        found: dict[str, Any] = next(stream_json(self._beside(METRICS_FILE), key), {})
-        metrics = found if condition is None else found.get(condition, {})
-        returns = [
-            value for entry in entries for value in entry.get("returns", ()) if value is not None
-        ]
-        stated = metrics.get("return", {})
-        mean = statistics.fmean(returns) if returns else None
-        if stated.get("count", 0) != len(returns) or not _same_return(stated.get("mean"), mean):
-            raise self._mismatch(METRICS_FILE)
-        return metrics
-
-    def episodes(self) -> Iterator[dict[str, Any]]:
-        """One record per episode, as in eval_episodes.json, read one at a time."""
-        if self._table:
-            yield from self._table.records()
-            return
-        unread = sum(len(entry.get("returns", ())) for entry in self.conditions.values())
-        for record in stream_json(self._beside(EPISODES_FILE), "item"):
-            if not self._holds(record):
-                raise self._mismatch(EPISODES_FILE)
-            unread -= 1
-            yield record
-        if unread:
-            raise self._mismatch(EPISODES_FILE)
-
-    def _holds(self, record: dict[str, Any]) -> bool:
-        try:
-            returns = self.conditions[record["condition"]]["returns"]
-            number = (
-                record["sim_env_idx"] * self.data["episodes"] + record["episode_idx_for_sim_env"]
-            )
-            return _same_return(record["return"], returns[number % len(returns)])
-        except (KeyError, TypeError):
-            return False
+        return InputError(f"{problem}. {remedy}", str(path))
 
     def __repr__(self) -> str:
-        return (
-            f"Result({self.data.get('run')!r}, {len(self.conditions)} conditions, path={self.path})"
-        )
+        run = self.data.get("run")
+        return f"Result({run!r}, {len(self.conditions)} conditions, path={self.path})"

@@ -1,39 +1,49 @@
-"""The protocol's roll-ups of one result. A skipped cell is left out and named; a diverged one leaves no value."""
+"""The protocol's roll-ups of one result.
+
+A skipped cell is left out and named, and a diverged one leaves no value.
+"""
 
 import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Labels = dict[str, dict[str, Any]]
+from rbench_jax.results.model import Label
+
+#: By condition, then label.
+Labels = dict[str, dict[str, Label]]
 ALL = "All"
 
 
 class Mean(NamedTuple):
+    """A figure, with the conditions that it leaves out and those that leave it without a value."""
+
     value: float | None
     skipped: tuple[str, ...] = ()
     diverged: tuple[str, ...] = ()
 
     @classmethod
     def of_cell(cls, name: str, value: float | None, skipped: bool) -> "Mean":
+        """One condition's score."""
         if skipped:
             return cls(None, skipped=(name,))
-        return (
-            cls(None, diverged=(name,)) if value is None or not math.isfinite(value) else cls(value)
-        )
+        if value is None or not math.isfinite(value):
+            return cls(None, diverged=(name,))
+        return cls(value)
 
 
+#: By row, then column.
 Table = dict[str, dict[str, Mean]]
 
 
 def combine(
     parts: Iterable[Mean], reduce: Callable[[Sequence[float]], float | None] = statistics.fmean
 ) -> Mean:
+    """Reduce the parts' values, and keep the names of what they lack."""
     parts = list(parts)
-    skipped, diverged = (
-        tuple(dict.fromkeys(name for part in parts for name in part[field])) for field in (1, 2)
-    )  # type: ignore[union-attr]
+    skipped = tuple(dict.fromkeys(name for part in parts for name in part.skipped))
+    diverged = tuple(dict.fromkeys(name for part in parts for name in part.diverged))
     values = [part.value for part in parts if part.value is not None]
     return Mean(reduce(values) if values and not diverged else None, skipped, diverged)
 
@@ -52,7 +62,7 @@ def _grouped(names: Iterable[str], labels: Labels, label: str) -> dict[str, list
 
 
 def by_axis(cells: dict[str, Mean], labels: Labels) -> Table:
-    """The mean of the conditions within an axis and then of the axes, for each quartile and for all together."""
+    """The mean within each axis and then of the axes, for each quartile and for all together."""
     rows: Table = {}
     for axis, names in _grouped(cells, labels, "axis").items():
         quartiles = _grouped(names, labels, "quartile")
@@ -74,6 +84,7 @@ def by_axis(cells: dict[str, Mean], labels: Labels) -> Table:
 
 
 def by_channel(cells: dict[str, Mean], labels: Labels) -> Table:
+    """The mean of each channel's conditions."""
     return {
         channel: {"mean": combine(cells[name] for name in names)}
         for channel, names in _grouped(cells, labels, "channel").items()
@@ -81,7 +92,7 @@ def by_channel(cells: dict[str, Mean], labels: Labels) -> Table:
 
 
 def retention(nominal: Mean, cells: dict[str, Mean]) -> Table:
-    """Percent of the nominal score that is kept, and what the compound would keep if its channels were independent."""
+    """Percent of the nominal score that is kept, beside what independent channels would keep."""
     if "compound" not in cells or (nominal.value is not None and nominal.value <= 0):
         return {}
     kept = {
@@ -124,20 +135,18 @@ def across(cells: dict[str, Mean], labels: Labels) -> Table:
             "worst": combine((cells[name] for name in names), min),
         }
         severities = {
-            name: labels[name]["severity"]
+            name: severity
             for name in names
-            if isinstance(labels[name].get("severity"), int | float)
+            if isinstance(severity := labels[name].get("severity"), int | float)
         }
-        if (
-            len(severities) == len(names) > 1
-            and len({labels[name].get("axis") for name in names}) == 1
-        ):
+        is_one_axis = len({labels[name].get("axis") for name in names}) == 1
+        if is_one_axis and len(severities) == len(names) > 1:
             rows[title]["area"] = _area(cells, severities)
     return rows
 
 
 def roll_up(cells: dict[str, Mean], labels: Labels) -> dict[str, Table]:
-    """Every table that the labels and names call for. None of them counts the nominal condition."""
+    """Every table that the labels and names call for. None counts the nominal condition."""
     shifted = {name: cell for name, cell in cells.items() if name != "nominal"}
     tables = {
         "axis": by_axis(shifted, labels),

@@ -1,51 +1,57 @@
 """Result files on disk: never half written, and never replaced by other numbers unless asked."""
 
-import json
 import math
 import shutil
 import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from rbench_jax.errors import InputError, located
-from rbench_jax.evaluation.episodes import EpisodeTable
-from rbench_jax.files.atomic import clear_abandoned, draft_of, locked, synced
+from rbench_jax.files.arrow import read_parquet, write_parquet
+from rbench_jax.files.atomic import clear_abandoned, draft_of, locked, replacing, synced
 from rbench_jax.files.json_stream import stream_json
-from rbench_jax.results.metric_files import TRACES, move_traces, write_episodes, write_metrics
-from rbench_jax.results.result import EPISODES_FILE, METRICS_FILE, PRODUCT, Result
+from rbench_jax.results.episode_records import EpisodeChunk, EpisodeRecord, with_video
+from rbench_jax.results.metric_files import rewrite_json_records, write_metric_files
+from rbench_jax.results.model import PRODUCT, Record
+from rbench_jax.results.result import EPISODES_FILE, METRICS_FILE, PARQUET_FILE, Result
 
+TRACES = "step_metrics"
 #: Folders beside a result that show its episodes, and must not outlive them.
 _VIEWS = (TRACES, "replays")
 _REMEDY = "Choose another --out, or pass --overwrite to replace it"
 
 
-def _deciding(result: Result) -> dict[str, object]:
+def _deciding(record: Record) -> dict[str, object]:
     """All that decides a result's numbers."""
-    data = result.data
-    provenance = result.provenance
+    provenance = record.provenance
     return {
-        "task": {key: value for key, value in data.get("task", {}).items() if key != "name"},
-        "policy": provenance.get("checkpoint_digests"),
-        "checkpoint rule": data.get("checkpoint_rule"),
-        **{key: data.get(key) for key in ("seed", "episodes", "horizon")},
-        "grid": provenance.get("grid_digest"),
-        "model or task code": provenance.get("model_digests"),
-        "setting of --attack-recurrent": provenance.get("attack_recurrent"),
-        "engine": data.get("engine"),
-        "precision": provenance.get("precision"),
-        "rbench-jax version": provenance.get("version"),
-        "layout": ["before 0.3" if result.predates_run_names else "current"],
-        **{f"{name} version": provenance.get(name) for name in ("mujoco", "jax", "gymnasium")},
+        "task": record.task.model_dump(exclude={"name"}),
+        "policy": provenance.checkpoint_digests,
+        "checkpoint rule": record.checkpoint_rule,
+        "seed": record.seed,
+        "episodes": record.episodes,
+        "horizon": record.horizon,
+        "grid": provenance.grid_digest,
+        "model or task code": provenance.model_digests,
+        "setting of --attack-recurrent": provenance.attack_recurrent,
+        "engine": record.engine,
+        "precision": provenance.precision,
+        "rbench-jax version": provenance.version,
+        "layout": ["before 0.3" if provenance.source is None else "current"],
+        "mujoco version": provenance.mujoco,
+        "jax version": provenance.jax,
+        "gymnasium version": provenance.gymnasium,
     }
 
 
-def _describing(result: Result) -> list[object]:
+def _describing(record: Record) -> list[object]:
     """What a result records besides. If only this differs, scoring again loses no number."""
-    described = [result.data.get(key) for key in ("run", "method", "train_seed", "diagnostic")]
-    return [*described, *(result.provenance.get(key) for key in ("tracking", "named"))]
+    described = [record.run, record.method, record.train_seed, record.diagnostic]
+    return [*described, record.provenance.tracking, record.provenance.named]
 
 
-def _differences(stored: Result, new: Result) -> list[str]:
+def _differences(stored: Record, new: Record) -> list[str]:
     before = _deciding(stored)
     differences = []
     for name, value in _deciding(new).items():
@@ -55,16 +61,17 @@ def _differences(stored: Result, new: Result) -> list[str]:
     return differences
 
 
-def _same_episodes(stored: Result, new: Result) -> bool:
-    def returns(result: Result) -> list[object]:
-        return [(name, entry.get("returns")) for name, entry in result.conditions.items()]
+def _same_episodes(stored: Record, new: Record) -> bool:
+    def returns(record: Record) -> list[object]:
+        return [(name, entry.returns) for name, entry in record.conditions.items()]
 
     return not _differences(stored, new) and returns(stored) == returns(new)
 
 
 def _readable(path: Path) -> Result | None:
     try:
-        return Result.load(path)
+        result = Result.load(path)
+        return result if result.content else None
     except InputError:
         return None
 
@@ -73,21 +80,21 @@ def _has_views(path: Path) -> bool:
     return any(any((path.with_suffix("") / name).glob("*")) for name in _VIEWS)
 
 
-def _replaceable(path: Path, new: Result) -> Result | None:
+def _replaceable(path: Path, new: Record) -> Result | None:
     """The result at `path`, which must be one that `new` may replace."""
-    if _has_views(path) and not path.exists():
-        problem = "holds step traces or replays of a result that is gone"
-        raise InputError(f"{problem}. {_REMEDY}", str(path.with_suffix("")))
     if not path.exists():
+        if _has_views(path):
+            problem = "holds step traces or replays of a result that is gone"
+            raise InputError(f"{problem}. {_REMEDY}", str(path.with_suffix("")))
         return None
     stored = _readable(path)
     if stored is None:
         problem = "a file that this release did not write"
     elif not stored.provenance:
         problem = "a result that rbench-jax did not write"
-    elif differences := _differences(stored, new):
+    elif differences := _differences(stored.record, new):
         problem = f"a result that differs in {', '.join(differences)}"
-    elif "conditions" in new.data and _has_views(path) and not _same_episodes(stored, new):
+    elif new.conditions and _has_views(path) and not _same_episodes(stored.record, new):
         problem = "a result with other returns, whose step traces or replays would be lost"
     else:
         return stored
@@ -101,100 +108,138 @@ def _stated(metrics: Path, key: str) -> object:
         return None
 
 
-def _is_complete(stored: Result, folder: Path) -> bool:
-    """Whether both metric files are there, and come from the same rollout as the result."""
+def _metric_files(with_json: bool) -> list[str]:
+    """In the order in which they are put in place. The last marks the folder as complete."""
+    if with_json:
+        return [PARQUET_FILE, EPISODES_FILE, METRICS_FILE]
+    return [PARQUET_FILE, METRICS_FILE]
+
+
+def _is_complete(stored: Result, folder: Path, with_json: bool) -> bool:
+    """Whether the metric files are there, and come from the same rollout as the result."""
     elapsed = _stated(folder / METRICS_FILE, "elapsed_seconds")
     return (
-        (folder / EPISODES_FILE).exists()
+        all((folder / name).exists() for name in _metric_files(with_json))
         and isinstance(elapsed, int | float)
         and math.isclose(elapsed, stored.elapsed_seconds)
     )
 
 
-def check_destination(path: Path, header: dict[str, Any], overwrite: bool) -> Result | None:
+def _refuse_unwritable(path: Path) -> None:
+    if path.is_dir():
+        raise InputError("is a folder. Choose another --out", str(path))
+    nearest = next(parent for parent in path.resolve().parents if parent.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"cannot be written to ({error.strerror}). Choose another --out") from None
+
+
+def check_destination(
+    path: Path, header: Record, *, with_json: bool, overwrite: bool
+) -> Result | None:
     """Refuse what `save` would. Returns the stored result if scoring again would only repeat it."""
     folder = path.with_suffix("")
     with located(path.parent):
-        if path.is_dir():
-            raise InputError("is a folder. Choose another --out", str(path))
-        nearest = next(parent for parent in path.resolve().parents if parent.exists())
-        try:
-            tempfile.TemporaryFile(dir=nearest).close()
-        except OSError as error:
-            raise InputError(
-                f"cannot be written to ({error.strerror}). Choose another --out"
-            ) from None
+        _refuse_unwritable(path)
         clear_abandoned(path.parent, folder)
     if overwrite:
         return None
-    new = Result(header)
-    stored = _replaceable(path, new)
+    stored = _replaceable(path, header)
     metrics = folder / METRICS_FILE
     if folder.is_file() or (metrics.exists() and _stated(metrics, "product") != PRODUCT):
         problem = "is where the episode metrics go, but holds something else"
         raise InputError(f"{problem}. Choose another --out", str(folder))
-    if stored and _describing(stored) == _describing(new) and _is_complete(stored, folder):
-        return stored
-    return None
+    if stored is None or _describing(stored.record) != _describing(header):
+        return None
+    return stored if _is_complete(stored, folder, with_json) else None
 
 
-def save(path: Path, data: dict[str, Any], table: EpisodeTable) -> None:
-    """Write a result and its metric files. Whenever this stops, no result lies beside another's."""
-    new = Result(data)
+def save(
+    path: Path,
+    record: Record,
+    chunks: Iterable[EpisodeChunk],
+    *,
+    args: Mapping[str, object],
+    traces: Path | None,
+    with_json: bool,
+    overwrite: bool,
+) -> None:
+    """Write a result and its metric files. Whenever this stops, no result lies beside another's.
+
+    `args` are the options, for eval_results.json. Any step traces are moved out of `traces`.
+    """
     folder = path.with_suffix("")
-    with located(path.parent), locked(path.parent, folder):
+    with located(path.parent), locked(path.parent, folder), ExitStack() as stack:
         try:
-            stored = _readable(path) if table.job.options.overwrite else _replaceable(path, new)
+            stored = _readable(path) if overwrite else _replaceable(path, record)
         except InputError as error:  # it came to light only during the rollout, so keep both
-            with tempfile.NamedTemporaryFile(
-                dir=path.parent, prefix=f"{path.stem}.", suffix=".json.rejected", delete=False
-            ) as spare:
-                _write(Path(spare.name), data)
+            spare = _write_spare(path, record)
             raise InputError(
-                f"{error.problem}. The new result is in {spare.name}", *error.places
+                f"{error.problem}. The new result is in {spare}", *error.places
             ) from None
-        with (
-            draft_of(path) as result,
-            draft_of(folder / EPISODES_FILE) as episodes,
-            draft_of(folder / METRICS_FILE) as metrics,
-        ):
-            # All is written before anything is removed, so a full disk loses nothing.
-            _write(result, data)
-            write_episodes(episodes, table.records())
-            write_metrics(metrics, table, data)
-            _remove_beside(folder, keep_views=bool(stored and _same_episodes(stored, new)))
-            result.replace(path)
-            move_traces(folder, table)
-            episodes.replace(folder / EPISODES_FILE)
-            metrics.replace(folder / METRICS_FILE)  # last, as it marks the folder complete
+        # All is written before anything is removed, so a full disk loses nothing.
+        result_draft = stack.enter_context(draft_of(path))
+        drafts = {
+            name: stack.enter_context(draft_of(folder / name)) for name in _metric_files(with_json)
+        }
+        _write(result_draft, record)
+        write_metric_files(drafts, record, args, chunks)
+        for name in reversed(_metric_files(with_json=True)):
+            (folder / name).unlink(missing_ok=True)
+        if not (stored and stored.provenance and _same_episodes(stored.record, record)):
+            _remove_views(folder)
+        result_draft.replace(path)
+        if traces:
+            (folder / TRACES).mkdir(exist_ok=True)
+            for trace in traces.iterdir():
+                trace.replace(folder / TRACES / trace.name)
+        for name, draft in drafts.items():
+            draft.replace(folder / name)
 
 
-def _remove_beside(folder: Path, keep_views: bool) -> None:
-    for name in (METRICS_FILE, EPISODES_FILE):
-        (folder / name).unlink(missing_ok=True)
+def _remove_views(folder: Path) -> None:
     for name in _VIEWS:
-        if not keep_views and (folder / name).exists():
+        if (folder / name).exists():
             shutil.rmtree(folder / name)
 
 
-def _write(path: Path, data: dict[str, Any]) -> None:
+def _write(path: Path, record: Record) -> None:
     with synced(path) as file:
-        json.dump(data, file, indent=1, allow_nan=False)
+        file.write(record.model_dump_json(indent=1, exclude_unset=True, ensure_ascii=True))
         file.write("\n")
 
 
+def _write_spare(path: Path, record: Record) -> str:
+    with tempfile.NamedTemporaryFile(
+        dir=path.parent, prefix=f"{path.stem}.", suffix=".json.rejected", delete=False
+    ) as spare:
+        _write(Path(spare.name), record)
+    return spare.name
+
+
 def link_video(result: Result, sim_env: int, episode: int, video: Path) -> None:
-    """Enter a replay's video in its episode's record, if the result has its metric files."""
+    """Enter a replay's video in its episode's record, in whichever files the result has."""
     assert result.path
-    records = result.path.with_suffix("") / EPISODES_FILE
-    if not records.exists():
+    folder = result.path.with_suffix("")
+    json_path = folder / EPISODES_FILE
+    parquet_path = folder / PARQUET_FILE
+    if not (json_path.exists() or parquet_path.exists()):
         return
 
-    def linked(record: dict[str, Any]) -> dict[str, Any]:
+    def linked(record: EpisodeRecord) -> EpisodeRecord:
         if (record["sim_env_idx"], record["episode_idx_for_sim_env"]) == (sim_env, episode):
             return record | {"video_path": str(video)}
         return record
 
-    with locked(result.path.parent, records.parent), draft_of(records) as draft:
-        write_episodes(draft, map(linked, result.episodes()))
-        draft.replace(records)
+    with locked(result.path.parent, folder):
+        result.metrics()  # raises if the files have become another result's
+        if json_path.exists():
+            with replacing(json_path, binary=True) as file:
+                rewrite_json_records(file, map(linked, result.episodes()))
+        if parquet_path.exists():
+            batches = read_parquet(parquet_path)
+            with replacing(parquet_path, binary=True) as file:
+                write_parquet(
+                    file, (with_video(batch, sim_env, episode, str(video)) for batch in batches)
+                )

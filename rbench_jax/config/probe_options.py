@@ -1,0 +1,80 @@
+"""The options of each probe, from which its flags are made. As in `options`, there is no JAX."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from rbench_jax.config.options import CheckpointOptions, Flag
+from rbench_jax.files.schema import Integer, Number, Positive, Schema
+
+MARGIN_AXES = (
+    "gravity",
+    "morphology",
+    "gear",
+    "density",
+    "friction",
+    "observation_noise",
+    "action_noise",
+    "observation_delay",
+)
+Radius = Annotated[
+    Positive, Field(lt=1), Flag("of each value, and of each sensor's std (default: 0.05)", "SHARE")
+]
+
+
+class SensitivityOptions(Schema):
+    """Rank the parameters by gradient, and check the leaders on whole episodes."""
+
+    radius: Radius = 0.05
+    confirm: Annotated[
+        Integer, Field(ge=1, le=1000), Flag("leaders to check (default: 30)", "N")
+    ] = 30
+
+
+class MarginOptions(Schema):
+    """Per axis and direction, find the smallest shift that takes the score under a threshold."""
+
+    threshold: Annotated[Number | None, Flag("default: half of nominal", "SCORE")] = None
+    axes: Annotated[
+        tuple[str, ...],
+        Field(min_length=1),
+        Flag("gravity, gear, action_noise, ... (default: all eight)", "NAME"),
+    ] = MARGIN_AXES
+
+
+class WorstCaseOptions(Schema):
+    """Find the most damaging parameters, observation errors or pushes within a bound."""
+
+    over: Annotated[
+        Literal["parameters", "observations", "pushes"], Flag("default: parameters")
+    ] = "parameters"
+    radius: Radius = 0.05
+    method: Annotated[
+        Literal["population", "gradient", "random"], Flag("for parameters (default: population)")
+    ] = "population"
+    budget: Annotated[
+        Integer, Field(ge=1, le=10**10), Flag("for parameters (default: 3000000)", "STEPS")
+    ] = 3_000_000
+    eps: Annotated[Positive, Flag("the largest error per feature (default: 0.02)")] = 0.02
+    force: Annotated[Positive, Flag("the largest push (default: 20)", "NEWTONS")] = 20.0
+    steps: Annotated[
+        Integer, Field(ge=1, le=1000), Flag("of a sequence, which then repeats (default: 128)", "N")
+    ] = 128
+
+
+PROBE_OPTIONS: dict[str, type[Schema]] = {
+    "sensitivity": SensitivityOptions,
+    "margin": MarginOptions,
+    "worst-case": WorstCaseOptions,
+}
+#: The evaluator's options that every probe has a flag for, with its help where that differs.
+SHARED_OPTIONS: dict[str, str | None] = {
+    "task": None,
+    "checkpoint": "the checkpoint rule, which must give one (default: the run's, else last)",
+    "episodes": "that confirm each finding (default: 100)",
+    "seed": "of the first of those (default: 10000)",
+    "horizon": "default: the task's",
+    "out": "default: as for eval",
+    "overwrite": "replace whatever finding is there",
+    **dict.fromkeys(CheckpointOptions.model_fields),
+}
