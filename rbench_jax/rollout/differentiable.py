@@ -16,8 +16,9 @@ from rbench_jax.physics.doubt import TOO_ILL_CONDITIONED
 from rbench_jax.policies.policy import Policy
 from rbench_jax.rollout.agent import Agent
 from rbench_jax.rollout.environment import Episode, State, Tree
+from rbench_jax.rollout.packing import Packing
 from rbench_jax.rollout.scenario import ConditionBatch, Scenario
-from rbench_jax.shifts.draws import EpisodeDraws
+from rbench_jax.rollout.tables import Member, TablePlan, episode_shapes
 from rbench_jax.shifts.dynamics import Set, Translate
 from rbench_jax.shifts.observation import lacks_ref_std
 from rbench_jax.shifts.stage import Effect, Mode
@@ -117,7 +118,6 @@ class DifferentiableRollout:
         conditions = ConditionBatch.of(
             [replace(scenario, effects=effects)], DIFFERENTIABLE_ENGINE, dtype
         )
-        pipeline = conditions.environment.pipeline
         self.steps = steps
         self.window = window or steps
         self._environment = conditions.environment
@@ -129,11 +129,12 @@ class DifferentiableRollout:
         ]
         self._keys = [mode.tunable for mode in modes]
         self._seeds = np.array(seeds).astype(np.uint32)
-        draws = [EpisodeDraws(pipeline, conditions.placed[0], seed) for seed in seeds]
-        _, draws_per_step = pipeline.draw_sizes
-        self._draws = np.zeros((len(seeds), steps, draws_per_step), dtype)
-        for rows, episode_draws in zip(self._draws, draws, strict=True):
-            episode_draws.fill(rows, 0)
+        tables = TablePlan([Member(conditions, 0)], steps).tables(seeds)
+        lanes = np.arange(len(seeds))
+        only = np.zeros_like(lanes)
+        self._draws = tables.step_draws(only, lanes, np.arange(steps)[:, None] + only)
+        packing = Packing(episode_shapes(conditions), dtype)
+        self._episode: Episode = packing.unpack(tables.episodes(only, lanes))
 
         def per_episode(value: ArrayLike) -> np.ndarray:
             return np.broadcast_to(np.asarray(value, dtype), (len(seeds), *np.shape(value)))
@@ -145,19 +146,10 @@ class DifferentiableRollout:
         def in_precision(leaf: Array) -> Array:
             return jnp.asarray(leaf, dtype if jnp.issubdtype(leaf.dtype, jnp.floating) else None)
 
-        def stacked(rows: list[np.ndarray]) -> Array:
-            return jnp.asarray(np.array(rows, dtype))
-
-        self._episode = Episode(
-            setting=jax.tree.map(per_episode, conditions.settings[0]),
-            start=stacked([task.start(seed) for seed in seeds]),
-            episode_draws=stacked([each.for_episode for each in draws]),
-            reset_draws=stacked([each.for_reset for each in draws]),
-        )
         #: The inputs as they were given: edit them with `_replace`.
         self.inputs = Inputs(
             shifts=list(map(tunable_params, modes)),
-            start=self._episode.start,
+            start=jnp.asarray(self._episode.start),
             weights=jax.tree.map(in_precision, policy.parameters),
         )
 
@@ -204,7 +196,7 @@ class DifferentiableRollout:
             return _Carry(after, memory, running & ~ended), seen
 
         start = _Carry(state, memory, running=jnp.ones(len(self._seeds), bool))
-        _, trajectory = lax.scan(step, start, (jnp.arange(self.steps), self._draws.swapaxes(0, 1)))
+        _, trajectory = lax.scan(step, start, (jnp.arange(self.steps), self._draws))
         return trajectory
 
     def _episode_for(self, inputs: Inputs) -> Episode:

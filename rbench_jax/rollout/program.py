@@ -17,6 +17,7 @@ from rbench_jax.rollout.agent import Agent
 from rbench_jax.rollout.environment import Environment, Episode, State
 from rbench_jax.rollout.packing import Packing, Shapes
 from rbench_jax.rollout.scenario import ConditionBatch
+from rbench_jax.rollout.tables import episode_shapes
 from rbench_jax.rollout.tracker import Tracker, Transition
 
 #: Control steps between the moments when lanes are retired. A lane that ends idles until the next.
@@ -71,13 +72,8 @@ class Layout:
     def of(cls, conditions: ConditionBatch, policy: Policy, tracker: Tracker) -> "Layout":
         """For this policy under these conditions."""
         environment = conditions.environment
-        sizes = len(environment.task.start(0)), *environment.pipeline.draw_sizes
-        episode = Episode._make([conditions.settings[0], *map(np.zeros, sizes)])
-        episode = jax.tree.map(lambda leaf: np.asarray(leaf, environment.dtype), episode)
-        weights = weights_of(policy, environment)
-        return cls(
-            environment, policy.architecture, tracker, Shapes.of(episode), Shapes.of(weights)
-        )
+        weights = Shapes.of(policy.bind(environment.task.spec, environment.dtype))
+        return cls(environment, policy.architecture, tracker, episode_shapes(conditions), weights)
 
     def description(self, *sizes: object) -> str | None:
         """Text that means the same in another process, unless there is a user's code in it."""
@@ -89,12 +85,6 @@ class Layout:
         )
         is_storable = is_ours and self.environment.engine_class.is_cacheable
         return repr((self, *sizes)) if is_storable else None
-
-
-def weights_of(policy: Policy, environment: Environment) -> Weights:
-    """The policy as data, for this environment's action box and precision."""
-    task = environment.task
-    return policy.weights(task.action_low, task.action_high, environment.dtype)
 
 
 class Program:

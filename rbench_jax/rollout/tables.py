@@ -7,6 +7,8 @@ from typing import Generic, NamedTuple, TypeVar
 import jax
 import numpy as np
 
+from rbench_jax.rollout.environment import Episode
+from rbench_jax.rollout.packing import Shapes
 from rbench_jax.rollout.scenario import ConditionBatch
 from rbench_jax.shifts.streams import Stream
 
@@ -61,17 +63,26 @@ class Tables(Generic[Values]):
         return xp.concatenate(parts, axis=-1)
 
 
+def episode_shapes(conditions: ConditionBatch) -> Shapes:
+    """Of one lane's `Episode`, whose leaves lie in this order in a row of `Tables.episodes`."""
+    environment = conditions.environment
+    sizes = len(environment.task.start(0)), *environment.pipeline.draw_sizes
+    episode = Episode._make([conditions.settings[0], *map(np.zeros, sizes)])
+    return Shapes.of(jax.tree.map(lambda leaf: np.asarray(leaf, environment.dtype), episode))
+
+
 class TablePlan:
     """Which tasks and streams some conditions need. They must share an environment."""
 
-    def __init__(self, members: Sequence[Member]) -> None:
+    def __init__(self, members: Sequence[Member], steps: int | None = None) -> None:
+        """Draws are made for `steps` control steps, or else up to the horizon."""
         environment = members[0].conditions.environment
         scenarios = [conditions.scenarios[number] for conditions, number in members]
         self._dtype = environment.dtype
         self._settings = np.array(
             [conditions.setting_rows[number] for conditions, number in members]
         )
-        self._steps = max(scenario.horizon for scenario in scenarios)
+        self._steps = steps or max(scenario.horizon for scenario in scenarios)
         # Equal tasks compile alike, but need not start alike.
         self._tasks = list({id(scenario.task): scenario.task for scenario in scenarios}.values())
         places = {id(task): place for place, task in enumerate(self._tasks)}

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 import jax
 import numpy as np
 
+from rbench_jax.policies.policy import Weights
 from rbench_jax.rollout.program import Layout
 from rbench_jax.rollout.request import EpisodeBatch, Request, StepBatch
 from rbench_jax.rollout.scenario import ConditionBatch
@@ -69,6 +70,12 @@ class Work:
         """What its program depends on."""
         tracker = self.request.tracker_for(self.conditions.environment.task)
         return Layout.of(self.conditions, self.request.policy, tracker)
+
+    @property
+    def weights(self) -> Weights:
+        """The policy as data."""
+        environment = self.conditions.environment
+        return self.request.policy.bind(environment.task.spec, environment.dtype)
 
     @property
     def table_key(self) -> object:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from rbench_jax.rollout.device.program import Inputs, Queue
-from rbench_jax.rollout.program import SEGMENT, Program, weights_of
+from rbench_jax.rollout.program import SEGMENT, Program
 from rbench_jax.rollout.tables import Draws, Member, TablePlan, Tables
 from rbench_jax.rollout.work import Wave, Work
 
@@ -110,7 +110,7 @@ class Launch:
             seed[groups].flat[:count] = np.array([self._seeds[one] for one in wave.seeds])[
                 wave.seed
             ]
-        weights = [weights_of(work.request.policy, work.conditions.environment) for work in works]
+        weights = [work.weights for work in works]
         weights += weights[:1] * (rounded_up(len(weights)) - len(weights))
         return Inputs(
             Queue(policy, size, condition, seed),

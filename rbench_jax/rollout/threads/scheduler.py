@@ -25,7 +25,6 @@ from rbench_jax.rollout.program import (
     Status,
     Tally,
     program_for,
-    weights_of,
 )
 from rbench_jax.rollout.tables import Tables
 from rbench_jax.rollout.threads.pool import Lanes, play_on_threads
@@ -105,7 +104,7 @@ class _WavePlayer:
     @functools.cached_property
     def _inputs(self) -> tuple[Weights, Tables[np.ndarray]]:
         work = self.wave.work
-        weights = weights_of(work.request.policy, work.conditions.environment)
+        weights = work.weights
         return jax.device_put(weights, self._compiled.device), work.table_plan.tables(
             self.wave.seeds
         )
