@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING
 
 from rbench_jax.cli import command
 from rbench_jax.cli.command import printable, say
-from rbench_jax.cli.flags import add_flags
-from rbench_jax.config.options import Options
-from rbench_jax.files.schema import validate
 
+# The rest is imported once `command.run` handles Ctrl-C, and JAX only after `--help` is ruled out.
 if TYPE_CHECKING:
+    from rbench_jax.config.options import Options
     from rbench_jax.evaluation.study import Study
     from rbench_jax.results.result import Result
 
 
 def parser() -> argparse.ArgumentParser:
     """The flags that say what is scored and where, and one for each of the `Options`."""
+    from rbench_jax.cli.flags import add_flags
+    from rbench_jax.config.options import Options
+
     flags = command.Parser("eval", __doc__)
     source = flags.add_mutually_exclusive_group()
     source.add_argument(
@@ -60,7 +62,7 @@ def parser() -> argparse.ArgumentParser:
     return flags
 
 
-def _study(given: argparse.Namespace, options: Options) -> "Study":
+def _study(given: argparse.Namespace, options: "Options") -> "Study":
     """This process's share of the jobs."""
     from rbench_jax.cli.cluster import join_cluster
     from rbench_jax.evaluation.sources import find_runs
@@ -123,11 +125,13 @@ def _score_many(study: "Study") -> "list[Result]":
 def main(arguments: list[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     given = parser().parse_args(arguments)
-    settings = {name: value for name, value in vars(given).items() if name in Options.model_fields}
-    options = validate(Options, settings)
     from rbench_jax.cli import weights_and_biases
     from rbench_jax.cli.tables import disagreements
+    from rbench_jax.config.options import Options
+    from rbench_jax.files.schema import validate
 
+    settings = {name: value for name, value in vars(given).items() if name in Options.model_fields}
+    options = validate(Options, settings)
     wandb = weights_and_biases.client() if given.wandb else None
     study = _study(given, options)
     for warning in study.warnings:

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from rbench_jax.cli import command
-from rbench_jax.cli.flags import add_flags
-from rbench_jax.config.options import CheckpointOptions
-from rbench_jax.files.schema import validate
 
 
 def main(arguments: list[str] | None = None) -> int:
     """Run the command, and return its exit status."""
+    from rbench_jax.cli.flags import add_flags
+    from rbench_jax.config.options import CheckpointOptions
+
     flags = command.Parser("inspect", __doc__)
     flags.add_argument("path", type=Path, metavar="PATH", help="a checkpoint or a run directory")
     add_flags(flags, CheckpointOptions)
@@ -17,6 +17,7 @@ def main(arguments: list[str] | None = None) -> int:
     from rbench_jax.cli.descriptions import describe_policy
     from rbench_jax.config.run_directory import Run, is_run
     from rbench_jax.evaluation.policy_set import run_policies
+    from rbench_jax.files.schema import validate
     from rbench_jax.policies.load import load_policy
 
     path = given.pop("path")

@@ -5,9 +5,6 @@ from typing import TYPE_CHECKING
 
 from rbench_jax.cli import command
 from rbench_jax.cli.command import printable, say
-from rbench_jax.cli.flags import add_flags
-from rbench_jax.config.options import Options
-from rbench_jax.config.probe_options import PROBE_OPTIONS, SHARED_OPTIONS
 
 if TYPE_CHECKING:
     from rbench_jax.probes.finding import ProbeHeader
@@ -15,6 +12,10 @@ if TYPE_CHECKING:
 
 def parser() -> argparse.ArgumentParser:
     """A subcommand for each probe."""
+    from rbench_jax.cli.flags import add_flags
+    from rbench_jax.config.options import Options
+    from rbench_jax.config.probe_options import PROBE_OPTIONS, SHARED_OPTIONS
+
     top = command.Parser("probe", __doc__)
     probes = top.add_subparsers(dest="probe", required=True)
     for name, options in PROBE_OPTIONS.items():

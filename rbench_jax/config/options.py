@@ -14,13 +14,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Integer, Schema, Text
+from rbench_jax.limits import MAX_EPISODES, MAX_HORIZON, MAX_JSON_EPISODES
 from rbench_jax.policies.hints import Hints
-from rbench_jax.tasks.card import Horizon, TaskCard
 
-MAX_EPISODES = 10_000_000  # in one result
-#: A result of more episodes than this has them in Parquet alone, unless JSON is asked for.
-MAX_JSON_EPISODES = 10_000
 Episodes = Annotated[Integer, Field(ge=1, le=MAX_EPISODES)]
+Horizon = Annotated[Integer, Field(ge=1, le=MAX_HORIZON)]
 Seed = Annotated[Integer, Field(ge=0, le=2**53)]
 
 METRICS = "metrics"
@@ -113,7 +111,7 @@ class Options(CheckpointOptions):
     """How policies are scored. A field without a `Flag` is for the library alone."""
 
     task: Annotated[
-        str | Path | dict[str, object] | TaskCard | None,
+        str | Path | dict[str, object] | None,
         SkipValidation,  # `load_card` has better words for what is wrong
         Flag("a task's name, its Gymnasium id or a card file", "NAME|CARD"),
     ] = None

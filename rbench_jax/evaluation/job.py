@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from rbench_jax.config.options import MAX_EPISODES, MAX_JSON_EPISODES, Options
+from rbench_jax.config.options import Options
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.evaluation.plan import Plan
 from rbench_jax.evaluation.policy_set import PolicySet
 from rbench_jax.files.names import family, file_name
+from rbench_jax.limits import MAX_EPISODES, MAX_JSON_EPISODES
 from rbench_jax.metrics.statistics import Contacts, Custom, EndEffector, Family, Joints
 from rbench_jax.metrics.tracker import MetricsTracker
 from rbench_jax.physics.choose import REFERENCE_ENGINE, engine_class

@@ -63,14 +63,22 @@ def table(columns: Mapping[str, Array]) -> RecordBatch:
     return RecordBatch.from_pydict(dict(columns))
 
 
+def widened(batch: RecordBatch) -> RecordBatch:
+    """With float64 in place of float32, which JSON would give in too few digits to read back."""
+    columns = zip(batch.column_names, batch.columns, strict=True)
+    wide = DataType.float64()
+    return table(
+        {
+            name: array.cast(wide) if DataType.is_float32(array.type) else array
+            for name, array in columns
+        }
+    )
+
+
 def json_lines(batch: RecordBatch) -> bytes:
-    """Each row as a line of strict JSON. Every float reads back as exactly its value."""
-    widened = {
-        name: array.cast(DataType.float64()) if DataType.is_float32(array.type) else array
-        for name, array in zip(batch.column_names, batch.columns, strict=True)
-    }
+    """Each row as a line of strict JSON."""
     text = io.BytesIO()
-    arro3.io.write_ndjson(table(widened), text, explicit_nulls=True)
+    arro3.io.write_ndjson(batch, text, explicit_nulls=True)
     return text.getvalue()
 
 

@@ -28,7 +28,7 @@ _NOT_METRICS = {
     "goal_progress",
     "goal_success_trace",
 }
-_JSON_ROWS = 512
+_JSON_ROWS = 128
 _AGGREGATED_ROWS = 1024
 
 
@@ -51,15 +51,15 @@ def as_dicts(batch: RecordBatch) -> Iterator[EpisodeRecord]:
 
 def as_json(batch: RecordBatch) -> Iterator[bytes]:
     """The records as JSON, one to a line. Commas separate them, and must separate the pieces."""
+    # That column's text is JSON already, so it is put in afterwards, where a null stands.
+    drawn = map(str.encode, batch[DRAWN_SHIFTS].to_pylist())
+    nulls = arrow.nullable(np.full(batch.num_rows, np.nan))
     position = batch.column_names.index(DRAWN_SHIFTS)
+    batch = arrow.widened(batch.set_column(position, DRAWN_SHIFTS, nulls))
     key = f',"{DRAWN_SHIFTS}":'.encode()
     for first in range(0, batch.num_rows, _JSON_ROWS):
-        rows = batch.slice(first, min(_JSON_ROWS, batch.num_rows - first))
-        # That column's text is JSON already, so it is put in afterwards, where a null stands.
-        nulls = arrow.nullable(np.full(rows.num_rows, np.nan))
-        lines = arrow.json_lines(rows.set_column(position, DRAWN_SHIFTS, nulls))
+        lines = arrow.json_lines(batch.slice(first, min(_JSON_ROWS, batch.num_rows - first)))
         *starts, end = lines.replace(b"\n", b",\n").split(key + b"null")
-        drawn = map(str.encode, rows[DRAWN_SHIFTS].to_pylist())
         parts = itertools.chain.from_iterable(zip(starts, itertools.repeat(key), drawn))
         yield b"".join([*parts, end.removesuffix(b",\n")])
 

@@ -1,0 +1,6 @@
+"""The limits on the size of an evaluation. `--help` reads them, so nothing is imported here."""
+
+MAX_HORIZON = 1_000_000  # control steps
+MAX_EPISODES = 10_000_000  # in one result
+#: A result of more episodes than this has them in Parquet alone, unless JSON is asked for.
+MAX_JSON_EPISODES = 10_000
