@@ -38,6 +38,7 @@ def stored(folder):
     }
 
 
+@pytest.mark.slow
 def test_runs_share_one_program_and_score_as_they_do_alone(runs, compiles):
     batch = rbench_jax.evaluate_runs("runs/*/seed*", grids=["part3"], episodes=2)
     assert (len(batch.results), batch.failures, len(compiles)) == (6, [], 2)
@@ -48,6 +49,7 @@ def test_runs_share_one_program_and_score_as_they_do_alone(runs, compiles):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interruption", [signal.SIGKILL, signal.SIGINT])
 def test_an_interrupted_batch_carries_on(interruption, runs):
     assert command("eval", "--run", "runs", *GRIDS, "--out", "calm").stdout.endswith(
@@ -97,6 +99,7 @@ def test_a_new_release_replaces_nothing_unasked(library, runs):
     assert not rbench_jax.evaluate_runs(runs[0], overwrite=True, **settings).failures
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "body",
     [
@@ -124,6 +127,7 @@ def test_ctrl_c_is_one_line_wherever_it_lands(body):
     )
 
 
+@pytest.mark.slow
 def test_a_bad_run_stops_no_other(runs):
     (runs[2] / "ckpt/step_3.npz").write_bytes(b"PK")
     (runs[4] / "config.yaml").unlink()
@@ -139,6 +143,7 @@ def test_a_bad_run_stops_no_other(runs):
     ]
 
 
+@pytest.mark.slow
 def test_two_processes_writing_one_folder_lose_nothing(runs):
     processes = [start("--out", "out"), start("--out", "out")]
     assert [process.communicate() and process.returncode for process in processes] == [0, 0]
@@ -146,6 +151,7 @@ def test_two_processes_writing_one_folder_lose_nothing(runs):
     assert not list(Path("out").rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_a_cluster_shares_the_runs(runs):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

@@ -50,7 +50,8 @@ def test_training_order(names):
         ("td3_100_seed0 td3_final_seed0", "td3_final_seed0"),
         ("init.pt step_5.pt model_best.pt best_step_9.pt", "step_5.pt"),
         (
-            "step_5.pt step_9.pt Thumbs.db README optimizer.pt events.out.tfevents.99 step_12.pt.tmp",
+            "step_5.pt step_9.pt Thumbs.db README optimizer.pt "
+            "events.out.tfevents.99 step_12.pt.tmp",
             "step_9.pt",
         ),
         ("model.zip vecnorm.pkl", "model.zip"),

@@ -244,6 +244,7 @@ def test_a_damaged_file_is_read_or_refused_in_words(place, length, text):
         assert str(error).startswith("g.yaml")
 
 
+@pytest.mark.slow
 def test_grid_check_and_list():
     plan(one(scale("body_mass", 2, index="leg"), scale("geom_friction", 0.5, index="floor")))
     checked = command("grid", "check", "g.yaml", "--task", "hopper").stdout

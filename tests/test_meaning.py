@@ -123,6 +123,7 @@ def test_seeds_part_streams_only_where_they_would_be_shared():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "params", [{"low": 1.25, "high": 1.25}, {"low": 0.05, "high": 0.05, "control_dt": 0.04}]
 )
@@ -170,7 +171,7 @@ def test_a_card_may_hold_keys_for_training_and_for_readers():
     assert load_card({"env_id": "Hopper-v5"} | extras) == load_card({"env_id": "Hopper-v5"})
 
 
-def subject(policy, **config):
+def policies_of(policy, **config):
     return find_policies(
         make_run("run", policy, steps=(1, "best"), **config), None, Options(), None
     )
@@ -203,7 +204,7 @@ def subject(policy, **config):
 )
 def test_a_misplaced_config_key_is_refused(keys, npz):
     with pytest.raises(InputError, match=r"config\.yaml: '.*' is not read"):
-        subject(npz(), **keys)
+        policies_of(npz(), **keys)
 
 
 def test_a_config_may_hold_anything_for_training(npz):
@@ -219,7 +220,7 @@ def test_a_config_may_hold_anything_for_training(npz):
         "checkpoint_dir": "ckpt",
         "shifts": [NOISE],
     }
-    found = subject(
+    found = policies_of(
         npz(), algorithm=algorithm, train={"save_checkpoint": "last", "frame_skip": 2}, **training
     )
     assert (found.rule, found.run.config.train["seed"]) == ("best", 3)

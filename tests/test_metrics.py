@@ -149,6 +149,7 @@ def tracked(request, npz, tmp_path_factory):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("condition", range(3))
 def test_steps_and_summaries_match_gymnasium(condition, tracked, npz):
     written = GRID["grid"][condition]
@@ -185,6 +186,7 @@ def test_steps_and_summaries_match_gymnasium(condition, tracked, npz):
     )
 
 
+@pytest.mark.slow
 def test_falls_files_and_aggregates(tracked):
     assert (tracked["falls"]["fall_rate"], tracked["falls"]["fall_causes"]) == (
         1,
@@ -233,6 +235,7 @@ def test_aggregates_join_chunks_and_leave_out_missing_values():
         assert list(found["b"].values()) == pytest.approx(expected, rel=1e-9)
 
 
+@pytest.mark.slow
 def test_tracking_changes_no_return_and_traces_can_be_chosen(npz):
     def score(**settings):
         return rbench_jax.evaluate(npz(), task="hopper", grid=GRID, horizon=HORIZON, **settings)
@@ -251,6 +254,7 @@ def test_tracking_changes_no_return_and_traces_can_be_chosen(npz):
         score(statistics={"all": lambda step: step.qpos})
 
 
+@pytest.mark.slow
 def test_verify_and_wandb_on_a_batch(npz):
     for seed in (0, 1):
         make_run(f"runs/m/seed{seed}", npz(), steps=(seed,))
@@ -297,6 +301,7 @@ def scored_run(npz):
     return run.rename("moved") / "eval/g.json"
 
 
+@pytest.mark.slow
 def test_a_replay_is_the_scored_episode_or_says_that_it_is_not(scored_run):
     def replay(episode):
         return command(
@@ -317,6 +322,7 @@ def test_a_replay_is_the_scored_episode_or_says_that_it_is_not(scored_run):
     assert "has changed since it was scored" in replay(4).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
 def test_the_video_shows_two_robots_that_part_ways(scored_run):
     assert command("replay", scored_run, "--condition", "../weak", "--episode", 4).returncode == 0

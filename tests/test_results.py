@@ -124,6 +124,7 @@ def test_a_grids_name_cannot_leave_the_folder(npz):
     assert result.path.parent == Path("out")
 
 
+@pytest.mark.slow
 def test_the_main_job_and_a_damaged_or_unusable_cache(tmp_path):
     def score(cache):
         done = command(
@@ -164,6 +165,7 @@ def test_the_main_job_and_a_damaged_or_unusable_cache(tmp_path):
     assert score(tmp_path / "file")[1]["conditions"] == data["conditions"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -186,6 +188,7 @@ def test_bad_input_is_one_line_and_status_2(arguments, message):
     assert len(done.stderr.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_importing_changes_no_jax_setting():
     script = (
         "import jax; before = dict(jax.config.values); import rbench_jax.api\n"
@@ -317,6 +320,7 @@ def test_reformatted_files_read_the_same(layout, encoding, npz):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "actions"), [("hopper", 3), ("reacher", 2)])
 def test_a_policy_that_is_near_random_is_called_so(task, actions):
     with pytest.warns(rbench_jax.ProtocolWarning, match="near random"):
@@ -333,6 +337,7 @@ def test_a_trained_policy_or_a_short_episode_is_not_called_random(npz):
         ]
 
 
+@pytest.mark.slow
 def test_wandb_takes_labels_of_mixed_type(npz):
     pytest.importorskip("wandb")
     labels = [{"severity": 0.5, "quartile": 1}, {"severity": "high", "quartile": "Q2"}, {}]
@@ -371,6 +376,7 @@ def test_what_contradicts_a_run_or_a_file_is_refused(npz):
         rbench_jax.evaluate(npz(), task="hopper", squash="tanh")
 
 
+@pytest.mark.slow
 def test_a_damaged_entry_of_jaxs_own_cache_is_replaced(tmp_path):
     script = (
         "import jax, rbench_jax; from rbench_jax.rollout.compile_cache import mending_damage\n"

@@ -80,3 +80,13 @@ def test_the_typed_model_keeps_another_tools_keys_and_names_a_bad_value():
         assert result.record
     with pytest.raises(InputError, match=r"'conditions\.a\.score' should be a valid number"):
         assert Result({"conditions": {"a": {"score": "high"}}}).entries
+
+
+def test_a_stored_parquet_file_opens_whole():
+    shutil.copytree(SAMPLE.parent / "parquet", "out")
+    result = Result.load("out/sample.json")
+    assert list(result.episodes()) == json.loads(Path("out/expected_episodes.json").read_text())
+    stated = [result.metrics(), result.metrics("drawn")]
+    Path("out/sample/eval_results.json").unlink()
+    for expected, found in zip(stated, [result.metrics(), result.metrics("drawn")], strict=True):
+        assert found == {name: pytest.approx(row, abs=1e-12) for name, row in expected.items()}

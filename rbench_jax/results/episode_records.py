@@ -73,7 +73,8 @@ def with_video(batch: RecordBatch, sim_env: int, episode: int, video: str) -> Re
     paths = list(batch["video_path"].to_pylist())
     paths[is_shown.argmax()] = video
     position = batch.column_names.index("video_path")
-    return batch.set_column(position, batch.field(position), arrow.texts(paths))
+    field = batch.field(position)  # pandas and Polars save text as another type
+    return batch.set_column(position, field, arrow.texts(paths).cast(field.type))
 
 
 def aggregated(records: Iterable[EpisodeRecord]) -> Aggregates:
