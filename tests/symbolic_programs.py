@@ -2,11 +2,13 @@
 
 import operator
 
+import jax
 import numpy as np
+from jax.extend.core import jaxprs_in_params
 
 from rbench_jax import symbolic
-from rbench_jax.symbolic import Graph, Kernel, Term, less, vector, where
-from rbench_jax.symbolic.ir import Branch, Loop, Map, Op, Part
+from rbench_jax.symbolic import Graph, Kernel, Routine, Term, less, vector, where
+from rbench_jax.symbolic.ir import Branch, Constant, Loop, Map, Op, Part
 
 INPUTS = 5
 
@@ -37,6 +39,8 @@ def _value(scalar, known):
 def _compute(term, known):
     if isinstance(term, Branch):
         return _value(term.value, known) if _value(term.condition, known) else 0.0
+    if isinstance(term, Constant):
+        return term.value
     args = [_value(arg, known) for arg in term.args]
     if isinstance(term, Part):
         return args[0][term.index]
@@ -67,12 +71,26 @@ def _map(body, outer):
 
 
 def interpret(kernel, rows):
-    """What `kernel(rows)` should be, worked out one lane at a time in float64."""
+    """What the kernel's one result should be, worked out one lane at a time in float64."""
+    (variables,) = kernel.routine.operands
     lanes = []
-    for lane in np.asarray(rows, float).T:
-        known = dict(zip(kernel.inputs, lane, strict=True))
-        lanes.append([_value(output, known) for output in kernel.outputs])
-    return np.array(lanes, float).reshape(-1, len(kernel.outputs)).T
+    for lane in np.asarray(rows, float):
+        known = dict(zip(variables, lane, strict=True))
+        lanes.append([_value(output, known) for output in kernel.routine.outputs])
+    return np.array(lanes, float)
+
+
+def kernels_of(function, *arguments):
+    """The kernels that a function calls, in order."""
+
+    def within(jaxpr):
+        for equation in jaxpr.eqns:
+            if "kernel" in equation.params:
+                yield equation.params["kernel"]
+            for inner in jaxprs_in_params(equation.params):
+                yield from within(inner)
+
+    return list(within(jax.make_jaxpr(function)(*arguments).jaxpr))
 
 
 #: Each keeps numbers near 1, so that rounding stays small however many are chained.
@@ -119,14 +137,9 @@ def _looped(rng, graph, scalars, nests):
     rounds = symbolic.clip(symbolic.floor(scalars[0] + 2), 0.0, 3.0)
 
     def update(count, state, columns):
-        running = less(count, rounds)
         reads = [*state, *scalars[:3], count * 0.25, *symbolic.row_of_tables(columns, 1)]
         reads += _looped(rng, graph, reads, False) if nests else _branch(rng, reads)
-        pairs = [
-            (_arithmetic(rng, reads, 6)[-2:], state),
-            (_mapped(rng, graph, reads, columns), columns),
-        ]
-        return [vector(map(where, [running] * 2, new, old)) for new, old in pairs]
+        return [_arithmetic(rng, reads, 6)[-2:], _mapped(rng, graph, reads, columns)]
 
     columns = symbolic.tables(graph, _arithmetic(rng, scalars, 6).reshape(3, 2))
     start = vector([scalars[1], 0.0])
@@ -134,20 +147,21 @@ def _looped(rng, graph, scalars, nests):
     return [*state, *symbolic.row_of_tables(columns, 0), *symbolic.row_of_tables(columns, 2)]
 
 
-def random_kernel(seed, dtype, smooth=False):
+def random_kernel(seed, dtype, smooth=False, lane_axis=0):
     """With branches and, unless it must have a derivative, loops, maps and tables."""
     rng = np.random.default_rng(seed)
     graph = Graph(np.dtype(dtype))
     inputs = graph.inputs("x", np.ones(INPUTS, bool))
-    scalars = [*inputs, *_arithmetic(rng, inputs, 8)]
+    scalars = [*inputs, *_arithmetic(rng, [*inputs, graph.constant(-0.75)], 8)]
     scalars += _branch(rng, scalars)
     if not smooth:
         scalars += _looped(rng, graph, scalars, nests=seed % 2)
     last = _arithmetic(rng, scalars, 4)
     products = map(operator.mul, last, last[1:])
-    return Kernel(inputs, [*scalars[-8:], *products, inputs[0], 0.25])
+    result = vector([*scalars[-8:], *products, inputs[0], 0.25])
+    return Kernel(Routine([inputs], [result], lane_axis))
 
 
 def random_rows(seed, lanes, dtype):
     """Inputs for a random kernel."""
-    return np.random.default_rng(seed).normal(size=(INPUTS, lanes)).astype(dtype)
+    return np.random.default_rng(seed).normal(size=(lanes, INPUTS)).astype(dtype)

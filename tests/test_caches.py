@@ -1,8 +1,11 @@
 """No policy runs another's program, and the cache on disk runs only what this user compiled."""
 
 import dataclasses
+import os
 import pickle
 import shutil
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -19,6 +22,7 @@ import rbench_jax
 from rbench_jax.policies.function import function_policy
 from rbench_jax.rollout import compile_cache
 from rbench_jax.rollout.executables import Unit, load_or_compile
+from rbench_jax.symbolic import store
 
 
 def through_callback(function):
@@ -91,6 +95,7 @@ def cache(tmp_path, monkeypatch):
     settings = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs")
     before = {name: getattr(jax.config, name) for name in settings}
     monkeypatch.setattr(compile_cache, "_programs", None)
+    monkeypatch.setattr(store, "_store", None)
 
     def enable(user="me"):
         monkeypatch.setattr("platformdirs.user_state_path", lambda _: tmp_path / user / "state")
@@ -164,6 +169,47 @@ def test_an_altered_entry_is_replaced_without_being_read(cache):
         entry.write_bytes(content)
         assert [run_cached(2), run_cached(2)] == [(2, True), (2, False)]
     assert not Path("unpickled").exists()
+
+
+WITH_KERNELS = """
+import sys, jax, numpy as np, rbench_jax
+from rbench_jax.rollout.executables import Unit, load_or_compile
+from rbench_jax.symbolic import llvm
+from symbolic_programs import random_kernel, random_rows
+
+def refuse(*_):
+    raise AssertionError("compiled or traced again")
+
+def total(rows):
+    return random_kernel(0, np.float32, smooth=True)(rows)[0].sum()
+
+def stored(rows):
+    return refuse() if is_warm else random_kernel(1, np.float32)(rows)[0].sum()
+
+rbench_jax.enable_compile_cache("cache")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+if is_warm := sys.argv[1] == "warm":
+    llvm.object_file = refuse
+rows = random_rows(0, 20, np.float32)
+(program,) = load_or_compile("sum", jax.devices("cpu")[:1], [Unit(stored, (rows,))])
+print(program(rows), jax.jit(jax.grad(total))(rows).sum())
+"""
+
+
+@pytest.mark.slow
+def test_a_later_process_runs_programs_and_gradients_without_compiling_a_kernel():
+    def output(state):
+        command = [sys.executable, "-c", WITH_KERNELS, state]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        run = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert (run.returncode, run.stderr) == (0, "")
+        return run.stdout
+
+    first = output("cold")
+    assert output("warm") == first
+    for entry in Path("cache").rglob("*.kernel"):
+        entry.write_bytes(entry.read_bytes()[:-9])
+    assert output("cold") == first
 
 
 def test_another_users_entries_are_not_loaded(cache):

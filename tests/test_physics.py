@@ -20,7 +20,10 @@ from rbench_jax.physics.doubt import Doubt
 from rbench_jax.physics.fast import actuators, collision, constraint, integrate, joints
 from rbench_jax.physics.fast.engine import FastEngine
 from rbench_jax.physics.warnings import quiet_mujoco
-from rbench_jax.symbolic.xla_cpu import COMPILER_OPTIONS
+from rbench_jax.shifts import consistent, parameters
+from rbench_jax.symbolic import cpu
+from rbench_jax.tasks.card import load_card
+from rbench_jax.tasks.registry import task_of
 
 FIELDS = ("opt.gravity", "body_pos", "actuator_gear", "body_mass", "dof_frictionloss")
 EXTREMES = [(field, factor) for field in FIELDS[:4] for factor in (0.6, 1.4)] + [
@@ -89,16 +92,15 @@ def errors(env, rows, dtype):
                 params, start, rows["ctrl"], jnp.full(len(rows["ctrl"]), env.frame_skip)
             )
 
-        end, doubt = jax.jit(step, compiler_options=COMPILER_OPTIONS)(
-            jax.tree.map(lambda x: x.astype(dtype), rows)
-        )
-    assert not np.any(doubt == Doubt.CAPPED_SOLVE)
+        end, doubt = jax.jit(step)(jax.tree.map(lambda x: x.astype(dtype), rows))
+    assert not np.any(np.asarray(doubt) == Doubt.CAPPED_SOLVE)
     return np.abs(np.hstack([end.qpos, end.qvel]) - rows["end"]).max(axis=1)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("task", ENV_IDS)
-def test_one_step_matches_c(task, npz):
+@pytest.mark.parametrize(
+    "task", ["hopper", *(pytest.param(task, marks=pytest.mark.slow) for task in list(ENV_IDS)[1:])]
+)
+def test_one_step_matches_c_in_vectors_and_in_a_gpus_form(task, npz, monkeypatch):
     env, rows, seen = transitions(task, NumpyPolicy(npz(task)))
     assert len(rows["end"]) > 0.9 * 500 * len(EXTREMES)
     assert seen >= {"flight", "touchdown", "joint limit", "lying"} | (
@@ -106,9 +108,38 @@ def test_one_step_matches_c(task, npz):
     )
     # C stops its own solver at a tolerance of 1e-8 in cost, which is about 1e-5 in velocity.
     assert errors(env, rows, np.float64).max() < 1e-4
-    median, rare = np.quantile(errors(env, rows, np.float32), [0.5, 0.99])
+    in_vectors = errors(env, rows, np.float32)
+    median, rare = np.quantile(in_vectors, [0.5, 0.99])
     assert median < 2e-5
     assert rare < 2e-3
+    monkeypatch.setattr(cpu, "vector_width", lambda *_: 1)
+    np.testing.assert_array_equal(errors(env, rows, np.float32), in_vectors)
+
+
+@pytest.mark.parametrize(
+    "name", ["hopper", *(pytest.param(x, marks=pytest.mark.slow) for x in ("ant", "swimmer"))]
+)
+def test_a_lane_does_not_depend_on_which_fields_could_be_shifted(name):
+    task = task_of(load_card(name))
+    model = task.model
+    rng = np.random.default_rng(0)
+    qpos = rng.normal(model.qpos0, 0.3, (64, model.nq)).astype(np.float32)
+    ctrl = rng.normal(size=(64, model.nu)).astype(np.float32)
+    names = consistent.fields_for({each.field for each in parameters.PARAMETERS.values()})
+    nominal = {field: parameters.nominal(model, field) for field in names - {parameters.START}}
+    fields = consistent.real_fields(model, nominal) | {"xfrc_applied": np.zeros((model.nbody, 6))}
+
+    def end(fields):
+        pattern = {field: np.abs(values) > 1e-12 for field, values in fields.items()}
+        for field in pattern.keys() & {"dof_frictionloss", "opt.wind", "xfrc_applied"}:
+            pattern[field][:] = True
+        engine = FastEngine(model, pattern, np.dtype(np.float32), task.reads)
+        params = {field: np.stack([values] * 64, dtype="f") for field, values in fields.items()}
+        start = engine.start(qpos, np.zeros((64, model.nv), np.float32))
+        state, _ = engine.step(engine.set_const(params), start, ctrl, np.full(64, 20))
+        return state._replace(warm_start=None)
+
+    jax.tree.map(np.testing.assert_array_equal, end(fields), end({}))
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,7 @@ import pytest
 
 from rbench_jax.physics.fast.engine import FastEngine
 from rbench_jax.physics.fast.readings import READINGS
-from rbench_jax.symbolic.kernel import Kernel
-from rbench_jax.symbolic.xla_cpu import COMPILER_OPTIONS
+from rbench_jax.symbolic import cpu
 
 LANES = 32
 SUBSTEPS = 2
@@ -83,11 +82,10 @@ def random_model(rng, boxes):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_steps_and_readings_match_c(seed, monkeypatch):
-    if seed % 3 == 0:  # as an accelerator evaluates it: without hints, and skipping nothing
-        evaluate = Kernel.evaluate
-        monkeypatch.setattr(
-            Kernel, "evaluate", lambda kernel, rows, on_cpu: evaluate(kernel, rows, False)
-        )
+    if seed % 3 == 0:  # as a TPU evaluates it
+        monkeypatch.setenv("RBENCH_JAX_KERNELS", "jax")
+    elif seed % 3 == 1:  # as a GPU does
+        monkeypatch.setattr(cpu, "vector_width", lambda *_: 1)
     rng = np.random.default_rng(seed)
     assert_matches_c(random_model(rng, boxes=seed >= 8), rng)
 
@@ -142,6 +140,6 @@ def assert_matches_c(nominal, rng):
                 engine.set_const(params), engine.start(qpos, qvel), ctrl, jnp.full(LANES, SUBSTEPS)
             )[0]
 
-        end = jax.jit(step, compiler_options=COMPILER_OPTIONS)(params, qpos, qvel, ctrl)
+        end = jax.jit(step)(params, qpos, qvel, ctrl)
     for name, values in (end.readings | {"qpos": end.qpos, "qvel": end.qvel}).items():
         np.testing.assert_allclose(values, expected[name], rtol=1e-6, atol=1e-6, err_msg=name)

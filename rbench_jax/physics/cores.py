@@ -1,8 +1,8 @@
 """How many cores this process may use, which on a cluster is fewer than the machine has."""
 
-import os
+import loky
 
 
 def cores() -> int:
-    """The cores that this process may be scheduled on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that it may be scheduled on, or its container's CPU quota if that is less."""
+    return loky.cpu_count()

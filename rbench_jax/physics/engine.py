@@ -9,8 +9,6 @@ import mujoco
 import numpy as np
 from jax import Array
 
-from rbench_jax.physics.doubt import Doubt
-
 #: Shifted model fields by their `mjx.Model` path ("opt.gravity", "body_mass"), lanes first.
 Params = dict[str, Array]
 #: For each shifted field, which entries can be non-zero. The rest fold away when compiling.
@@ -23,10 +21,6 @@ APPLIED_FORCE = "xfrc_applied"
 BODY_FORCES = frozenset({"cfrc_ext", "cfrc_int", "cacc"})
 #: MuJoCo's own bound (mjMAXVAL) on a sane position or velocity.
 DIVERGENCE_BOUND = 1e10
-# Past this, float32 resolves a position to no better than half a millimetre.
-_FARTHEST_IN_FLOAT32 = 4096.0
-# Radians or metres in one physics step. Only a blow-up gets so fast, and C may stop it sooner.
-_LONGEST_STRIDE = 4.0
 
 
 class Physics(NamedTuple):
@@ -112,11 +106,3 @@ def diverged(state: Physics) -> Array:
     """Which lanes have blown up, by MuJoCo's own test."""
     joined = jnp.concatenate([state.qpos, state.qvel], axis=-1)
     return ~jnp.all(jnp.abs(joined) < DIVERGENCE_BOUND, axis=-1)
-
-
-def doubt_of_range(model: mujoco.MjModel, state: Physics) -> Array:
-    """Each lane's `Doubt` about a state that an engine other than C has reached."""
-    farthest = _FARTHEST_IN_FLOAT32 if state.qpos.dtype == np.float32 else DIVERGENCE_BOUND
-    near = jnp.all(jnp.abs(state.qpos) < farthest, axis=-1)
-    slow = jnp.all(jnp.abs(state.qvel) < _LONGEST_STRIDE / model.opt.timestep, axis=-1)
-    return jnp.where(near & slow, int(Doubt.NONE), int(Doubt.OUT_OF_RANGE)).astype(state.qpos.dtype)

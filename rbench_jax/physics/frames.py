@@ -33,7 +33,8 @@ def body_frame(
     # A mocap body stands where the reset put it, whatever is shifted after that.
     mocap = mj.body_mocapid >= 0
     model["body_pos"][mocap] = constant(mj.body_pos[mocap])
-    qpos = model.inputs("qpos", mj.nq)
+    qpos = model.inputs("qpos", mj.qpos0)
     pose = kinematics(model, qpos)
-    frame = as_function([*(pose.origin + pose.xpos[body]), *_orientation(model, qpos, body)])
-    return lambda params, qpos: frame(params | {"qpos": qpos})
+    frame = np.concatenate([pose.origin + pose.xpos[body], _orientation(model, qpos, body)])
+    compute = as_function(model.graph, frame)
+    return lambda params, qpos: compute(params | {"qpos": qpos})[0]

@@ -4,9 +4,26 @@ import mujoco
 import numpy as np
 from jax import Array
 
-from rbench_jax.physics.engine import Engine, Params, Pattern
+from rbench_jax.physics.doubt import Doubt
+from rbench_jax.physics.engine import DIVERGENCE_BOUND, Engine, Params, Pattern
 from rbench_jax.physics.fast import conditioning
 from rbench_jax.physics.fast.constants import InverseWeights
+from rbench_jax.symbolic import Scalar, Vector, absolute, less, where
+
+# Past this, float32 resolves a position to no better than half a millimetre.
+_FARTHEST_IN_FLOAT32 = 4096.0
+# Radians or metres in one physics step. Only a blow-up gets so fast, and C may stop it sooner.
+_LONGEST_STRIDE = 4.0
+
+
+def doubt_of_range(model: mujoco.MjModel, dtype: np.dtype, qpos: Vector, qvel: Vector) -> Scalar:
+    """The `Doubt` about a state that an engine other than C has reached, as a number."""
+    farthest = _FARTHEST_IN_FLOAT32 if dtype == np.float32 else DIVERGENCE_BOUND
+    doubt: Scalar = float(Doubt.NONE)
+    for values, bound in ((qpos, farthest), (qvel, _LONGEST_STRIDE / model.opt.timestep)):
+        for value in values:
+            doubt = where(less(absolute(value), bound), doubt, float(Doubt.OUT_OF_RANGE))
+    return doubt
 
 
 class EngineInJax(Engine):

@@ -10,8 +10,9 @@ import mujoco
 import numpy as np
 from jax import Array, lax
 
-from rbench_jax.physics.engine import APPLIED_FORCE, Params, Pattern, Physics, doubt_of_range
-from rbench_jax.physics.in_jax import EngineInJax
+from rbench_jax.physics.engine import APPLIED_FORCE, Params, Pattern, Physics
+from rbench_jax.physics.in_jax import EngineInJax, doubt_of_range
+from rbench_jax.symbolic import Graph, as_function
 
 # MJX reports on its optional Warp backend, which is not used here.
 with contextlib.redirect_stdout(io.StringIO()):
@@ -37,6 +38,10 @@ class MjxEngine(EngineInJax):
         with jax.ensure_compile_time_eval():  # a program may be being traced
             self._model = mjx.put_model(template, impl="jax")
             self._data = mjx.make_data(template, impl="jax")
+        graph = Graph(dtype)
+        qpos = graph.inputs("qpos", np.ones(model.nq, bool))
+        qvel = graph.inputs("qvel", np.ones(model.nv, bool))
+        self._doubt = as_function(graph, np.array(doubt_of_range(model, dtype, qpos, qvel), object))
 
     @staticmethod
     def lacks(model: mujoco.MjModel, reads: tuple[str, ...] = ()) -> list[str]:
@@ -59,7 +64,8 @@ class MjxEngine(EngineInJax):
     ) -> tuple[Physics, Array]:
         with jax.default_matmul_precision("highest"):
             after = jax.vmap(self._step_lane)(params, state, ctrl, substeps)
-        return after, doubt_of_range(self.model, after)
+        (doubt,) = self._doubt({"qpos": after.qpos, "qvel": after.qvel})
+        return after, doubt
 
     def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
         def on_lane(params: Params, state: Physics, ctrl: Array) -> Array:

@@ -10,6 +10,7 @@ import os
 import platform
 import re
 import warnings
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -17,9 +18,13 @@ from typing import NamedTuple
 import jax
 import platformdirs
 
+from rbench_jax.files.atomic import replacing
 from rbench_jax.files.digest import digest
 from rbench_jax.files.private import private_folder, secret
+from rbench_jax.symbolic.store import use_store
 
+_SIGNATURE_BYTES = 32
+_LARGEST_ENTRY = 1 << 29
 _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
 _CPUINFO = Path("/proc/cpuinfo")
 # The lines that differ between cores, boots or moments, and have no bearing on compiled code.
@@ -27,10 +32,33 @@ _VOLATILE = re.compile(r"(?i)processor|.*mhz|clock|bogomips|microcode|bugs|.*(\b
 
 
 class ProgramCache(NamedTuple):
-    """A folder of programs, and the key that this user signs them with on this processor."""
+    """A folder of programs and kernels, and the key that signs them for this user and processor."""
 
     folder: Path
     key: bytes
+
+    def read(self, name: str) -> bytes | None:
+        """The entry, if it bears this user's signature. Loading one runs code."""
+        path = self.folder / name
+        try:
+            if not path.is_file() or path.stat().st_size > _LARGEST_ENTRY:
+                return None
+            entry = path.read_bytes()
+        except OSError:
+            return None
+        content = entry[_SIGNATURE_BYTES:]
+        is_signed = hmac.compare_digest(entry[:_SIGNATURE_BYTES], self._signature(name, content))
+        return zlib.decompress(content) if is_signed else None
+
+    def write(self, name: str, content: bytes) -> None:
+        """Sign and keep an entry, if the folder can be written to."""
+        packed = zlib.compress(content, 1)
+        with contextlib.suppress(OSError), replacing(self.folder / name, binary=True) as file:
+            file.write(self._signature(name, packed) + packed)
+
+    def _signature(self, name: str, content: bytes) -> bytes:
+        """It covers the name too, so that one entry cannot be passed off as another."""
+        return hmac.digest(self.key, name.encode() + content, "sha256")
 
 
 _programs: ProgramCache | None = None
@@ -73,6 +101,7 @@ def enable_compile_cache(folder: str | Path | None = None) -> None:
     default = platformdirs.user_cache_path("rbench-jax") / name
     path = Path(chosen).expanduser().absolute() / name if chosen else default
     _programs = ProgramCache(path, key)
+    use_store(_programs)
     # JAX does not sign the entries of its own cache, so those must lie where nobody else can write.
     private = private_folder(path) or private_folder(default)
     if private:

@@ -5,13 +5,11 @@ JAX's own cache is keyed by the traced program, and tracing is a third of a shor
 
 import contextlib
 import functools
-import hmac
 import math
 import os
 import pickle
 import re
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
@@ -21,32 +19,37 @@ import jax
 from jax.experimental import serialize_executable
 from jax.stages import Compiled
 
-from rbench_jax.files.atomic import replacing
 from rbench_jax.files.digest import digest
 from rbench_jax.rollout import compile_cache
-from rbench_jax.symbolic import xla_cpu
+from rbench_jax.symbolic import cpu
+from rbench_jax.symbolic.backends import kernel_choice
 
-_SIGNATURE_BYTES = 32
-_LARGEST_ENTRY = 1 << 29
+_LIBRARIES = ("jax", "jaxlib", "llvmlite", "mujoco-mjx", "gymnasium", "numpy")
+_CPU_OPTIONS: dict[str, bool | str] = {
+    # On many small fusions, level 1 is faster than the default both to compile and to run.
+    "xla_backend_optimization_level": "1",
+    # An upper bound. XLA otherwise stops at 256 bits, even on a processor with AVX-512.
+    "xla_cpu_prefer_vector_width": "512",
+    # The runner has its own threads.
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 
 
 @functools.cache
 def _code() -> list[str]:
     """All the code that goes into a program, but for a user's own."""
     sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    versions = map(metadata.version, ("jax", "jaxlib", "mujoco-mjx", "gymnasium", "numpy"))
+    versions = map(metadata.version, _LIBRARIES)
     return [digest([path.read_text("utf-8") for path in sources]), *versions]
 
 
-def _path(folder: Path, structure: object) -> Path:
+def _entry_name(description: str, devices: Sequence[jax.Device]) -> str:
     settings = {name: str(value) for name, value in jax.config.values.items()}
-    described = re.sub(r" at 0x[0-9a-f]+", "", repr(structure))
-    return folder / f"{digest([_code(), settings, os.environ.get('XLA_FLAGS'), described])}.program"
-
-
-def _signature(key: bytes, path: Path, content: bytes) -> bytes:
-    """It covers the name too, so that one program cannot be passed off as another."""
-    return hmac.digest(key, path.name.encode() + content, "sha256")
+    environment = [os.environ.get("XLA_FLAGS"), kernel_choice()]
+    hardware = [(each.id, each.device_kind, each.client.platform_version) for each in devices]
+    structure = re.sub(r" at 0x[0-9a-f]+", "", description)
+    return f"{digest([_code(), settings, environment, hardware, structure])}.program"
 
 
 class Unit(NamedTuple):
@@ -58,40 +61,33 @@ class Unit(NamedTuple):
     donated: tuple[int, ...] = ()
 
 
-def _load(
-    path: Path, key: bytes, devices: Sequence[jax.Device], units: Sequence[Unit]
-) -> list[Compiled] | None:
-    """Unpickling and loading an executable both run code, so the signature is checked first."""
-    if not path.is_file() or path.stat().st_size > _LARGEST_ENTRY:
-        return None
-    entry = path.read_bytes()
-    content = entry[_SIGNATURE_BYTES:]
-    if not hmac.compare_digest(entry[:_SIGNATURE_BYTES], _signature(key, path, content)):
-        return None
-    parts = pickle.loads(zlib.decompress(content))
+def _load(entry: bytes, devices: Sequence[jax.Device], units: Sequence[Unit]) -> list[Compiled]:
+    kernels, parts = pickle.loads(entry)
+    cpu.load_kernels(kernels)
     return [
         serialize_executable.deserialize_and_load(
             executable,
             jax.tree.structure((unit.arguments, {})),
             out_tree,
+            backend=devices[0].client,
             execution_devices=devices,
         )
         for unit, (executable, out_tree) in zip(units, parts, strict=True)
     ]
 
 
-def _save(path: Path, key: bytes, compiled: list[Compiled]) -> None:
+def _as_entry(compiled: list[Compiled]) -> bytes:
+    """An executable holds its GPU kernels, but only names its CPU kernels."""
+    kernels = cpu.kernels_called_in("".join(each.as_text() or "" for each in compiled))
     # The arguments' structure is left out: a user's weights may lie in classes that do not pickle.
     serialised = map(serialize_executable.serialize, compiled)
     parts = [(executable, out_tree) for executable, _, out_tree in serialised]
-    content = zlib.compress(pickle.dumps(parts), 1)
-    with replacing(path, binary=True) as file:
-        file.write(_signature(key, path, content) + content)
+    return pickle.dumps((kernels, parts))
 
 
 def _compile(units: Sequence[Unit], platform: str, prefix: str = "") -> list[Compiled]:
     """Much of compiling uses one core, so each unit is compiled while the next is traced."""
-    options = xla_cpu.COMPILER_OPTIONS if platform == "cpu" else None
+    options = _CPU_OPTIONS if platform == "cpu" else None
     with compile_cache.mending_damage(), ThreadPoolExecutor(len(units)) as threads:
         pending = []
         for unit in units:
@@ -100,6 +96,17 @@ def _compile(units: Sequence[Unit], platform: str, prefix: str = "") -> list[Com
             lowered = jax.jit(named, donate_argnums=unit.donated).lower(*unit.arguments)
             pending.append(threads.submit(lowered.compile, options))
         return [future.result() for future in pending]
+
+
+@contextlib.contextmanager
+def _jax_stores_nothing() -> Iterator[None]:
+    setting = "jax_persistent_cache_min_compile_time_secs"
+    threshold = jax.config.values[setting]
+    jax.config.update(setting, math.inf)
+    try:
+        yield
+    finally:
+        jax.config.update(setting, threshold)
 
 
 def load_or_compile(
@@ -111,22 +118,17 @@ def load_or_compile(
     """
     cache = compile_cache.program_cache()
     platform = devices[0].platform
-    if description is None or cache is None or platform != "cpu" or jax.process_count() > 1:
+    if description is None or cache is None or jax.process_count() > 1:
         return _compile(units, platform)
-    path = _path(cache.folder, (description, [device.id for device in devices]))
-    with contextlib.suppress(Exception):
-        if loaded := _load(path, cache.key, devices, units):
-            return loaded
+    name = _entry_name(description, devices)
+    if entry := cache.read(name):
+        with contextlib.suppress(Exception):
+            return _load(entry, devices, units)
     # What JAX loads from its own cache cannot be serialised again. So this stays out of it, under a
     # name of its own.
-    threshold = jax.config.jax_persistent_cache_min_compile_time_secs
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", math.inf)
-    try:
+    with _jax_stores_nothing():
         compiled = _compile(units, platform, prefix="stored_")
-    finally:
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", threshold)
-    with contextlib.suppress(
-        OSError, NotImplementedError
-    ):  # JAX cannot serialise hoisted constants
-        _save(path, cache.key, compiled)
+    # JAX cannot serialise hoisted constants, nor XLA every operation of every platform.
+    with contextlib.suppress(NotImplementedError, jax.errors.JaxRuntimeError):
+        cache.write(name, _as_entry(compiled))
     return compiled

@@ -4,6 +4,8 @@ A scalar is a Python float or a `Term`, which stands for one value per lane. Vec
 are NumPy object arrays of scalars, so their users can write `@` and slices.
 """
 
+from jax import jit
+
 from rbench_jax.symbolic.control import loop, map_rows, row_of_tables, skippable, table, tables
 from rbench_jax.symbolic.functions import (
     absolute,
@@ -16,23 +18,23 @@ from rbench_jax.symbolic.functions import (
     vector,
     where,
 )
-from rbench_jax.symbolic.ir import Graph, Scalar, Term, Vector, is_zero
-from rbench_jax.symbolic.kernel import Kernel, LaneFunction, as_function, free_variables, gather
-from rbench_jax.symbolic.xla_cpu import jit
+from rbench_jax.symbolic.ir import Graph, Routine, Scalar, Term, Variable, Vector, is_zero
+from rbench_jax.symbolic.kernel import Kernel, LaneFunction, as_function, as_matrix
 
 __all__ = [
     "Graph",
     "Kernel",
     "LaneFunction",
+    "Routine",
     "Scalar",
     "Term",
+    "Variable",
     "Vector",
     "absolute",
     "as_function",
+    "as_matrix",
     "clip",
     "floor",
-    "free_variables",
-    "gather",
     "is_zero",
     "jit",
     "less",

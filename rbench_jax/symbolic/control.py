@@ -43,9 +43,9 @@ def loop(
     update: Callable[..., Iterable[Vector]],
     *initial: Vector,
 ) -> list[Vector]:
-    """Apply `update(counter, *vectors)` while `unfinished(counter, *vectors)` holds in any lane.
+    """In each lane, apply `update(counter, *vectors)` while `unfinished(counter, *vectors)` holds.
 
-    Every lane is updated until the last has finished, so `update` must hold a finished lane still.
+    A finished lane waits for its neighbours, so `unfinished` must stay false as the counter rises.
     What does not depend on the loop's variables is computed once, before it. A variable is a table
     if its initial value is. A loop has no derivative.
     """
@@ -62,9 +62,7 @@ def loop(
             unfinished=unfinished(counter, *parts),
             updates=[scalar for part in update(counter, *parts) for scalar in part],
         )
-    whole = Loop(graph, body)
-    results = (Part(whole, index, variable.rows) for index, variable in enumerate(variables))
-    return np.split(vector(results), cuts)
+    return np.split(vector(Loop(graph, body).parts), cuts)
 
 
 def table(graph: Graph, rows: Iterable[Scalar]) -> Term:
@@ -105,5 +103,5 @@ def map_rows(
         is_wanted = less(0.0, row_of[wanted])
         outputs = [where(is_wanted, new, row_of.get(old, old)) for new, old in changed]
     whole = Map(graph, MapBody(row_of, wanted, [old for _, old in changed], outputs))
-    parts = {pair: Part(whole, index, wanted.rows) for index, pair in enumerate(changed)}
+    parts = dict(zip(changed, whole.parts, strict=True))
     return vector(parts.get((new, old), old) for new, old in pairs).reshape(results.shape)

@@ -1,9 +1,20 @@
 """Forward and reverse differentiation. Loops, maps, floors and comparisons count as constants."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from rbench_jax.symbolic.functions import less, where
-from rbench_jax.symbolic.ir import Op, Scalar, Term, is_zero, needed_for
+from rbench_jax.symbolic.functions import less, vector, where
+from rbench_jax.symbolic.ir import (
+    Graph,
+    Op,
+    Routine,
+    Scalar,
+    Term,
+    Variable,
+    Vector,
+    is_zero,
+    needed_for,
+)
 
 Linear = Callable[[Scalar], Scalar]
 
@@ -46,28 +57,36 @@ def _edges(term: Term) -> Iterator[tuple[Term, Linear]]:
             yield arg, linear
 
 
-def tangents(
-    outputs: Sequence[Scalar], inputs: Sequence[Term], changes: Sequence[Term]
-) -> list[Scalar]:
-    """Forward mode: the Jacobian times the inputs' `changes`."""
-    known: dict[Scalar, Scalar] = dict(zip(inputs, changes, strict=True))
-    for term in _smooth_terms(outputs):
+def _seeds(graph: Graph, like: Vector) -> Vector:
+    return vector(Variable(graph) for _ in like)
+
+
+def tangent(routine: Routine, moving: Sequence[bool]) -> Routine:
+    """Forward mode: the Jacobian times further operands, the changes in the `moving` ones."""
+    inputs = list(itertools.compress(routine.operands, moving))
+    changes = [_seeds(routine.graph, operand) for operand in inputs]
+    pairs = zip(itertools.chain(*inputs), itertools.chain(*changes), strict=True)
+    known: dict[Scalar, Scalar] = {x: change for x, change in pairs if isinstance(x, Term)}
+    for term in _smooth_terms(routine.outputs):
         total: Scalar = 0.0
         for arg, linear in _edges(term):
             total = total + linear(known.get(arg, 0.0))
         known[term] = total
-    return [known.get(output, 0.0) for output in outputs]
+    results = [vector(known.get(x, 0.0) for x in result) for result in routine.results]
+    return Routine([*routine.operands, *changes], results, routine.lane_axis)
 
 
-def cotangents(
-    outputs: Sequence[Scalar], inputs: Sequence[Term], weights: Sequence[Term]
-) -> list[Scalar]:
-    """Reverse mode: the outputs' `weights` times the Jacobian."""
+def adjoint(routine: Routine, moving: Sequence[bool]) -> Routine:
+    """Reverse mode: further operands, the results' weights, times the Jacobian by the `moving`."""
+    weights = [_seeds(routine.graph, result) for result in routine.results]
     known: dict[Scalar, Scalar] = {}
-    for output, weight in zip(outputs, weights, strict=True):
-        known[output] = known.get(output, 0.0) + weight
-    for term in reversed(_smooth_terms(outputs)):
+    for output, weight in zip(routine.outputs, itertools.chain(*weights), strict=True):
+        if isinstance(output, Term):
+            known[output] = known.get(output, 0.0) + weight
+    for term in reversed(_smooth_terms(routine.outputs)):
         if not is_zero(known.get(term, 0.0)):
             for arg, linear in _edges(term):
                 known[arg] = known.get(arg, 0.0) + linear(known[term])
-    return [known.get(term, 0.0) for term in inputs]
+    inputs = itertools.compress(routine.operands, moving)
+    gradients = [vector(known.get(x, 0.0) for x in operand) for operand in inputs]
+    return Routine([*routine.operands, *weights], gradients, routine.lane_axis)

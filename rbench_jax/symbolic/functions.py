@@ -17,7 +17,7 @@ def vector(scalars: Iterable[Scalar]) -> Vector:
 def _apply(op: Op, on_floats: Callable[..., float], *args: Scalar) -> Scalar:
     for arg in args:
         if isinstance(arg, Term):
-            return arg.graph.term(op, *args)
+            return arg.graph.apply(op, *args)
     return on_floats(*args)
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 #: An object array of scalars.
 Vector: TypeAlias = np.ndarray
@@ -30,11 +33,25 @@ class Op(enum.Enum):
     WHERE = enum.auto()
     TABLE = enum.auto()  # its arguments, as the rows of a table
     # Each of the rest has a class of its own.
+    CONSTANT = enum.auto()
     VARIABLE = enum.auto()
     PART = enum.auto()
     BRANCH = enum.auto()
     LOOP = enum.auto()
     MAP = enum.auto()
+
+
+_ON_NUMBERS: dict[Op, np.ufunc] = {
+    Op.ADD: np.add,
+    Op.SUB: np.subtract,
+    Op.MUL: np.multiply,
+    Op.DIV: np.divide,
+    Op.NEG: np.negative,
+    Op.ABS: np.absolute,
+    Op.SQRT: np.sqrt,
+    Op.FLOOR: np.floor,
+    Op.LESS: np.less,
+}
 
 
 class Term:
@@ -66,7 +83,7 @@ class Term:
     __rmul__ = __mul__
 
     def __neg__(self) -> Scalar:
-        return self.args[0] if self.op is Op.NEG else self.graph.term(Op.NEG, self)
+        return self.args[0] if self.op is Op.NEG else self.graph.apply(Op.NEG, self)
 
     def __sub__(self, other: Scalar) -> Scalar:
         return self + -other
@@ -76,32 +93,45 @@ class Term:
 
     def __truediv__(self, other: Scalar) -> Scalar:
         if isinstance(other, Term):
-            return self.graph.term(Op.DIV, self, other)
+            return self.graph.apply(Op.DIV, self, other)
         return self * (1 / other)
 
     def __rtruediv__(self, other: float) -> Scalar:
-        return 0.0 if other == 0 else self.graph.term(Op.DIV, float(other), self)
+        return 0.0 if other == 0 else self.graph.apply(Op.DIV, float(other), self)
 
 
 Scalar: TypeAlias = Term | float
 
 
-class Source(NamedTuple):
-    """An entry of a named input array, whose first axis is the lanes."""
+class Constant(Term):
+    """A number that is rounded at every operation, just as a variable of that value would be.
 
-    name: str = ""
-    entry: tuple[int, ...] = ()
+    Plain floats are combined in double precision, and a division by one is a multiplication.
+    """
+
+    __slots__ = ("value",)
+
+    def __init__(self, graph: Graph, value: float) -> None:
+        super().__init__(graph, Op.CONSTANT, (), 0)
+        self.value = value
+
+
+class Typical(NamedTuple):
+    """A normal distribution of an input's values, from which a back end can be tested."""
+
+    mean: float = 0.0
+    spread: float = 1.0
 
 
 class Variable(Term):
     """An input of the computation, or the value that a loop or a map is working on."""
 
-    __slots__ = ("source",)
+    __slots__ = ("typical",)
 
-    def __init__(self, graph: Graph, source: Source | None = None, rows: int = 0) -> None:
+    def __init__(self, graph: Graph, rows: int = 0, typical: Typical | None = None) -> None:
         super().__init__(graph, Op.VARIABLE, (), graph.depth)
-        self.source = source or Source()
         self.rows = rows
+        self.typical = typical or Typical()
 
 
 class Part(Term):
@@ -135,7 +165,7 @@ class Branch(Term):
 
 @dataclass(frozen=True)
 class LoopBody:
-    """While `unfinished` holds in any lane, the `variables` take the values of the `updates`."""
+    """While `unfinished` holds in a lane, its `variables` take the values of the `updates`."""
 
     counter: Variable
     variables: list[Variable]
@@ -147,12 +177,13 @@ class LoopBody:
 class Loop(Term):
     """Its parts are the variables' last values. Its arguments are what it reads from outside."""
 
-    __slots__ = ("body",)
+    __slots__ = ("body", "parts")
 
     def __init__(self, graph: Graph, body: LoopBody) -> None:
         outer = graph.read_from_outside([body.unfinished, *body.updates])
         super().__init__(graph, Op.LOOP, (*body.initial, *outer), graph.depth)
         self.body = body
+        self.parts = [Part(self, index, x.rows) for index, x in enumerate(body.variables)]
 
 
 @dataclass(frozen=True)
@@ -169,12 +200,13 @@ class MapBody:
 class Map(Term):
     """Its parts are tables of the outputs. Its arguments are all that it reads from outside."""
 
-    __slots__ = ("body",)
+    __slots__ = ("body", "parts")
 
     def __init__(self, graph: Graph, body: MapBody) -> None:
         outer = graph.read_from_outside(body.outputs)
         super().__init__(graph, Op.MAP, (*body.row_of, *outer), graph.depth)
         self.body = body
+        self.parts = [Part(self, index, body.wanted.rows) for index in range(len(body.outputs))]
 
 
 class Graph:
@@ -184,6 +216,7 @@ class Graph:
         self.dtype = dtype
         self.size = 0
         self.depth = 0
+        self._arrays: dict[str, Vector] = {}
         self._known: dict[tuple[Op | Scalar, ...], Term] = {}
 
     def term(self, op: Op, *args: Scalar) -> Term:
@@ -194,12 +227,41 @@ class Graph:
             self._known[key] = Term(self, op, args, depth)
         return self._known[key]
 
-    def inputs(self, name: str, pattern: np.ndarray) -> np.ndarray:
+    def constant(self, value: float) -> Scalar:
+        """The value as a `Constant`, unless it is zero."""
+        rounded = float(self.dtype.type(value))
+        key = (Op.CONSTANT, rounded)
+        if key not in self._known:
+            self._known[key] = Constant(self, rounded)
+        return self._known[key] if rounded else 0.0
+
+    def apply(self, op: Op, *args: Scalar) -> Scalar:
+        """As `term`, but arithmetic on constants alone is done now."""
+        if op not in _ON_NUMBERS or not all(map(_is_number, args)):
+            return self.term(op, *args)
+        with np.errstate(all="ignore"):
+            result = _ON_NUMBERS[op](*(self.dtype.type(_number(arg)) for arg in args))
+        return bool(result) if op is Op.LESS else self.constant(result)
+
+    def numbers(self, constants: Vector) -> np.ndarray:
+        """Floats and constants as an array of the graph's type."""
+        return np.array([_number(constant) for constant in constants], self.dtype)
+
+    def inputs(
+        self, name: str, pattern: np.ndarray, mean: ArrayLike = 0.0, spread: ArrayLike = 1.0
+    ) -> np.ndarray:
         """Variables for the entries of the input array `name`, with zeros outside `pattern`."""
         entries = np.full(pattern.shape, 0.0, object)
-        for entry in np.argwhere(pattern).tolist():
-            entries[tuple(entry)] = Variable(self, Source(name, tuple(entry)))
+        means, spreads, _ = np.broadcast_arrays(mean, spread, pattern)
+        for entry in map(tuple, np.argwhere(pattern)):
+            entries[entry] = Variable(self, typical=Typical(means[entry], spreads[entry]))
+        self._arrays[name] = entries.ravel()
         return entries
+
+    def arrays_read(self, results: Iterable[np.ndarray]) -> dict[str, Vector]:
+        """The input arrays that `results` depend on, flattened and by name."""
+        needed = _ancestors(scalar for result in results for scalar in result.flat)
+        return {name: array for name, array in self._arrays.items() if not needed.isdisjoint(array)}
 
     @contextmanager
     def nested(self) -> Iterator[None]:
@@ -217,6 +279,53 @@ class Graph:
         return [term for term in read if isinstance(term, Term) and term.depth <= self.depth]
 
 
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """A computation from matrices to matrices, which is what a back end compiles.
+
+    Each matrix has the lanes along `lane_axis`, and a vector's entries along its other axis. An
+    operand's entries are variables, or zeros where nothing is read.
+    """
+
+    operands: Sequence[Vector]
+    results: Sequence[Vector]
+    lane_axis: int = 0
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The graph that its terms belong to."""
+        return next(x.graph for operand in self.operands for x in operand if isinstance(x, Term))
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of every operand and result."""
+        return self.graph.dtype
+
+    @property
+    def outputs(self) -> list[Scalar]:
+        """The entries of all the results."""
+        return [scalar for result in self.results for scalar in result]
+
+    @cached_property
+    def entries_read(self) -> list[list[int]]:
+        """For each operand, the places of the entries that a result depends on."""
+        needed = _ancestors(self.outputs)
+        return [[at for at, x in enumerate(operand) if x in needed] for operand in self.operands]
+
+    def shapes(self, vectors: Iterable[Vector], like: Sequence[int]) -> list[jax.ShapeDtypeStruct]:
+        """The matrices for these vectors, with as many lanes as a matrix of the shape `like`."""
+        lanes = like[self.lane_axis]
+        shapes = [(len(x), lanes) if self.lane_axis else (lanes, len(x)) for x in vectors]
+        return [jax.ShapeDtypeStruct(shape, self.dtype) for shape in shapes]
+
+    def result_shapes(self, like: Sequence[int]) -> list[jax.ShapeDtypeStruct]:
+        """From the shape of an operand."""
+        return self.shapes(self.results, like)
+
+    def __repr__(self) -> str:
+        return f"{list(map(len, self.operands))} to {list(map(len, self.results))}"
+
+
 def rows_of(scalar: Scalar) -> int:
     """Zero, unless it is a table."""
     return scalar.rows if isinstance(scalar, Term) else 0
@@ -225,11 +334,6 @@ def rows_of(scalar: Scalar) -> int:
 def is_zero(scalar: Scalar) -> bool:
     """True for a structural zero: one that holds in every lane and state."""
     return not isinstance(scalar, Term) and scalar == 0
-
-
-def unconditional_args(term: Term) -> tuple[Scalar, ...]:
-    """What a back end that skips branches must compute before `term`."""
-    return (term.condition,) if isinstance(term, Branch) else term.args
 
 
 def needed_for(
@@ -248,10 +352,24 @@ def needed_for(
     return sorted(found, key=operator.attrgetter("order"))
 
 
+def _ancestors(roots: Iterable[Scalar]) -> set[Term]:
+    return set(needed_for(roots, lambda _: False))
+
+
+def _is_number(scalar: Scalar) -> bool:
+    return isinstance(scalar, Constant) or not isinstance(scalar, Term)
+
+
+def _number(scalar: Scalar) -> Scalar:
+    return scalar.value if isinstance(scalar, Constant) else scalar
+
+
 def _split_sign(scalar: Scalar) -> tuple[Scalar, bool]:
     """The scalar without a leading minus, and whether it had one."""
     if not isinstance(scalar, Term):
         return abs(float(scalar)), scalar < 0
+    if isinstance(scalar, Constant) and scalar.value < 0:
+        return -scalar, True
     return (scalar.args[0], True) if scalar.op is Op.NEG else (scalar, False)
 
 
@@ -267,7 +385,12 @@ def _product(term: Term, other: Scalar) -> Scalar:
         return 0.0
     a, a_negative = _split_sign(term)
     b, b_negative = _split_sign(other)
-    product = a if b == 1 else term.graph.term(Op.MUL, *_ordered(a, b))
+    if _number(b) == 1 and not _is_number(a):
+        product = a
+    elif _number(a) == 1 and not _is_number(b):
+        product = b
+    else:
+        product = term.graph.apply(Op.MUL, *_ordered(a, b))
     return -product if a_negative != b_negative else product
 
 
@@ -279,6 +402,6 @@ def _sum(term: Term, other: Scalar) -> Scalar:
     if a_negative != b_negative and a is b:
         return 0.0
     first, second = _ordered(a, b)
-    total = term.graph.term(Op.ADD if a_negative == b_negative else Op.SUB, first, second)
+    total = term.graph.apply(Op.ADD if a_negative == b_negative else Op.SUB, first, second)
     first_negative = a_negative if first is a else b_negative
     return -total if first_negative else total

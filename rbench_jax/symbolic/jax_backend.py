@@ -1,33 +1,17 @@
-"""Turn a graph of symbolic scalars into JAX operations.
+"""A routine as plain JAX operations, one for each term: for TPUs, and as the fallback.
 
-Only on a CPU is unneeded work skipped. On an accelerator, each branch would be a round trip to the host.
+It skips no branch and no row, since on an accelerator each test would be a round trip to the host.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any
+import itertools
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rbench_jax.symbolic import xla_cpu
-from rbench_jax.symbolic.ir import (
-    Branch,
-    Loop,
-    Map,
-    Op,
-    Part,
-    Scalar,
-    Term,
-    needed_for,
-    unconditional_args,
-)
+from rbench_jax.symbolic.ir import Constant, Loop, Map, Op, Part, Routine, Scalar, Term, needed_for
 
-# Negation and comparison fuse for free, and XLA stores divisions and roots by itself.
-_NEVER_FENCED = {Op.NEG, Op.LESS, Op.DIV, Op.SQRT}
-_STORED = {Op.DIV, Op.SQRT}
 _OPERATIONS: dict[Op, Callable[..., Array]] = {
     Op.ADD: lax.add,
     Op.SUB: lax.sub,
@@ -39,138 +23,82 @@ _OPERATIONS: dict[Op, Callable[..., Array]] = {
     Op.FLOOR: lax.floor,
     Op.LESS: lax.lt,
     Op.WHERE: lax.select,
+    Op.TABLE: lambda *rows: jnp.stack(rows),
     Op.BRANCH: lambda condition, value: lax.select(condition, value, lax.full_like(value, 0)),
 }
 
-_row = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
-_with_row = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
-
-Values = dict[Term, Any]
+Scope = dict[Term, Array]
 
 
-def evaluate(inputs: Sequence[Term], outputs: Sequence[Scalar], on_cpu: bool, rows: Array) -> Array:
-    """`rows` holds one input per row, and the result one output per row."""
-    values = {term: lax.index_in_dim(rows, row, keepdims=False) for row, term in enumerate(inputs)}
-    return jnp.stack(_Emitter(values[inputs[0]], on_cpu).emit(outputs, values))
-
-
-class _Emitter:
-    def __init__(self, like: Array, on_cpu: bool) -> None:
-        self.like, self.on_cpu = like, on_cpu
-        self.fence = xla_cpu.fence if on_cpu else lambda value: value
-
-    def emit(self, outputs: Sequence[Scalar], values: Values) -> list[Array]:
-        terms = needed_for(outputs, values.__contains__, self._always_reads)
-        readers = Counter([*outputs, *(arg for term in terms for arg in self._always_reads(term))])
-        cost: dict[Scalar, int] = {}
-        for term in terms:
-            if self.on_cpu and isinstance(term, Branch):
-                if term not in values:
-                    group = [
-                        member
-                        for member in term.siblings
-                        if member in readers and member not in values
-                    ]
-                    values |= zip(group, self._unless_unneeded(group, values), strict=True)
-            elif isinstance(term, Loop):
-                values[term] = self._loop(term, values)
-            elif isinstance(term, Map):
-                values[term] = self._map(term, values)
-            elif isinstance(term, Part):
-                values[term] = self._part(term, values)
-            elif term.op is Op.TABLE:
-                values[term] = self._table(term, values)
-            else:
-                values[term] = self._operate(term, values)
-                cost[term] = (
-                    0 if term.op in _STORED else 1 + sum(cost.get(arg, 0) for arg in term.args)
-                )
-                worth_storing = readers[term] > 1 and cost[term] >= xla_cpu.FENCE_COST
-                if worth_storing and term.op not in _NEVER_FENCED and not term.rows:
-                    values[term], cost[term] = self.fence(values[term]), 0
-        return self._arrays(outputs, values)
-
-    def _arrays(self, scalars: Sequence[Scalar], values: Values) -> list[Array]:
-        return [values[x] if isinstance(x, Term) else lax.full_like(self.like, x) for x in scalars]
-
-    def _operate(self, term: Term, values: Values) -> Array:
-        operation = _OPERATIONS[term.op]
-        number = self.like.dtype.type
-        if term.rows:
-            return operation(*jnp.broadcast_arrays(*self._arrays(term.args, values)))
-        if term.op is Op.WHERE:
-            return operation(*self._arrays(term.args, values))
-        return operation(*(values[x] if isinstance(x, Term) else number(x) for x in term.args))
-
-    def _always_reads(self, term: Term) -> Sequence[Scalar]:
-        return unconditional_args(term) if self.on_cpu else term.args
-
-    def _unless_unneeded(self, group: list[Branch], values: Values) -> list[Array]:
-        condition, zero = values[group[0].condition], lax.full_like(self.like, 0)
-
-        def chosen() -> list[Array]:
-            own = self.emit([term.value for term in group], dict(values))
-            return [lax.select(condition, value, zero) for value in own]
-
-        return lax.cond(xla_cpu.any_lane(condition), chosen, lambda: [zero] * len(group))
-
-    def _table(self, term: Term, values: Values) -> Array:
-        return (xla_cpu.stack if self.on_cpu else jnp.stack)(self._arrays(term.args, values))
-
-    def _part(self, term: Part, values: Values) -> Array:
-        whole = values[term.whole]
-        return (
-            whole[term.index]
-            if isinstance(whole, list)
-            else lax.index_in_dim(whole, term.index, keepdims=False)
+def evaluate(routine: Routine, *operands: Array) -> list[Array]:
+    """The routine's results."""
+    entry_axis = 1 - routine.lane_axis
+    scope = {
+        variables[entry]: lax.index_in_dim(operand, entry, entry_axis, keepdims=False)
+        for operand, variables, entries in zip(
+            operands, routine.operands, routine.entries_read, strict=True
         )
+        for entry in entries
+    }
+    like = lax.index_in_dim(operands[0], 0, entry_axis, keepdims=False)
+    outputs = iter(_Evaluator(like).evaluate(routine.outputs, scope))
+    results = (list(itertools.islice(outputs, len(result))) for result in routine.results)
+    return [jnp.stack(entries, entry_axis) for entries in results]
 
-    def _map(self, term: Map, outer: Values) -> list[Array]:
+
+class _Evaluator:
+    """Each scalar is an array with a number for each lane, as `like` is."""
+
+    def __init__(self, like: Array) -> None:
+        self._like = like
+
+    def evaluate(self, outputs: Sequence[Scalar], scope: Scope) -> list[Array]:
+        for term in needed_for(outputs, scope.__contains__):
+            if term in scope:
+                continue
+            if isinstance(term, Loop):
+                scope.update(zip(term.parts, self._loop(term, scope), strict=True))
+            elif isinstance(term, Map):
+                scope.update(zip(term.parts, self._map(term, scope), strict=True))
+            elif isinstance(term, Constant):
+                scope[term] = lax.full_like(self._like, term.value)
+            elif isinstance(term, Part):
+                scope[term] = lax.index_in_dim(scope[term.whole], term.index, keepdims=False)
+            else:
+                args = self._arrays(term.args, scope)
+                scope[term] = _OPERATIONS[term.op](
+                    *(jnp.broadcast_arrays(*args) if term.rows else args)
+                )
+        return self._arrays(outputs, scope)
+
+    def _arrays(self, scalars: Sequence[Scalar], scope: Scope) -> list[Array]:
+        return [scope[x] if isinstance(x, Term) else lax.full_like(self._like, x) for x in scalars]
+
+    def _map(self, term: Map, outer: Scope) -> list[Array]:
         body = term.body
-        size, tables = body.wanted.rows, [outer[table] for table in body.row_of]
 
-        def outputs(rows: Iterable[Array]) -> list[Array]:
-            return self.emit(
-                body.outputs, outer | dict(zip(body.row_of.values(), rows, strict=True))
-            )
+        def on_row(*rows: Array) -> list[Array]:
+            at_hand: Scope = dict(zip(body.row_of.values(), rows, strict=True))
+            return self.evaluate(body.outputs, outer | at_hand)
 
-        if not self.on_cpu:
-            return jax.vmap(outputs)(tables)
-        wanted = jnp.where(xla_cpu.any_lane(outer[body.wanted] > 0), jnp.arange(size), size)
+        return jax.vmap(on_row)(*(outer[table] for table in body.row_of))
 
-        def next_row(carry: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
-            row, results = carry
-            # Read from the result itself and stored first, a table can be updated in place.
-            updated = dict(zip(body.otherwise, results, strict=True))
-            rows = (
-                self.fence(_row(updated[table], row))
-                if table in updated
-                else _row(outer[table], row)
-                for table in body.row_of
-            )
-            pairs = zip(results, outputs(rows), strict=True)
-            return jnp.where(wanted > row, wanted, size).min(), [
-                _with_row(*pair, row) for pair in pairs
+    def _loop(self, term: Loop, outer: Scope) -> list[Array]:
+        body = term.body
+
+        def inside(outputs: Sequence[Scalar], carry: list[Array]) -> list[Array]:
+            carried: Scope = dict(zip([body.counter, *body.variables], carry, strict=True))
+            return self.evaluate(outputs, outer | carried)
+
+        def advance(carry: list[Array]) -> list[Array]:
+            unfinished, *updates = inside([body.unfinished, *body.updates], carry)
+            return [
+                lax.select(jnp.broadcast_to(unfinished, old.shape), new, old)
+                for new, old in zip([carry[0] + 1, *updates], carry, strict=True)
             ]
 
-        initial = [
-            jnp.broadcast_to(array, (size, len(self.like)))
-            for array in self._arrays(body.otherwise, outer)
-        ]
-        return lax.while_loop(lambda carry: carry[0] < size, next_row, (wanted.min(), initial))[1]
-
-    def _loop(self, term: Loop, outer: Values) -> list[Array]:
-        loop = term.body
-        any_lane = xla_cpu.any_lane if self.on_cpu else jnp.any
-
-        def inside(outputs: Sequence[Scalar], count: Array, carried: list[Array]) -> list[Array]:
-            own = dict(zip(loop.variables, carried, strict=True))
-            return self.emit(
-                outputs, outer | own | {loop.counter: lax.broadcast(count, self.like.shape)}
-            )
-
-        return lax.while_loop(
-            lambda carry: any_lane(inside([loop.unfinished], *carry)[0]),
-            lambda carry: (carry[0] + 1, inside(loop.updates, *carry)),
-            (jnp.zeros((), self.like.dtype), self._arrays(loop.initial, outer)),
-        )[1]
+        start = self._arrays([0.0, *body.initial], outer)
+        end = lax.while_loop(
+            lambda carry: inside([body.unfinished], carry)[0].any(), advance, start
+        )
+        return end[1:]

@@ -110,10 +110,12 @@ class Conditioning:
     """Judges each lane's shifted model in its reference pose."""
 
     def __init__(self, mj: mujoco.MjModel, pattern: Pattern, dtype: np.dtype) -> None:
-        self._amplification = as_function([_in_reference_pose(SymbolicModel(mj, pattern, dtype))])
+        model = SymbolicModel(mj, pattern, dtype)
+        self._amplification = as_function(model.graph, np.array(_in_reference_pose(model), object))
         self._dtype = dtype
 
     def is_ill(self, params: Params, lanes: int) -> Array:
         """`params` includes the inverse weights."""
         arrays = lax.stop_gradient(params) or {"lanes": jnp.zeros(lanes, self._dtype)}
-        return ~(self._amplification(arrays)[:, 0] < MAX_AMPLIFICATION[self._dtype])
+        (found,) = self._amplification(arrays)
+        return ~(found < MAX_AMPLIFICATION[self._dtype])

@@ -39,6 +39,11 @@ def _inverse_weights(model: SymbolicModel) -> tuple[Vector, np.ndarray]:
     return of_dofs, of_bodies
 
 
+def derive_constants(model: SymbolicModel) -> None:
+    """Where nothing that bears on them is shifted, still round them as `InverseWeights` would."""
+    model["dof_invweight0"], model["body_invweight0"] = _inverse_weights(model)
+
+
 class InverseWeights:
     """Adds `dof_invweight0` and `body_invweight0` to shifted fields, where those bear on them."""
 
@@ -47,15 +52,12 @@ class InverseWeights:
         self.pattern: Pattern = {}
         if _SOURCES.isdisjoint(pattern):
             return
-        self._nv = mj.nv
         moving = np.repeat(mj.body_weldid[:, None] > 0, 2, axis=1)
         self.pattern = {"dof_invweight0": np.ones(mj.nv, bool), "body_invweight0": moving}
-        of_dofs, of_bodies = _inverse_weights(SymbolicModel(mj, pattern, dtype))
-        self._compute = as_function([*of_dofs, *of_bodies.flat])
+        model = SymbolicModel(mj, pattern, dtype, rounds_as_shifted=True)
+        self._compute = as_function(model.graph, *_inverse_weights(model))
 
     def __call__(self, params: Params) -> Params:
         if not self.pattern:
             return params
-        weights = self._compute(params)
-        of_bodies = weights[:, self._nv :].reshape(len(weights), -1, 2)
-        return params | {"dof_invweight0": weights[:, : self._nv], "body_invweight0": of_bodies}
+        return params | dict(zip(self.pattern, self._compute(params), strict=True))

@@ -1,6 +1,7 @@
 """The fast engine: builds the symbolic step once and evaluates it on lanes."""
 
 import math
+from dataclasses import replace
 from functools import cached_property, partial
 
 import jax
@@ -10,27 +11,33 @@ import numpy as np
 from jax import Array, lax
 
 from rbench_jax.errors import InputError
-from rbench_jax.physics.engine import Params, Pattern, Physics, doubt_of_range
+from rbench_jax.physics.engine import Params, Pattern, Physics
 from rbench_jax.physics.fast import support
 from rbench_jax.physics.fast.algebra import zeros
+from rbench_jax.physics.fast.constants import derive_constants
 from rbench_jax.physics.fast.forward import Carry, ControlStep, Solver, make_problem
 from rbench_jax.physics.fast.integrate import INTEGRATORS
 from rbench_jax.physics.fast.model import SymbolicModel
 from rbench_jax.physics.fast.readings import READINGS, forces_between_bodies, read
 from rbench_jax.physics.fast.solver import Solution, solve_constraints, solve_smoothly
-from rbench_jax.physics.in_jax import EngineInJax
+from rbench_jax.physics.in_jax import EngineInJax, doubt_of_range
 from rbench_jax.symbolic import (
     Kernel,
     LaneFunction,
-    Scalar,
+    Routine,
+    Variable,
+    Vector,
     as_function,
-    free_variables,
-    gather,
+    as_matrix,
     less,
     loop,
+    maximum,
 )
 
 Arrays = dict[str, Array]
+
+#: How many physics steps a kernel takes when it is checked on a new kind of card.
+_TEST_SUBSTEPS = 3
 
 
 class FastEngine(EngineInJax):
@@ -43,25 +50,28 @@ class FastEngine(EngineInJax):
         self, model: mujoco.MjModel, pattern: Pattern, dtype: np.dtype, reads: tuple[str, ...] = ()
     ) -> None:
         super().__init__(model, pattern, dtype, reads)
-        symbolic = SymbolicModel(model, self.pattern_with_constants, dtype)
-        state = symbolic.inputs("state", model.nq + model.nv)
-        ctrl = symbolic.inputs("ctrl", model.nu)
+        symbolic = SymbolicModel(model, self.pattern_with_constants, dtype, rounds_as_shifted=True)
+        if not self._inverse_weights.pattern:
+            derive_constants(symbolic)
+        qpos = symbolic.inputs("qpos", model.qpos0)
+        qvel = symbolic.inputs("qvel", np.zeros(model.nv))
+        ctrl = symbolic.inputs("ctrl", np.zeros(model.nu))
+        (substeps,) = symbolic.inputs("substeps", np.array([_TEST_SUBSTEPS]), spread=0.0)
+        state = np.concatenate([qpos, qvel])
+        self._graph = symbolic.graph
         self._problem = make_problem(symbolic, state, ctrl)
         self.warm_start_size = len(self._problem.constraints.rows)
         self._integrator = INTEGRATORS[model.opt.integrator]
-        passes = symbolic.inputs("substeps", 1)[0] * self._integrator.passes
-        self._control_step = ControlStep(symbolic, reads, ctrl, passes)
+        self._control_step = ControlStep(symbolic, reads, ctrl, substeps * self._integrator.passes)
         data = mujoco.MjData(model)
         self._shapes = {name: getattr(data, name).shape for name in reads}
         self._start = Carry(
             state=state,
-            warm_start=symbolic.inputs("warm_start", self.warm_start_size),
+            warm_start=symbolic.inputs("warm_start", np.zeros(self.warm_start_size)),
             doubt=zeros(1),
             readings=zeros(sum(map(math.prod, self._shapes.values()))),
             scratch=self._integrator.begin(symbolic, state),
         )
-        #: How much of the flattened carry outlives a control step.
-        self._kept = sum(map(len, self._start)) - len(self._start.scratch)
 
     @staticmethod
     def lacks(model: mujoco.MjModel, reads: tuple[str, ...] = ()) -> list[str]:
@@ -74,67 +84,90 @@ class FastEngine(EngineInJax):
         # One kernel is fastest, but reverse mode needs each pass's carry, which only a scan keeps.
         advance = jax.custom_jvp(lambda arrays: self._whole_step(arrays))
         advance.defjvp(partial(jax.jvp, partial(self._pass_by_pass, most)))
-        arrays = _arrays(params, state, ctrl) | {"substeps": substeps[:, None].astype(self.dtype)}
-        cuts = np.cumsum([self.model.nq, self.model.nv, self.warm_start_size, 1])
-        qpos, qvel, warm_start, doubt, readings = jnp.split(advance(arrays), cuts, axis=1)
-        after = Physics(qpos, qvel, warm_start, state.readings | self._named(self.reads, readings))
-        return after, jnp.maximum(lax.stop_gradient(doubt[:, 0]), doubt_of_range(self.model, after))
+        arrays = _arrays(params, state, ctrl) | {"substeps": substeps.astype(self.dtype)}
+        qpos, qvel, warm_start, doubt, *readings = advance(arrays)
+        fresh = dict(zip(self.reads, readings, strict=True))
+        return Physics(qpos, qvel, warm_start, state.readings | fresh), lax.stop_gradient(doubt)
 
     def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
-        forces = self._contact_forces(_arrays(params, state, ctrl))
-        return forces.reshape(len(forces), self.model.nbody, self.model.nbody, 3)
+        return self._contact_forces(_arrays(params, state, ctrl))[0]
 
     def _read(self, params: Params, state: Physics, ctrl: Array) -> Arrays:
-        return self._named(self._forward_reads, self._readings(_arrays(params, state, ctrl)))
+        readings = self._readings(_arrays(params, state, ctrl))
+        return dict(zip(self._forward_reads, readings, strict=True))
 
-    def _named(self, names: tuple[str, ...], readings: Array) -> Arrays:
-        cuts = np.cumsum([math.prod(self._shapes[name]) for name in names], dtype=int)
-        parts = zip(names, jnp.split(readings, cuts, axis=1), strict=False)
-        return {name: part.reshape(len(part), *self._shapes[name]) for name, part in parts}
+    def _shaped(self, names: tuple[str, ...], readings: Vector) -> list[np.ndarray]:
+        """Each of the fields that `read` joined, in MuJoCo's shape."""
+        ends = np.cumsum([math.prod(self._shapes[name]) for name in names], dtype=int)
+        parts = zip(names, np.split(readings, ends), strict=False)
+        return [part.reshape(self._shapes[name]) for name, part in parts]
+
+    def _outcome(self, end: Carry) -> LaneFunction:
+        """qpos, qvel, the warm start, the doubt and each reading, after a control step."""
+        qpos, qvel = np.split(end.state, [self.model.nq])
+        doubt = maximum(end.doubt[0], doubt_of_range(self.model, self.dtype, qpos, qvel))
+        readings = self._shaped(self.reads, end.readings)
+        results = [qpos, qvel, end.warm_start, np.array(doubt, object), *readings]
+        return as_function(self._graph, *results)
 
     @cached_property
     def _whole_step(self) -> LaneFunction:
         step = self._control_step
         end = loop(
-            step.model.graph,
+            self._graph,
             lambda count, *_: less(count, step.passes),
             partial(step.one_pass, solve_constraints),
             *self._start,
         )
-        return as_function(list(np.concatenate(end)[: self._kept]))
+        return self._outcome(Carry(*end))
 
     @cached_property
-    def _one_pass(self) -> Kernel:
-        """Its inputs are the pass's number, the carry, and what stays fixed through the step."""
-        ends = np.cumsum(list(map(len, self._start)))
-        moving = self._control_step.model.inputs("carry", 1 + ends[-1])
-        parts = np.split(moving[1:], ends[:-1])
+    def _carry(self) -> Carry:
+        """As an input array, for a step that is taken one pass at a time."""
+        start = np.concatenate(self._start)
+        typical = [entry.typical.mean if isinstance(entry, Variable) else 0.0 for entry in start]
+        flat = self._control_step.model.inputs("carry", np.array(typical))
+        return Carry(*np.split(flat, np.cumsum(list(map(len, self._start)))[:-1]))
 
-        def outputs(solver: Solver) -> list[Scalar]:
-            return list(np.concatenate(self._control_step.one_pass(solver, moving[0], *parts)))
+    @cached_property
+    def _first_carry(self) -> LaneFunction:
+        return as_function(self._graph, np.concatenate(self._start))
 
-        exact = outputs(solve_constraints)
-        fixed = [variable for variable in free_variables(exact) if variable.source.name != "carry"]
-        return Kernel([*moving, *fixed], exact, partial(outputs, solve_smoothly))
+    @cached_property
+    def _last_carry(self) -> LaneFunction:
+        return self._outcome(self._carry)
 
-    def _pass_by_pass(self, most: int | None, arrays: Arrays) -> Array:
+    @cached_property
+    def _one_pass(self) -> tuple[list[str], Kernel]:
+        """The names of its operands, and a kernel. Lanes come last, to save transposing them."""
+        (count,) = self._control_step.model.inputs("count", np.zeros(1), spread=0.0)
+
+        def next_carry(solver: Solver) -> list[Vector]:
+            return [np.concatenate(self._control_step.one_pass(solver, count, *self._carry))]
+
+        exact = next_carry(solve_constraints)
+        operands = self._graph.arrays_read(exact)
+        routine = Routine(list(operands.values()), exact, lane_axis=1)
+        kernel = Kernel(routine, lambda: replace(routine, results=next_carry(solve_smoothly)))
+        return list(operands), kernel
+
+    def _pass_by_pass(self, most: int | None, arrays: Arrays) -> list[Array]:
         if most is None:
             raise InputError(
                 "a step of varying length (latency/substep) cannot be differentiated. "
                 "Remove that shift"
             )
-        # The first carry is made of inputs and zeros alone, so it needs no kernel.
-        start = gather(list(np.concatenate(self._start)), arrays)
-        # Outside the scan, since undoing a gather costs the backward pass an operation per entry.
-        fixed = gather(self._one_pass.inputs[1 + len(start) :], arrays)
+        names, kernel = self._one_pass
+        fixed = {name: as_matrix(arrays[name]).T for name in names if name in arrays}
 
         def advance(carry: Array, count: Array) -> tuple[Array, None]:
-            number = jnp.full_like(carry[:1], count)
-            return self._one_pass(jnp.concatenate([number, carry, fixed])), None
+            operands = fixed | {"carry": carry, "count": jnp.full((1, carry.shape[1]), count)}
+            return kernel(*(operands[name] for name in names))[0], None
 
+        (start,) = self._first_carry(arrays)
         counts = jnp.arange(most * self._integrator.passes, dtype=self.dtype)
-        end, _ = lax.scan(advance, start, counts)
-        return end[: self._kept].T
+        end, _ = lax.scan(advance, start.T, counts)
+        return self._last_carry({"carry": end.T})
 
     @cached_property
     def _solution(self) -> Solution:
@@ -142,14 +175,15 @@ class FastEngine(EngineInJax):
 
     @cached_property
     def _readings(self) -> LaneFunction:
-        return as_function(list(read(self._forward_reads, self._problem, self._solution)))
+        readings = read(self._forward_reads, self._problem, self._solution)
+        return as_function(self._graph, *self._shaped(self._forward_reads, readings))
 
     @cached_property
     def _contact_forces(self) -> LaneFunction:
-        return as_function(list(forces_between_bodies(self._problem, self._solution).flat))
+        return as_function(self._graph, forces_between_bodies(self._problem, self._solution))
 
 
 def _arrays(params: Params, state: Physics, ctrl: Array) -> Arrays:
     """The kernels' inputs by name."""
-    joined = jnp.hstack([state.qpos, state.qvel])
-    return {**params, "state": joined, "warm_start": state.warm_start, "ctrl": ctrl}
+    moving = {"qpos": state.qpos, "qvel": state.qvel, "warm_start": state.warm_start, "ctrl": ctrl}
+    return params | moving

@@ -199,10 +199,7 @@ def _first_guesses(weights: Iterable[Scalar], warm_start: Vector) -> Vector:
 
 
 def solve_constraints(problem: Problem, warm_start: Vector, wanted: Scalar) -> Solution:
-    """`mj_fwdConstraint`, where `wanted` is 1.
-
-    A settled lane holds still while others iterate, so lanes are independent to the last bit.
-    """
+    """`mj_fwdConstraint`, where `wanted` is 1."""
     graph = problem.pose.model.graph
     joint_rows, pairs = problem.constraints
     groups = group_by_shape(graph, pairs)
@@ -211,10 +208,10 @@ def solve_constraints(problem: Problem, warm_start: Vector, wanted: Scalar) -> S
         return less(count, unsettled[0] * MAX_ITERATIONS)
 
     def iterate(
-        count: Term, unsettled: Vector, qacc: Vector, of_joints: Vector, *of_groups: Vector
+        count: Term, unsettled: Vector, _qacc: Vector, of_joints: Vector, *of_groups: Vector
     ) -> list[Vector]:
         moving = unsettled[0]
-        stride = unsettled * where(less(count, _WHOLE_STEPS), 1.0, 0.5)
+        stride = vector([where(less(count, _WHOLE_STEPS), 1.0, 0.5)])
         guessed = list(zip(groups, of_groups, strict=True))
         loads = (group.on_closed(moving, _load, guesses) for group, guesses in guessed)
         minimum = _minimise(problem, of_joints, by_pair(groups, loads))
@@ -234,7 +231,7 @@ def solve_constraints(problem: Problem, warm_start: Vector, wanted: Scalar) -> S
         still_moving = where(less(tolerance, _largest(on_joints[-1:], *overshoots)), moving, 0.0)
         return [
             vector([still_moving]),
-            vector(map(where, [less(0.0, moving)] * len(qacc), minimum, qacc)),
+            minimum,
             *(checked[:-1] for checked in (on_joints, *on_groups)),
         ]
 
