@@ -114,6 +114,14 @@ def test_another_tools_file_is_kept(content, npz, compiles):
     assert Path("part3_hopper.json").read_text() == content
 
 
+def test_a_path_that_json_cannot_hold_is_refused_before_the_rollout(npz, compiles):
+    policy = Path(os.fsdecode(b"caf\xe9.npz"))
+    policy.write_bytes(npz().read_bytes())
+    with pytest.raises(InputError, match="not UTF-8 text"):
+        rbench_jax.evaluate(policy, task="hopper", out="out")
+    assert not compiles
+
+
 def test_a_grids_name_cannot_leave_the_folder(npz):
     result = rbench_jax.evaluate(
         npz(),

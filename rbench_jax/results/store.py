@@ -135,11 +135,22 @@ def _refuse_unwritable(path: Path) -> None:
         raise InputError(f"cannot be written to ({error.strerror}). Choose another --out") from None
 
 
+def _refuse_undecodable(header: Record) -> None:
+    try:
+        header.model_dump_json()
+    except ValueError:
+        raise InputError(
+            "the result would record a path or an argument that is not UTF-8 text. Rename that "
+            "file or folder, which may be the working directory"
+        ) from None
+
+
 def check_destination(
     path: Path, header: Record, *, with_json: bool, overwrite: bool
 ) -> Result | None:
     """Refuse what `save` would. Returns the stored result if scoring again would only repeat it."""
     folder = path.with_suffix("")
+    _refuse_undecodable(header)
     with located(path.parent):
         _refuse_unwritable(path)
         clear_abandoned(path.parent, folder)
