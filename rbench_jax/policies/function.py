@@ -1,26 +1,22 @@
 """Policies given as JAX functions or Flax modules."""
 
-import re
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn, cast
+from typing import NoReturn, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.mlir import ir
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.digest import digest
+from rbench_jax.lowered_code import digest_codes, whole_code
 from rbench_jax.policies.networks import Function
 from rbench_jax.policies.policy import Policy
 
 Apply = Callable[[object, Array], Array]
 
 _FUNCTION = "JAX function"
-# Lowered code names a Python callback only by its position, and may leave a constant unprinted.
-_UNSEEN = re.compile(r"custom_call @\w*callback|is_host_transfer|__elided__|dense_resource")
 
 
 @dataclass(frozen=True)
@@ -62,9 +58,9 @@ def function_policy(
             "It should return one action vector"
         )
     gradient = _lower_gradient(apply, params, input_size)
-    codes = [_whole_code(part) for part in (batched, gradient) if part]
+    codes = [whole_code(part) for part in (batched, gradient) if part]
     opaque = None in codes
-    rollout_digest = digest(uuid.uuid4().hex if opaque else codes)
+    rollout_digest = digest_codes(codes)
     network = TracedFunction(
         # A file has no custom rules, and a replay holds it to the digest in its result.
         code_digest=rollout_digest if kind == _FUNCTION else digest(lowered.as_text()),
@@ -93,16 +89,6 @@ def _lower_gradient(apply: Apply, params: object, input_size: int) -> jax.stages
         return _lower_batched(gradient, params, input_size)
     except Exception:  # whatever it raises, it can still be scored without derivatives
         return None
-
-
-def _whole_code(lowered: jax.stages.Lowered) -> str | None:
-    """The code as text, unless it calls back into Python or hides constants in arguments."""
-    module: Any = lowered.compiler_ir()
-    main: Any = ir.SymbolTable(module.operation)["main"]
-    text = lowered.as_text()
-    if len(main.arguments) > len(jax.tree.leaves(lowered.args_info)) or _UNSEEN.search(text):
-        return None
-    return text
 
 
 def _refusing_derivatives(apply: Apply) -> Apply:

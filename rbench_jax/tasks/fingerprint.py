@@ -2,7 +2,6 @@
 
 import inspect
 import linecache
-import re
 from collections.abc import Iterator
 from typing import cast
 
@@ -11,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbench_jax.files.digest import digest
+from rbench_jax.lowered_code import digest_codes, whole_code, without_names
 from rbench_jax.physics.engine import Physics
 from rbench_jax.tasks.task import Arguments, Task
 
-_SAMPLED_STARTS = 4
+_SAMPLED_STARTS = 64
 
 
 def _source_files(kind: type[Task]) -> Iterator[str]:
@@ -32,10 +32,11 @@ def _source(kind: type[Task]) -> list[list[str]]:
 
 
 def digest_code(task: Task) -> str:
-    """Of its source, of what its methods compute when traced, and of a few of its start states.
+    """Of its source, of its methods' lowered code, and of some of its start states.
 
     The last two cover what source cannot show: helpers in other modules, data files, and values
-    that were changed after the class was defined.
+    that were changed after the class was defined. A task that calls back into Python gets a new
+    digest each time.
     """
     starts = np.array([task.start(seed) for seed in range(_SAMPLED_STARTS)])
     arguments = cast(Arguments, task.arguments)
@@ -44,12 +45,18 @@ def digest_code(task: Task) -> str:
         qpos, qvel, readings = jax.tree.map(lambda part: part[0], task.split_starts(start))
         before = task.before_step(Physics(qpos, qvel, qvel, readings))
         result = task.evaluate_step(arguments, before, before, action, jnp.ones(()))
-        return task.observe(arguments, before), result, task.after_step(arguments, before)
+        later = task.after_step(arguments, before)
+        return task.observe(arguments, before), result, later, task.towards_goal(before)
 
     with jax.enable_x64(False), jax.default_matmul_precision("highest"):
-        traced = jax.make_jaxpr(one_step)(starts[:1], np.zeros(task.action_size))
-    computation = re.sub(r" at 0x[0-9a-f]+", "", str(traced))
+        traced = jax.jit(one_step, keep_unused=True).trace(starts[:1], np.zeros(task.action_size))
+        # For one platform, so that a task has the same digest on any machine.
+        lowered = traced.lower(lowering_platforms=("cpu",))
+    code = whole_code(lowered)
+    computation = digest_codes([code and without_names(code)])
+    outputs = [
+        jax.tree_util.keystr(path, simple=True, separator=".")
+        for path, _ in jax.tree.leaves_with_path(lowered.out_info)
+    ]
     settings = [task.frame_skip, task.time_limit, task.reads, task.bystanders, task.end_effector]
-    return digest(
-        [_source(type(task)), computation, settings], starts, *map(np.asarray, traced.consts)
-    )
+    return digest([_source(type(task)), computation, outputs, settings], starts)
