@@ -155,6 +155,47 @@ def test_upstream_runs_on_other_arguments_are_not_pooled():
         Report.of(["runs"])
 
 
+def configured(folder, added, **config):
+    """An upstream run of `ppo` in this folder, with these entries in its config."""
+    run = Path("runs", folder)
+    run.parent.mkdir(parents=True, exist_ok=True)
+    upstream("ppo", 99, part1(added)).rename(run)
+    config = {"name": "ppo", "task": {"env_id": "Hopper-v5"}} | config
+    (run / "config.yaml").write_text(json.dumps(config))
+
+
+@pytest.mark.parametrize("arguments", [{"frame_skip": 4}, {"render_mode": None}])
+def test_arguments_that_repeat_the_defaults_are_no_difference(arguments):
+    configured("seed0", 0)
+    configured("seed1", 1, task={"env_id": "Hopper-v5", "env_kwargs": arguments})
+    assert sheet("methods")["ppo"]["seeds"] == "2"
+
+
+@pytest.mark.parametrize(
+    ("folder", "config"),
+    [
+        ("lr{}/seed-0", {}),
+        ("lr{}_seed0", {}),
+        ("seed0/lr{}", {}),
+        ("lr{}", {"seed": 0}),
+        ("lr{}", {"algorithm": {"hparams": {"seed": 0}}}),
+        ("lr{}", {"train": {"random_seed": 0}}),
+    ],
+)
+def test_a_shared_seed_is_found_wherever_it_is_written(folder, config):
+    for number in (1, 2):
+        configured(folder.format(number), number, **config)
+    with pytest.raises(InputError, match=r"one training seed \(0\)"):
+        Report.of(["runs"])
+
+
+def test_unknown_seeds_are_said_and_other_seeds_do_not_stand_in():
+    for number in (1, 2):
+        configured(f"try{number}", number, eval={"seed": 5}, dataset={"seed": 0})
+    assert sheet("methods")["ppo"]["seeds"] == "2"
+    assert "2 of the 2 results of ppo" in Report.of(["runs"]).notes[0]
+
+
 def scored(folder, policy, step, **config):
     run = make_run(folder, policy, steps=(step,), **config)
     return rbench_jax.evaluate(run, grid="nominal", episodes=1, out=run / "eval")

@@ -14,8 +14,9 @@ _DIGEST_SHOWN = 12
 _SCORE_ALIKE = "Score them alike, or report them apart"
 _NAME_APART = "Score them alike or, if they are two methods, give each its own name"
 _SCORE_AGAIN = (
-    "A digest follows the compiled model, a custom task's source and MuJoCo's version. "
-    "Score both on the same ones (with --overwrite), or report them apart"
+    "A digest follows the compiled model, MuJoCo's version, and a custom task's code as JAX's "
+    "version lowers it. Score both on the same ones (with --overwrite), or report them apart. "
+    "A task that calls back into Python has a new digest each time, so write it in JAX"
 )
 
 
@@ -27,6 +28,17 @@ def _arguments(entry: Entry) -> dict[str, object] | None:
     # A result stores an open bound as text, and RobustRLlib's config as a number.
     as_stored = json.loads(json.dumps(arguments, default=str), parse_constant=str)
     return {name: value for name, value in as_stored.items() if name != "xml_file"}
+
+
+def _changed_arguments(entry: Entry) -> dict[str, object] | None:
+    """Those that differ from the task's defaults, or all if the task or one of them is unknown."""
+    from rbench_jax.tasks.registry import checked_arguments  # loads JAX and MuJoCo
+
+    arguments = _arguments(entry)
+    try:
+        return arguments and checked_arguments(entry.task, arguments)
+    except InputError:
+        return arguments
 
 
 def _model_file(entry: Entry) -> str | None:
@@ -66,7 +78,6 @@ _SHARED_BY_ALL: dict[str, Property] = {
     "grid (its digest)": _grid_digest,
     "score range": lambda entry: entry.card.get("score"),
     "measure": lambda entry: entry.result.measure,
-    "env_kwargs": _arguments,
     "xml_file": _model_file,
     "collision mode": _collision_mode,
 }
@@ -92,6 +103,13 @@ def _require_equal(entries: Sequence[Entry], properties: dict[str, Property], re
                 detail = f"{expected} against {value}"
             pair = f"{first.path} and {entry.path}"
             raise InputError(f"cannot pool {pair}: they differ in {name}: {detail}. {remedy}")
+
+
+def _require_equal_arguments(entries: Sequence[Entry]) -> None:
+    """Defaults are slow to look up, so that is done only if the arguments differ as written."""
+    written = [arguments for arguments in map(_arguments, entries) if arguments is not None]
+    if any(arguments != written[0] for arguments in written):
+        _require_equal(entries, {"env_kwargs": _changed_arguments}, _SCORE_ALIKE)
 
 
 def _require_equal_labels(entries: Sequence[Entry]) -> None:
@@ -122,6 +140,7 @@ def require_alike(methods: dict[str, list[Entry]]) -> None:
     """Stop at the first difference among one task's results on one grid, given by method."""
     everyone = [entry for seeds in methods.values() for entry in seeds]
     _require_equal(everyone, _SHARED_BY_ALL, _SCORE_ALIKE)
+    _require_equal_arguments(everyone)
     _require_equal_labels(everyone)
     _require_equal_models(everyone)
     for seeds in methods.values():

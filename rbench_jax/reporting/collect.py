@@ -10,13 +10,13 @@ from pathlib import Path
 from rbench_jax.errors import InputError, located
 from rbench_jax.files.atomic import LOCK_FILE
 from rbench_jax.files.names import family
+from rbench_jax.files.training_seed import SEED_FOLDER, seed_in_config, seed_in_path
 from rbench_jax.files.yaml_text import read_yaml
 from rbench_jax.results.model import Provenance, Record, UpstreamRecord
 from rbench_jax.results.result import EPISODES_FILE, METRICS_FILE, Result
 
 UNKNOWN_TASK = "unknown task"
 _CONFIG = "config.yaml"
-_SEED_FOLDER = re.compile(r"seed_?0*(\d+)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +77,9 @@ def section(config: object, key: str) -> Mapping[str, object]:
 
 
 def _train_seed(recorded: object, run: Path | None) -> str | None:
-    """The config's or, failing that, the one in the name of a seed<k> folder."""
-    if recorded is not None:
-        return str(recorded)
-    match = _SEED_FOLDER.fullmatch(run.name) if run else None
-    return match[1] if match else None
+    """The config's or, failing that, the one in the name of the run's folder."""
+    seed = seed_in_path(run) if recorded is None and run else recorded
+    return None if seed is None else str(seed)
 
 
 def _run_around(path: Path) -> Path | None:
@@ -129,7 +127,7 @@ def _upstream_entry(path: Path, result: Result) -> Entry:
     name = config.get("name") if isinstance(config, dict) else None
     if not name:
         label = Path(result.content.run or run or path.resolve().parent)
-        name = label.parent.name if _SEED_FOLDER.fullmatch(label.name) else label.name
+        name = label.parent.name if SEED_FOLDER.fullmatch(label.name) else label.name
     algorithm = section(config, "algorithm").get("name")
     return Entry(
         path=path,
@@ -138,7 +136,7 @@ def _upstream_entry(path: Path, result: Result) -> Entry:
         method=str(name),
         card=section(config, "task"),
         run=run,
-        train_seed=_train_seed(section(config, "train").get("seed"), run),
+        train_seed=_train_seed(section(config, "train").get("seed") or seed_in_config(config), run),
         algorithm=None if algorithm is None else str(algorithm),
     )
 

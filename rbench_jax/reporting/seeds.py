@@ -38,8 +38,8 @@ def _shared_origin(first: Entry, second: Entry) -> str | None:
     if first.train_seed is not None and first.train_seed == second.train_seed:
         return (
             f"one training seed ({first.train_seed}). If they are two methods, give each its own "
-            "name (in its config, or with --name); if they are two seeds, correct train.seed. "
-            "Then score them again"
+            "name (in its config, or with --name); if they are two seeds, give each its own "
+            "train.seed. Then score them again"
         )
     return None
 
@@ -63,4 +63,12 @@ def distinct_seeds(entries: list[Entry], notes: list[str]) -> list[Entry]:
                 pair = f"{other.path} and {entry.path}"
                 raise InputError(f"cannot pool {pair}: they score two policies of {origin}")
         kept.append(entry)
+    unknown = [entry for entry in kept if entry.train_seed is None]
+    if unknown and len(kept) > 1:
+        notes.append(
+            f"warning: {len(unknown)} of the {len(kept)} results of {kept[0].method} on "
+            f"{kept[0].task} record no training seed, such as {unknown[0].path}. Each is counted "
+            "as a seed of its own, which is wrong if they are settings of a sweep. To have that "
+            "checked, give train.seed in each run's config, and score it again"
+        )
     return kept
