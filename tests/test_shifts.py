@@ -246,6 +246,26 @@ def test_a_flagged_shift_really_is_inert(why, scored):
     np.testing.assert_allclose(scored[why], scored["nominal"], rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("schedule", "starts"),
+    [
+        ({"type": "step", "t1": 999}, True),
+        ({"type": "step", "t1": 1000}, False),
+        ({"type": "linear", "t0": 998, "t1": 5000}, True),
+        ({"type": "linear", "t0": 2000, "t1": 3000}, False),
+    ],
+)
+def test_a_schedule_that_never_starts_is_pointed_out(schedule, starts):
+    found = findings([shift("action/gauss", schedule)])
+    assert ["never starts" in text for text in found] == ([] if starts else [True])
+
+
+def test_nominal_is_refused_where_it_is_never_read():
+    params = {"param": "gravity", "operation": "set", "low": -9, "high": -8, "nominal": -9.81}
+    with pytest.raises(rbench_jax.InputError, match="'nominal' is never read"):
+        findings([shift("dynamics/uniform", **params)])
+
+
 def test_other_findings():
     assert findings([shift("action/gauss", {"start": 0})]) == [audit.NEUTRAL]
     assert any(

@@ -16,6 +16,7 @@ from rbench_jax.physics.pairs import colliding_pairs
 from rbench_jax.physics.warnings import quiet_mujoco
 from rbench_jax.shifts import consistent, dynamics, parameters
 from rbench_jax.shifts.modes import Shift
+from rbench_jax.shifts.schedule import intensity
 from rbench_jax.shifts.stage import Effect
 from rbench_jax.tasks.task import Task
 
@@ -246,13 +247,33 @@ def _overwrites(effect: Effect, earlier: Effect) -> bool:
     )
 
 
-def findings(task: Task, shifts: Sequence[Shift], effects: Sequence[Effect]) -> Iterator[Finding]:
+def _why_never_started(effect: Effect, horizon: int) -> str | None:
+    """Why a schedule that should move keeps its first intensity to the end, if it does."""
+    schedule = effect.schedule
+    if not schedule or schedule.type not in ("step", "linear") or schedule.start == schedule.end:
+        return None
+    # The last observation is acted on by no policy, so only these are felt at t = horizon.
+    last = horizon if effect.stage.signal in ("reward", "cost", "state") else horizon - 1
+    if intensity(schedule.as_array(), np.array(last)) != schedule.start:
+        return None
+    key = "t1" if schedule.type == "step" else "t0"
+    return (
+        f"has a schedule that never starts: {key!r} is {getattr(schedule, key):g}, but an episode "
+        f"has {horizon} steps, so the intensity stays at {schedule.start:g}. Lower {key!r}"
+    )
+
+
+def findings(
+    task: Task, shifts: Sequence[Shift], effects: Sequence[Effect], horizon: int | None = None
+) -> Iterator[Finding]:
     """Warnings about shifts that will not do what their author is likely to have meant."""
     for position, effect in enumerate(effects):
         number = position + 1
         if effect.caveat:
             yield Finding(number, effect.caveat)
         if why := _why_inert(task, effects, position):
+            yield Finding(number, why)
+        if why := _why_never_started(effect, horizon or task.time_limit):
             yield Finding(number, why)
         for earlier, other in enumerate(effects[:position], 1):
             if _overwrites(effect, other):

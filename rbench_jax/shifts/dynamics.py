@@ -148,6 +148,8 @@ class _Random(Edit):
         if self.operation == "scale":
             self._refuse_unread({"nominal"}, "with 'operation: scale', the default")
             return
+        if schedule is None:
+            self._refuse_unread({"nominal"}, "with 'operation: set' and no schedule")
         needed = type(self).model_fields.keys() - _Random.model_fields.keys()
         missing = needed - self.model_fields_set
         if missing:
