@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from rbench_jax import InputError, Result
-from rbench_jax.playback.files import choose_episode
+from rbench_jax.playback.files import choose_episode, sim_env_of
 from rbench_jax.playback.rebuild import job_of
 
 STORED = Path(__file__).parent / "fixtures/stored/ppo_hopper/seed0"
@@ -53,3 +53,12 @@ def test_a_policy_that_has_changed_is_refused():
     result.data["provenance"]["checkpoint_digests"] = ["another"]
     with pytest.raises(InputError, match="has changed since it was scored"):
         job_of(result, 0)
+
+
+def test_a_video_goes_with_its_episodes_whatever_the_order_of_the_keys():
+    result = load()
+    numbers = {record["condition"]: record["sim_env_idx"] for record in result.episodes()}
+    data = result.data | {"conditions": dict(reversed(result.data["conditions"].items()))}
+    reordered = Result(data, result.path)
+    assert len(numbers) > 1
+    assert {name: sim_env_of(reordered, name, 0) for name in numbers} == numbers

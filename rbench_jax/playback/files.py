@@ -41,6 +41,13 @@ def choose_episode(result: Result, condition: str, episode: str) -> int:
     return int(episode)
 
 
+def sim_env_of(result: Result, condition: str, checkpoint: int) -> int:
+    """The `sim_env_idx` of its episodes. The grid keeps its order where JSON keys may not."""
+    provenance = result.record.provenance
+    names = [entry.name for entry in provenance.grid.grid]
+    return names.index(condition) * len(provenance.checkpoint_digests) + checkpoint
+
+
 def _is_as_recorded(replayed: float, recorded: float | None) -> bool:
     if recorded is None:
         return math.isnan(replayed)
@@ -95,6 +102,4 @@ def replay(
         write_video(video_path, traces)
         yield Message(f"wrote {video_path}")
         if same and not out:
-            checkpoints = len(record.provenance.checkpoint_digests)
-            sim_env = list(result.conditions).index(condition) * checkpoints + checkpoint
-            link_video(result, sim_env, position, video_path)
+            link_video(result, sim_env_of(result, condition, checkpoint), position, video_path)
