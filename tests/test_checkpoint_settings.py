@@ -107,14 +107,30 @@ def test_the_stock_box_on_another_model_needs_saying():
         ),
         ([("Tanh", "y", "t"), ("Clip", "t", "a", {"min": -0.5, "max": 0.5})], ["a"], None, 0.5),
         ([("Tanh", "y", "a"), ("Identity", "y", "mean")], ["a", "mean"], None, 2 * np.tanh(Y)),
+        *(
+            ([("Tanh", "y", "t"), *clamp], ["a"], squash, 2 * np.tanh(Y))
+            for squash in (None, "tanh")
+            for clamp in (
+                [("Neg", "one", "low"), ("Max", "t low", "u"), ("Min", "one u", "a")],
+                [("Clip", "t", "a", {"min": -0.99, "max": 0.99})],
+                [("Greater", "t one", "over"), ("Where", "over one t", "a")],
+            )
+        ),
+        ([("Tanh", "y", "t"), ("Min", "t half", "a")], ["a"], "tanh", 0.5),
+        (
+            [("Add", "y half", "u"), ("Tanh", "u", "sample")],
+            ["y", "sample"],
+            "tanh",
+            2 * np.tanh(Y),
+        ),
+        ([("Identity", "y", "mu"), ("Tanh", "y", "log_std")], ["mu", "log_std"], None, Y),
         ([("Neg", "y", "value")], ["value", "y"], None, Y),
         ([("Neg", "y", "action")], ["y", "action"], None, -Y),
     ],
 )
 def test_an_onnx_graphs_action(nodes, outputs, squash, expected):
-    policy = load_policy(
-        write_onnx("a.onnx", nodes, outputs, half=np.float32(0.5)), Hints(squash=squash)
-    )
+    path = write_onnx("a.onnx", nodes, outputs, half=np.float32(0.5), one=np.float32(1))
+    policy = load_policy(path, Hints(squash=squash))
     np.testing.assert_allclose(action(policy, 2), expected, rtol=1e-5)
 
 
@@ -123,8 +139,32 @@ def test_a_flag_that_contradicts_the_file_is_refused():
     for path in (graph, FIXTURES / "sb3_sac.zip", FIXTURES / "iql.pt"):
         with pytest.raises(InputError, match="squash is tanh, but --squash says none"):
             load_policy(path, Hints(squash="none"))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "outputs"),
+    [
+        ([("Tanh", "y", "a")], ["y", "a"]),
+        ([("Identity", "y", "mu"), ("Tanh", "y", "pi")], ["mu", "pi"]),
+        (
+            [("RandomNormalLike", "y", "e"), ("Add", "e y", "u"), ("Tanh", "u", "sample")],
+            ["y", "sample"],
+        ),
+    ],
+)
+def test_a_mean_that_the_graph_also_squashes_is_not_used_raw(nodes, outputs):
     with pytest.raises(InputError, match="before and after a tanh"):
-        load_policy(write_onnx("b.onnx", [("Tanh", "y", "a")], ["y", "a"]))
+        load_policy(write_onnx("a.onnx", nodes, outputs))
+
+
+def test_rescale_action_needs_its_bounds_unless_the_graph_is_squashed():
+    Path("config.yml").write_text("env_wrapper: gymnasium.wrappers.RescaleAction")
+    squashed = load_policy(write_onnx("a.onnx", [("Tanh", "y", "a")], ["a"]))
+    np.testing.assert_allclose(action(squashed, 2), 2 * np.tanh(Y), rtol=1e-5)
+    with pytest.raises(InputError, match="RescaleAction lacks min_action or max_action"):
+        load_policy(write_onnx("b.onnx"))
+    Path("config.yml").write_text("env_wrapper: {RescaleAction: {min_action: -4, max_action: 4}}")
+    np.testing.assert_allclose(action(load_policy("b.onnx"), 2), Y / 2, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

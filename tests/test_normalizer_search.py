@@ -86,6 +86,16 @@ def test_every_format_finds_the_statistics_beside_it(name, write):
         ("lr0.5", "lr0.5_vecnormalize", []),
         ("run/ckpt/step_5", "run/vecnorm.pkl", []),
         ("run/actor", "run/stats/vecnormalize.pkl", []),
+        ("run/ckpt/step_1", "run/stats/obs_rms.pkl", []),
+        ("export/policy", "vecnormalize.pkl", []),
+        ("policies/policy", "vecnormalize.pkl", []),
+        ("final_model/policy", "vecnormalize.pkl", []),
+        ("trained_models/policy", "vecnormalize.pkl", []),
+        ("checkpoints/step_1000/policy", "vecnormalize.pkl", []),
+        ("ckpt/1000/policy", "vecnormalize.pkl", []),
+        ("ckpt/step_1/policy", "ckpt/step_1/vecnormalize.pkl", ["vecnormalize.pkl"]),
+        ("policy", "Hopper-v3/vecnormalize.pkl", []),
+        ("exported/policy", "Hopper-v3/vecnormalize.pkl", ["Hopper-v3"]),
     ],
 )
 def test_statistics_are_matched_to_their_checkpoint(policy, statistics, others):
@@ -110,6 +120,11 @@ def test_statistics_are_matched_to_their_checkpoint(policy, statistics, others):
         ("ppo_seed1", ["ppo_seed2", "vecnormalize.pkl"]),
         ("rl_model_100_steps", ["rl_model_vecnormalize_200_steps.pkl"]),
         ("ppo", ["vecnorm.pkl", "vec_normalize.pkl"]),
+        ("ppo", ["env/vecnormalize.pkl"]),
+        ("for_the_paper/ppo", ["vecnormalize.pkl"]),
+        ("for_the_paper/ppo", ["stats/obs_rms.pkl"]),
+        ("policies/ppo", ["policies/sac", "vecnormalize.pkl"]),
+        ("policy", ["Hopper-v3/vecnormalize.pkl", "Hopper-v4/vecnormalize.pkl"]),
     ],
 )
 def test_statistics_that_may_be_anothers_stop_the_load(policy, others):
@@ -130,7 +145,19 @@ def test_statistics_that_may_be_anothers_stop_the_load(policy, others):
         lambda: np.savez("extras.npz", state_mean=MEAN, state_std=MEAN**2),
         lambda: Path("vecnormalize.pkl").write_text("a Git LFS pointer"),
         lambda: np.savetxt("obs_mean.csv", MEAN),
+        lambda: np.savetxt("mean.txt", MEAN),
+        lambda: np.savetxt("normalization.csv", [MEAN, MEAN**2], delimiter=","),
+        lambda: np.savetxt("inputs.csv", np.c_[MEAN, MEAN**2], delimiter=",", header="mean,std"),
+        lambda: np.save("obs_mu.npy", MEAN),
+        lambda: Path("config.yaml").write_text(f"obs_mean: {MEAN.tolist()}"),
         lambda: Path("config.yaml").write_text("normalize: true"),
+        lambda: Path("config.yaml").write_text("obs_rms: true"),
+        lambda: Path("config.yaml").write_text("normalized_obs: true"),
+        lambda: Path("config.yaml").write_text("standardize_obs: true"),
+        lambda: Path("config.yaml").write_text("observation_filter: MeanStdFilter"),
+        lambda: Path("config.yaml").write_text("wrappers: [NormalizeObservation]"),
+        lambda: Path("config.yaml").write_text("wrappers: [{gym.NormalizeObservation: {}}]"),
+        lambda: Path("config.toml").write_text("[env]\nnormalize = true"),
         lambda: Path("args.json").write_text('{"env": {"norm_obs": true}}'),
         lambda: write_pickle("actor.pt", [LINEAR, {"mean": MEAN, "var": MEAN**2}]),
         lambda: write_pickle("actor.pt", {"actor": LINEAR, "obs_mean": MEAN.tolist()}),
@@ -150,6 +177,11 @@ def test_the_other_files_of_a_run_are_no_sign():
         "{normalize_advantage: true, reward: {normalize: true}, normalize: false}"
     )
     Path("config.yml").write_text("not: [yaml")
+    Path("params.yaml").write_text(
+        "{observation_filter: NoFilter, wrappers: [NormalizeReward], obs_rms: {value: false}}"
+    )
+    Path("obs_sigma.yaml").write_text(f"sweep: {MEAN.tolist()}")
+    np.savetxt("stats.csv", np.c_[MEAN, MEAN], delimiter=",", header="step,mean")
     Path("train_vecnorm.py").write_text("pass")
     write_zip("ppo_vecnorm.zip")
     shutil.copy(FIXTURES / "rorl.pt", "obs_norm_policy.pt")
@@ -227,3 +259,64 @@ def test_a_normalisers_settings_are_read_or_refused():
     write_pickle("named/rms.pkl", moments | {"clip_range": 5.0})
     with pytest.raises(InputError, match="'clip_range' is not understood"):
         load_policy("policy.npz", named)
+
+
+@pytest.mark.parametrize(
+    ("policy", "other"),
+    [
+        ("runs/a/ckpt/step_1", "runs/b/ckpt/step_1"),
+        ("runs/seed0/policy", "runs/seed1/policy"),
+        ("policy", "another/policy"),
+        ("runs/raw/policy", "runs/norm/policy"),
+        ("Walker2d-v3", "Hopper-v3/model"),
+    ],
+)
+def test_another_runs_statistics_are_left_alone(policy, other):
+    write_vec_normalize(Path(write_npz(f"{other}.npz")).with_name("vecnormalize.pkl"))
+    assert source_of(write_npz(f"{policy}.npz")) is None
+
+
+def test_statistics_in_yaml_are_read():
+    Path("stats.yaml").write_text(json.dumps({"obs_mean": MEAN.tolist(), "obs_std": [2] * 11}))
+    normalizer = load_policy(write_npz("policy.npz")).normalizer
+    np.testing.assert_array_equal(normalizer[:2], [MEAN, np.full(11, 2)])
+
+
+@pytest.mark.parametrize("name", ["exported/policy.onnx", "checkpoints/x.zip"])
+def test_a_zoo_runs_files_reach_its_subfolders(name):
+    write_vec_normalize("Hopper-v3/vecnormalize.pkl")
+    config = "{n_timesteps: 1000, normalize: true, env_kwargs: {frame_skip: 8}}"
+    Path("Hopper-v3/config.yml").write_text(config)
+    path = write_onnx(name) if name.endswith(".onnx") else write_zip(name, "sb3_sac.zip")
+    assert source_of(path) == "Hopper-v3/vecnormalize.pkl"
+    assert load_policy(path).setup.env_kwargs == {"frame_skip": 8}
+
+
+def test_another_trainers_config_is_not_held_to_rl_zoos_keys():
+    Path("config.yml").write_text("{lr: 0.1, frame_stack: 1, hidden: 64}")
+    assert source_of(write_npz("export/policy.npz")) is None
+
+
+def test_final_statistics_above_an_earlier_steps_folder_are_pointed_out():
+    write_vec_normalize("vecnormalize.pkl")
+    earlier, final = (write_npz(f"checkpoints/step_{step}/policy.npz") for step in (900, 1000))
+    assert "from later in training" in load_policy(earlier).notes[0]
+    assert not load_policy(final).notes
+
+
+def test_few_of_thousands_of_files_are_opened(monkeypatch):
+    for step in range(1000):
+        for name in (f"step_{step}.npz", f"obs_rms_{step}.pkl", f"episode_{step}.json"):
+            Path(name).touch()
+    write_vec_normalize("obs_rms_500.pkl")
+    write_npz("step_500.npz")
+    opened = set()
+    open_path = Path.open
+
+    def counting(path, *args, **options):
+        opened.add(path)
+        return open_path(path, *args, **options)
+
+    monkeypatch.setattr(Path, "open", counting)
+    assert source_of("step_500.npz") == "obs_rms_500.pkl"
+    assert len(opened) < 20

@@ -11,7 +11,9 @@ from rbench_jax.policies.formats import npz, onnx_graph, orbax, sb3, state_dicts
 from rbench_jax.policies.formats.archive import reading
 from rbench_jax.policies.formats.normalizers import read_statistics
 from rbench_jax.policies.hints import Hints
-from rbench_jax.policies.normalizer_search import says_normalized, with_normalizer
+from rbench_jax.policies.nearby import Surroundings
+from rbench_jax.policies.normalizer_search import with_normalizer
+from rbench_jax.policies.normalizer_signs import says_normalized
 from rbench_jax.policies.policy import Policy
 from rbench_jax.policies.zoo import with_zoo_settings
 
@@ -78,9 +80,10 @@ def load_policy(path: str | Path, hints: Hints = Hints()) -> Policy:  # noqa: B0
         policy = replace(
             policy, time_feature=hints.time_feature, path_env_id=in_path[-1] if in_path else None
         )
-        policy = with_zoo_settings(policy, path)
+        around = Surroundings(path)
+        policy = with_zoo_settings(policy, around)
         if hints.normalizer is None:
-            policy = with_normalizer(_with_run_settings(policy, hints), path)
+            policy = with_normalizer(_with_run_settings(policy, hints), around)
         elif str(hints.normalizer).lower() == "none":
             policy = replace(policy, normalizer=None)
         else:

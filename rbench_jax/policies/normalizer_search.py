@@ -5,7 +5,6 @@ lost or a foreign normaliser gives a wrong score and no other sign.
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,55 +12,23 @@ import jax
 import numpy as np
 
 from rbench_jax.errors import InputError
-from rbench_jax.files.yaml_text import read_yaml
-from rbench_jax.policies import budget, nearby
-from rbench_jax.policies.formats.archive import read_file, reading
-from rbench_jax.policies.formats.normalizers import Statistics, read_statistics, read_tree
-from rbench_jax.policies.formats.tensors import walk
+from rbench_jax.policies import nearby
+from rbench_jax.policies.formats.normalizers import Statistics, read_statistics
+from rbench_jax.policies.nearby import Surroundings
+from rbench_jax.policies.normalizer_signs import (
+    due_by_config,
+    has_likely_name,
+    looks_like_statistics,
+)
 from rbench_jax.policies.policy import Evidence, Policy
 
 _REMEDY = (
     "Name it with --normalizer PATH, or pass --normalizer none if observations were not normalised"
 )
 
-_DATA_SUFFIXES = {"", ".pkl", ".pickle", ".p", ".joblib", ".npz", ".npy", ".pt", ".pth", ".json"}
-_OTHER_SUFFIXES = {".py", ".pyc", ".ipynb", ".sh", ".md", ".log", ".html", ".onnx"}
-_OTHER_SUFFIXES |= {".png", ".jpg", ".svg", ".pdf", ".gif", ".mp4"}
-_SURE_NAME = re.compile(
-    r"vec_?(env_?)?norm|normali[sz]er|scaler|z_?filter|(?<![a-z])rms(?![a-z])|"
-    r"(?<![a-z])(obs?|observations?|states?|running)[_-]?(norm|stat|rms|mean|std|var|filter)"
-)
-_LIKELY_NAME = re.compile(r"norm|stat(s|istics)|moments|filter|mean|std|var")
-_REWARD_NAME = re.compile(r"(?<![a-z])(ret|returns?|rew|rewards?|value)[_-]?(rms|norm|scaler|stat)")
-_MEAN_KEY = re.compile(r"(^|\.)((obs?|observations?|states?|running)?_?mean_?|_M)$")
-_SIGN_OF_WEIGHTS = re.compile(rb"\.weight|w0\.npy|kernel|policy\.pth")
-#: A file is opened to see what it is only up to this size.
-_LARGEST_STATISTICS = 1 << 20
 #: Statistics count the first observations too, so they run a little ahead of the steps.
 _SAME_STEPS = 1.02
 _NOT_A_POLICY = re.compile(r"critic|value|optim|buffer|eval|discrim|(?<![a-z])(qf?|vf)\d?(?![a-z])")
-
-_CONFIG_NAME = re.compile(
-    r"(.*[_.-])?(config|cfg|args|params|hparams|hyperparam(eter)?s|variant|settings)\.(ya?ml|json)"
-)
-_NORMALIZE_KEY = re.compile(
-    r"(use_)?((vec_?|empirical_)?normali[sz](e|ation)|vec_?norm|"
-    r"norm(ali[sz]e)?_(obs?|observations?|states?|inputs?|env)|"
-    r"(actor_)?(obs?|observations?|states?)_norm(ali[sz](e|ation))?)"
-)
-_OTHER_QUANTITY = re.compile(r"reward|return|advantage|score|value|action")
-
-
-def says_normalized(name: str, value: object) -> bool:
-    """Whether a setting, by its dotted name, says that observations were normalised."""
-    owner, _, key = name.lower().rpartition(".")
-    if not _NORMALIZE_KEY.fullmatch(key) or _OTHER_QUANTITY.search(owner):
-        return False
-    if isinstance(value, str):
-        return not re.search(r"^(false|none|no|0|)$|^(layer|batch)|norm_obs\W+false", value.lower())
-    if isinstance(value, dict):
-        return bool(value) and bool(value.get("norm_obs", value.get("enabled", True)))
-    return isinstance(value, int) and bool(value)
 
 
 @dataclass(frozen=True)
@@ -71,20 +38,22 @@ class _Candidate:
     statistics: Statistics | None
 
 
-def with_normalizer(policy: Policy, path: Path) -> Policy:
+def with_normalizer(policy: Policy, around: Surroundings) -> Policy:
     """The policy with the normaliser that goes with it, or as it is if nothing points to one."""
     if policy.normalizer is not None:
         return policy
+    path = around.checkpoint
     evidence = policy.evidence
-    folders = nearby.folders_around(path)
-    due = evidence.due or (None if evidence.settled else _due_by_config(folders))
-    candidates = [
-        _Candidate(file, _statistics_or_none(file))
-        for folder in folders
-        for file in nearby.files_in(folder)
-        if not file.samefile(path) and _looks_like_statistics(file, policy.input_size)
+    files = [file for folder in around.near for file in around.files_in(folder)]
+    due = evidence.due or (None if evidence.settled else due_by_config(files))
+    near = [
+        file
+        for file in files
+        if not file.samefile(path) and looks_like_statistics(file, policy.input_size)
     ]
-    others = _other_checkpoints(path, folders, candidates) if candidates else []
+    found = near or _statistics_further_off(around, policy.input_size)
+    candidates = [_Candidate(file, _statistics_or_none(file)) for file in found]
+    others = _other_checkpoints(around, candidates) if candidates else []
     if evidence.absent and not due:
         candidates = [each for each in candidates if not _is_ruled_out(each, path, evidence)]
     if not candidates:
@@ -95,18 +64,21 @@ def with_normalizer(policy: Policy, path: Path) -> Policy:
             )
         return policy
 
-    chosen = _choose(candidates, path, others, evidence)
+    chosen = next((each for each in candidates if _saved_together(each, evidence)), None)
+    if chosen is None and near:
+        chosen = _choose(candidates, around, others)
     if chosen is None or chosen.statistics is None:
-        listed = ", ".join(str(each.path) for each in candidates[:3])
-        raise InputError(f"{listed} may hold its normaliser, but that is not clear. {_REMEDY}")
+        if all(_is_built_in(policy, each) for each in candidates):
+            return policy
+        raise _unclear(candidates)
     normalizer = chosen.statistics.normalizer
-    if normalizer is None or _holds(policy, np.asarray(normalizer.mean)):
+    if normalizer is None or _is_built_in(policy, chosen):
         return policy
     doubt = evidence.built_in or (None if due else evidence.absent or evidence.doubt)
     if doubt:
         raise InputError(f"{chosen.path} may be its normaliser, but {doubt}. {_REMEDY}")
     notes = policy.notes
-    if _saved_later(chosen, path, others, evidence):
+    if _saved_later(chosen, around, others, evidence):
         notes += (
             f"{chosen.path} seems to hold statistics from later in training than this checkpoint, "
             "which may score differently with its own. If you have them, pass --normalizer",
@@ -114,25 +86,25 @@ def with_normalizer(policy: Policy, path: Path) -> Policy:
     return replace(policy, normalizer=normalizer, notes=notes)
 
 
-def _due_by_config(folders: list[Path]) -> str | None:
-    configs = (file for folder in folders for file in nearby.files_in(folder))
-    for config in configs:
-        if _CONFIG_NAME.fullmatch(config.name.lower()):
-            for name, value in _settings(config):
-                if says_normalized(name, value):
-                    return f"{config} says `{name}`"
-    return None
+def _statistics_further_off(around: Surroundings, input_size: int) -> list[Path]:
+    """Further off lie other runs too, so a file must fit by its content and by its name."""
+    ours = frozenset().union(*map(nearby.words, [around.checkpoint, *around.near]))
+    return [
+        file
+        for folder in around.further
+        for file in around.files_in(folder)
+        if has_likely_name(file)
+        and nearby.label(file) <= ours
+        and looks_like_statistics(file, input_size, trust_name=False)
+    ]
 
 
-def _settings(config: Path) -> list[tuple[str, object]]:
-    """Another tool's config is no input of ours, so one that cannot be read says nothing."""
-    try:
-        with reading(config):
-            content = read_tree(config) if config.suffix == ".json" else read_yaml(config)
-            budget.require_unshared(content)
-            return list(walk(content))
-    except InputError:
-        return []
+def _unclear(candidates: list[_Candidate]) -> InputError:
+    listed = ", ".join(str(each.path) for each in candidates[:3])
+    problem = f"{listed} may hold its normaliser, but that is not clear. {_REMEDY}"
+    if not all(each.statistics for each in candidates):
+        problem += ". To name statistics in another form, save `obs_mean` and `obs_std` in an .npz"
+    return InputError(problem)
 
 
 def _statistics_or_none(file: Path) -> Statistics | None:
@@ -140,38 +112,6 @@ def _statistics_or_none(file: Path) -> Statistics | None:
         return read_statistics(file)
     except InputError:
         return None
-
-
-def _looks_like_statistics(file: Path, input_size: int) -> bool:
-    """By its name, or by a mean of the observation's size in it."""
-    name = file.name.lower()
-    suffix = file.suffix.lower()
-    is_named = bool(_SURE_NAME.search(name)) and not _REWARD_NAME.search(name)
-    if suffix in _OTHER_SUFFIXES or not (is_named or suffix in _DATA_SUFFIXES):
-        return False
-    try:
-        if file.stat().st_size > _LARGEST_STATISTICS:
-            return is_named and suffix == ".pkl"
-        with reading(file):
-            raw = read_file(file)
-            if _SIGN_OF_WEIGHTS.search(raw):
-                return False
-            is_likely = bool(_LIKELY_NAME.search(name))
-            if is_named or not (is_likely or b"mean" in raw or b"RunningStat" in raw):
-                return is_named
-            vectors = _vectors(read_tree(file), input_size)
-            return any(is_likely or _MEAN_KEY.search(key) for key in vectors)
-    except InputError:
-        return is_named
-
-
-def _vectors(content: object, size: int) -> Iterator[str]:
-    """The names of the entries that have one number, or two, for each input."""
-    for name, value in walk(content):
-        is_list = isinstance(value, list) and len(value) == size and isinstance(value[0], float)
-        is_array = isinstance(value, np.ndarray) and value.shape in ((size,), (1, size), (2, size))
-        if is_list or is_array:
-            yield name
 
 
 def _is_ruled_out(candidate: _Candidate, path: Path, evidence: Evidence) -> bool:
@@ -184,41 +124,47 @@ def _is_ruled_out(candidate: _Candidate, path: Path, evidence: Evidence) -> bool
     )
 
 
-def _other_checkpoints(path: Path, folders: list[Path], candidates: list[_Candidate]) -> list[Path]:
+def _other_checkpoints(around: Surroundings, candidates: list[_Candidate]) -> list[Path]:
     """What else the statistics might belong to."""
+    path = around.checkpoint
     statistics = {candidate.path for candidate in candidates}
     alike = (
         file
-        for folder in folders
-        for file in folder.glob("[!.]*")
+        for folder in around.near
+        for file in [*around.files_in(folder), *around.folders_in(folder)]
         if file.suffix == ".zip" or (file.suffix == path.suffix and file.is_dir() == path.is_dir())
     )
     return [
         file
         for file in alike
-        if file not in statistics and file != path and not _NOT_A_POLICY.search(file.name.lower())
+        if file not in statistics
+        and file not in around.near
+        and not file.samefile(path)
+        and not _NOT_A_POLICY.search(file.name.lower())
     ]
 
 
 def _choose(
-    candidates: list[_Candidate], path: Path, others: list[Path], evidence: Evidence
+    candidates: list[_Candidate], around: Surroundings, others: list[Path]
 ) -> _Candidate | None:
-    """The statistics that are clearly this checkpoint's."""
-    for candidate in candidates:
-        if _saved_together(candidate, evidence):
-            return candidate
+    """The statistics that are clearly this checkpoint's, by their names and places."""
+    path = around.checkpoint
+    is_alone = all(other.parent != path.parent for other in others)
     fitting = [each for each in candidates if _name_fits(each.path, path, others)]
     if not fitting:
         return None
 
-    def closeness(candidate: _Candidate) -> tuple[bool, int]:
-        return nearby.is_named_after(candidate.path, path), len(nearby.label(candidate.path))
+    def closeness(candidate: _Candidate) -> tuple[bool, int, bool]:
+        file = candidate.path
+        is_beside = is_alone and file.parent == path.parent
+        return nearby.is_named_after(file, path), len(nearby.label(file)), is_beside
 
     closest = max(map(closeness, fitting))
     best, *rivals = (each for each in fitting if closeness(each) == closest)
     if not all(_are_equal(best, rival) for rival in rivals):
         return None
-    if nearby.is_named_after(best.path, path) or nearby.is_own_folder(best.path.parent, path):
+    is_named_after, _, is_beside = closest
+    if is_named_after or is_beside or around.is_its_folder(best.path.parent):
         return best
     claimants = [other for other in others if nearby.label(best.path) <= nearby.words(other)]
     return best if _are_one_run(path, claimants) else None
@@ -272,22 +218,34 @@ def _saved_together(candidate: _Candidate, evidence: Evidence) -> bool:
     return np.allclose(np.clip((raw - mean) / std, -clip, clip), seen, atol=1e-5)
 
 
-def _holds(policy: Policy, mean: np.ndarray) -> bool:
+def _is_built_in(policy: Policy, candidate: _Candidate) -> bool:
     """Whether a graph that rescales its input has this very mean among its weights."""
-    if not policy.evidence.built_in:
+    normalizer = candidate.statistics.normalizer if candidate.statistics else None
+    if not policy.evidence.built_in or normalizer is None:
         return False
+    mean = np.asarray(normalizer.mean)
     leaves = (
         np.ravel(leaf) for leaf in jax.tree.leaves(policy.parameters) if np.size(leaf) == mean.size
     )
     return any(np.allclose(leaf, mean, atol=1e-6) for leaf in leaves)
 
 
-def _saved_later(chosen: _Candidate, path: Path, others: list[Path], evidence: Evidence) -> bool:
+def _saved_later(
+    chosen: _Candidate, around: Surroundings, others: list[Path], evidence: Evidence
+) -> bool:
     """Whether statistics that several checkpoints share went on changing after this one."""
+    path = around.checkpoint
     is_numbered = any(map(str.isdecimal, nearby.label(chosen.path)))
     if is_numbered or nearby.is_named_after(chosen.path, path) or _saved_together(chosen, evidence):
         return False
     if chosen.statistics and chosen.statistics.samples and evidence.steps:
         return chosen.statistics.samples > _SAME_STEPS * evidence.steps
     stage = nearby.stage(path)
+    if stage == np.inf and path.parent not in chosen.path.parents:
+        # The count may be in its folder's name, as in `step_1000/policy.onnx`.
+        stage = nearby.stage(path.parent)
+        beside = around.folders_in(path.parent.parent)
+        others = [
+            folder for folder in beside if nearby.series(folder) == nearby.series(path.parent)
+        ]
     return stage == 0 or any(nearby.stage(other) > stage for other in others)

@@ -10,9 +10,10 @@ import yaml
 
 from rbench_jax.errors import InputError, located
 from rbench_jax.files.yaml_text import read_yaml
-from rbench_jax.policies import budget, nearby
+from rbench_jax.policies import budget
 from rbench_jax.policies.formats.archive import read_file, reading
-from rbench_jax.policies.normalizer_search import says_normalized
+from rbench_jax.policies.nearby import Surroundings
+from rbench_jax.policies.normalizer_signs import says_normalized
 from rbench_jax.policies.policy import Policy
 from rbench_jax.spec import Box
 
@@ -20,6 +21,8 @@ from rbench_jax.spec import Box
 _Settings = dict[str, Any]
 
 _ENVIRONMENT_KEYS = {"env_wrapper", "vec_env_wrapper", "frame_stack", "env_kwargs", "n_timesteps"}
+#: Other trainers write `frame_stack` and `env_kwargs` too, among keys of their own.
+_ONLY_IN_ZOO = {"env_wrapper", "vec_env_wrapper", "n_timesteps"}
 # Settings of the learning algorithms. What `policy` and `policy_kwargs` say is read from the zip.
 _TRAINING_KEYS = """
     action_noise alive_bonus_offset batch_size buffer_size callback cg_damping cg_max_steps
@@ -73,12 +76,14 @@ def _read(path: Path) -> _Settings:
         except yaml.YAMLError as error:
             raise InputError(f"not valid YAML: {error}") from None
         # An OrderedDict is saved as its one argument, a list of pairs.
-        return dict(content[0] if isinstance(content, list) else content or {})
+        if isinstance(content, list) and content and isinstance(content[0], list):
+            return dict(content[0])
+        return content if isinstance(content, dict) else {}
 
 
-def with_zoo_settings(policy: Policy, path: Path) -> Policy:
+def with_zoo_settings(policy: Policy, around: Surroundings) -> Policy:
     """The policy with what RL Zoo's `config.yml`, `args.yml` and `env_kwargs.yml` say of it."""
-    for folder in nearby.folders_around(path):
+    for folder in around.near:
         config = _read(folder / "config.yml")
         arguments = _read(folder / "args.yml")
         uploaded = _read(folder / "env_kwargs.yml")
@@ -116,7 +121,8 @@ def _with_env_kwargs(policy: Policy, env_kwargs: object, source: Path) -> Policy
 
 
 def _configured(policy: Policy, config: _Settings) -> Policy:
-    if strange := [key for key in config if key not in _KNOWN_KEYS]:
+    strange = [key for key in config if key not in _KNOWN_KEYS]
+    if strange and config.keys() & _ONLY_IN_ZOO:
         raise InputError(
             f"the setting {strange[0]!r} is not understood, and could change the actions. "
             "If it bears on training only, delete it from this file"
@@ -161,7 +167,7 @@ def _wrapped(policy: Policy, wrappers: list[tuple[str, _Settings]]) -> Policy:
                 policy, time_feature=True, setup=policy.setup._replace(time_limit=time_limit)
             )
         elif name == "RescaleAction":
-            box = policy.trained_box or _rescaled_box(arguments, policy.output_size)
+            box = policy.trained_box or _rescaled_box(arguments, policy)
             policy = replace(policy, trained_box=box, setup=policy.setup._replace(rescaled=True))
         elif name not in _HARMLESS_WRAPPERS:
             described = f"{name} with {arguments}" if arguments else name
@@ -173,7 +179,18 @@ def _wrapped(policy: Policy, wrappers: list[tuple[str, _Settings]]) -> Policy:
     return policy
 
 
-def _rescaled_box(arguments: _Settings, size: int) -> Box:
+def _rescaled_box(arguments: _Settings, policy: Policy) -> Box | None:
+    """The box that the policy acted in. One that maps ±1 onto the task's box needs none."""
+    size = policy.output_size
+    if not (isinstance(arguments, dict) and arguments.keys() >= {"min_action", "max_action"}):
+        if isinstance(policy.scale, str):
+            return None
+        raise InputError(
+            "RescaleAction lacks min_action or max_action, and the checkpoint does not record its "
+            "action box. Write it as "
+            "`env_wrapper: {gymnasium.wrappers.RescaleAction: {min_action: -1, max_action: 1}}`, "
+            "with the bounds that it was trained with"
+        )
     low = np.broadcast_to(np.asarray(arguments["min_action"], np.float32), size)
     high = np.broadcast_to(np.asarray(arguments["max_action"], np.float32), size)
     return Box(low, high)

@@ -1,6 +1,7 @@
 """Observation normalisers that are saved apart from their policies."""
 
 import re
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rbench_jax.errors import InputError
+from rbench_jax.files.yaml_text import read_yaml
+from rbench_jax.policies import budget
 from rbench_jax.policies.formats.archive import parse_json, read_file, reading
 from rbench_jax.policies.formats.npz import parse_array, read_arrays
 from rbench_jax.policies.formats.pickles import read_pickle
@@ -16,6 +19,9 @@ from rbench_jax.policies.policy import Normalizer, Numbers
 # The defaults of VecNormalize, and of CleanRL's wrappers.
 _EPSILON = 1e-8
 _CLIP = 10.0
+
+#: Plain tables of numbers, which do not say what is a mean, a deviation or a variance.
+TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".dat"}
 
 _EPSILON_KEYS = ("epsilon", "eps")
 _CLIP_KEYS = ("clip", "clip_obs", "obs_clip", "clip_max")
@@ -80,10 +86,17 @@ def _vec_normalize(content: dict[str, Any], source: str) -> Statistics:
 
 
 def read_tree(path: Path) -> Any:
-    """The content of an .npz, an .npy, a JSON file, a PyTorch file or a pickle."""
+    """The content of an .npz, an .npy, a JSON, YAML, TOML or PyTorch file, or a pickle."""
     suffix = path.suffix.lower()
     if suffix == ".npz":
         return read_arrays(path)
+    if suffix in (".yaml", ".yml"):
+        content = read_yaml(path)
+        budget.require_unshared(content)
+        return content
+    if suffix == ".toml":
+        budget.spend(budget.OBJECT_BYTES * path.stat().st_size)
+        return tomllib.loads(read_file(path).decode("utf-8-sig"))
     parse = {".npy": parse_array, ".json": parse_json}.get(suffix, read_pickle)
     return parse(read_file(path))
 
@@ -91,7 +104,8 @@ def read_tree(path: Path) -> Any:
 def read_statistics(path: Path) -> Statistics:
     """A pickled VecNormalize, or a file of `mean` and `var`, or of `obs_mean` and `obs_std`."""
     with reading(path):
-        content = read_tree(path)
+        is_table = path.suffix.lower() in TABLE_SUFFIXES
+        content = {} if is_table else read_tree(path)
         keys = set(content if isinstance(content, dict) else ())
         if "norm_obs" in keys and not content["norm_obs"]:
             return Statistics(None, is_vec_normalize=True)

@@ -23,9 +23,18 @@ if TYPE_CHECKING:
 
 _ACTION_NAMES = ("action", "actions", "deterministic_continuous_actions", "continuous_actions")
 _NOT_AN_ACTION = re.compile(r"value|std|sigma|log_?(prob|var)|entropy", re.IGNORECASE)
+_DEVIATION = re.compile(r"std|sigma|var", re.IGNORECASE)
+_CLAMPING = {"Clip", "Min", "Max", "Where"}
+_PASSING_ON = REARRANGING | _CLAMPING | {"Cast", "CastLike", "Expand", "Gather", "Concat"}
 #: These leave a squashed action within ±1.
-_KEEPING_RANGE = REARRANGING | {"Cast", "CastLike", "Expand", "Gather", "Concat", "Clip"}
+_KEEPING_RANGE = _PASSING_ON | {"Neg"}
 _RESCALING = {"Add", "Sub", "Mul", "Div", "BatchNormalization"}
+#: These may lie between a network's last layer and its action.
+_AFTER_LAYERS = _KEEPING_RANGE | _RESCALING
+#: A clamp from here to 1 only keeps an action off tanh's ends. Any other is the task's own box.
+_NEAR_ONE = 0.9
+#: Exporters write float32's largest value for a side that is not clamped.
+_UNBOUNDED = 1e30
 
 
 class _Node(NamedTuple):
@@ -138,17 +147,53 @@ def _follows_tanh(action: str, nodes: list[_Node], through: set[str]) -> bool:
     )
 
 
-def _without_other_clips(nodes: list[_Node], stored: dict[str, np.ndarray]) -> list[_Node]:
-    """A clip to anything but ±1 shows that the graph works in the task's box already."""
-    constants = stored | {node.outputs[0]: node.attributes.get("value") for node in nodes}
+def _without_other_clamps(
+    nodes: list[_Node], stored: dict[str, np.ndarray], observation: str
+) -> list[_Node]:
+    """A clamp far from ±1 shows that the graph works in the task's box already."""
+    clamps = [node for node in nodes if node.operator in _CLAMPING]
+    per_lane = _depending_on(observation, nodes)
+    constants: dict[str, np.ndarray] = dict(stored)
+    needed = {name for node in clamps for name in node.inputs} - per_lane
+    for node in reversed(nodes):
+        if needed.intersection(node.outputs):
+            needed.update(node.inputs)
+    for node in nodes:
+        if needed.intersection(node.outputs) and constants.keys() >= set(node.inputs):
+            _evaluate([node], constants, observation)
 
-    def is_other_clip(node: _Node) -> bool:
-        bounds = [*node.attributes.values(), *map(constants.get, node.inputs[1:])]
-        return not all(
-            bound is not None and np.allclose(np.abs(bound), 1, atol=1e-3) for bound in bounds
-        )
+    def is_near_one(name_or_bound: str | float) -> bool:
+        bound = constants.get(name_or_bound) if isinstance(name_or_bound, str) else name_or_bound
+        if bound is None:
+            return False
+        size = np.abs(np.asarray(bound, np.float32))
+        return bool((((size >= _NEAR_ONE) & (size <= 1.001)) | (size > _UNBOUNDED)).all())
 
-    return [node for node in nodes if not (node.operator == "Clip" and is_other_clip(node))]
+    def is_kept(node: _Node) -> bool:
+        bounds = [name for name in node.inputs if name and name not in per_lane]
+        return all(map(is_near_one, [*bounds, *node.attributes.values()]))
+
+    return [node for node in nodes if node.operator not in _CLAMPING or is_kept(node)]
+
+
+def _is_squashed_elsewhere(graph: "GraphProto", action: str) -> bool:
+    """Whether a tanh takes the value that `action` passes on, with or without noise added."""
+    nodes = [_Node(node.op_type, list(node.input), list(node.output), {}) for node in graph.node]
+    budget.check_network_size(sum(node.operator == "Tanh" for node in nodes), 0)
+    mean = action
+    for node in reversed(nodes):
+        if mean in node.outputs and node.operator in _PASSING_ON and node.inputs:
+            mean = node.inputs[0]
+    from_mean = _depending_on(mean, nodes, _AFTER_LAYERS)
+    # A tanh may also bound a log deviation, which is another part of the same head.
+    deviations = {name for node in nodes if node.operator == "Exp" for name in node.inputs}
+    deviations |= {output.name for output in graph.output if _DEVIATION.search(output.name)}
+    return any(
+        not deviations & _depending_on(node.outputs[0], nodes, _AFTER_LAYERS)
+        or action in node.inputs
+        for node in nodes
+        if node.operator == "Tanh" and from_mean.intersection(node.inputs)
+    )
 
 
 def _needs_tanh(graph: "GraphProto", action: str, has_tanh: bool, hints: Hints) -> bool:
@@ -156,8 +201,7 @@ def _needs_tanh(graph: "GraphProto", action: str, has_tanh: bool, hints: Hints) 
     is_squashed = hints.is_squashed("tanh" if has_tanh else None)
     if is_squashed is not None:
         return is_squashed and not has_tanh
-    is_squashed_too = any(node.op_type == "Tanh" and action in node.input for node in graph.node)
-    if is_squashed_too and action.lower() not in _ACTION_NAMES:
+    if action.lower() not in _ACTION_NAMES and _is_squashed_elsewhere(graph, action):
         raise InputError(
             f"the graph gives {action!r} both before and after a tanh, and no output is named "
             "`action`. Pass --squash tanh or --squash none"
@@ -208,9 +252,7 @@ def load(path: Path, hints: Hints) -> Policy:
     weights = {
         name: array.astype(np.float32) for name, array in stored.items() if array.dtype.kind == "f"
     }
-    needs_tanh = _needs_tanh(
-        graph, action, _follows_tanh(action, nodes, _KEEPING_RANGE | _RESCALING), hints
-    )
+    needs_tanh = _needs_tanh(graph, action, _follows_tanh(action, nodes, _AFTER_LAYERS), hints)
     stored_bytes = graph.ByteSize()
 
     def actor(weights: dict[str, Array], seen: Array) -> Array:
@@ -235,6 +277,6 @@ def load(path: Path, hints: Hints) -> Policy:
     if any(node.operator in _RESCALING and raw.intersection(node.inputs) for node in nodes):
         policy = replace(policy, evidence=Evidence(built_in="the graph rescales its input already"))
     is_squashed = needs_tanh or _follows_tanh(
-        action, _without_other_clips(nodes, stored), _KEEPING_RANGE
+        action, _without_other_clamps(nodes, stored, observation), _KEEPING_RANGE
     )
     return replace(policy, scale="box") if is_squashed else policy

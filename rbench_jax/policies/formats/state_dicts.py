@@ -12,7 +12,7 @@ from rbench_jax.policies.formats.archive import read_file
 from rbench_jax.policies.formats.pickles import CLASS, read_pickle
 from rbench_jax.policies.formats.tensors import Tensors, flatten, linear, numbered, walk
 from rbench_jax.policies.hints import Hints
-from rbench_jax.policies.normalizer_search import says_normalized
+from rbench_jax.policies.normalizer_signs import says_normalized
 from rbench_jax.policies.policy import Evidence, Policy, perceptron
 
 # Parts of an agent that play no part in a deterministic action.
