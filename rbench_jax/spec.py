@@ -14,8 +14,6 @@ from rbench_jax.errors import InputError, unknown
 if TYPE_CHECKING:
     from mujoco import MjModel
 
-MAX_HORIZON = 1_000_000  # control steps
-
 
 class Box(NamedTuple):
     """Continuous actions: the bounds of each."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rbench_jax.evaluation.verification import FALSE_ALARM, episodes_needed, verification
+from rbench_jax.evaluation.verification import FALSE_ALARM, compare_engines, episodes_needed
 from rbench_jax.reporting import statistics
 from rbench_jax.reporting.statistics import NO_SCALE, SCORE_SCALE
 
@@ -71,8 +71,8 @@ def test_the_probability_of_improvements_interval_covers(shape, seeds, lead):
 
 
 def verdicts(ours, reference):
-    compared = verification(dict(enumerate(ours)), dict(enumerate(reference)))
-    return [entry["agrees"] for entry in compared["conditions"].values()]
+    compared = compare_engines(dict(enumerate(ours)), dict(enumerate(reference)))
+    return [entry.agrees for entry in compared.conditions.values()]
 
 
 @each_shape

@@ -13,12 +13,11 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation
 
 from rbench_jax.errors import InputError
-from rbench_jax.files.schema import Integer, Schema, Text
-from rbench_jax.limits import MAX_EPISODES, MAX_HORIZON, MAX_JSON_EPISODES
+from rbench_jax.files.schema import Horizon, Integer, Schema, Text
+from rbench_jax.limits import MAX_EPISODES, MAX_JSON_EPISODES
 from rbench_jax.policies.hints import Hints
 
 Episodes = Annotated[Integer, Field(ge=1, le=MAX_EPISODES)]
-Horizon = Annotated[Integer, Field(ge=1, le=MAX_HORIZON)]
 Seed = Annotated[Integer, Field(ge=0, le=2**53)]
 
 METRICS = "metrics"

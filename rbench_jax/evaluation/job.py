@@ -101,11 +101,6 @@ class Job:
         return cls(policy_set, plan, options, seeds=seeds, runner=runner, out=out)
 
     @property
-    def subject(self) -> PolicySet:
-        """Another name for `policy_set`."""
-        return self.policy_set
-
-    @property
     def path(self) -> Path | None:
         """Of the result file."""
         return self.out and self.out / f"{file_name(self.plan.grid.name)}.json"

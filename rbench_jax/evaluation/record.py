@@ -3,12 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from rbench_jax.evaluation.header import header_of
-from rbench_jax.evaluation.job import Job
 from rbench_jax.evaluation.near_random import near_random_warnings
 from rbench_jax.evaluation.recorder import JobResults
 from rbench_jax.physics.doubt import Doubt
@@ -120,8 +118,3 @@ def record_of(results: JobResults) -> Record:
             env_steps=int(results.lengths.sum()),
         ),
     )
-
-
-def header(job: Job) -> dict[str, Any]:
-    """`header_of`, as it is written."""
-    return header_of(job).as_written()

@@ -69,11 +69,6 @@ class JobResults:
         self._summaries: dict[Task, Spool] = {}
         self._changes = Spool(self.spans, width=2, dtype=np.dtype(np.int32))
 
-    @classmethod
-    def blank(cls, job: Job) -> "JobResults":
-        """The same as `JobResults(job)`."""
-        return cls(job)
-
     def add_steps(self, checkpoint: int, batch: StepBatch) -> None:
         """Keep the steps at which predicates changed, and write the traces that were asked for."""
         numbers = self._numbers(checkpoint, batch)

@@ -6,7 +6,6 @@ for returns of any shape.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -86,10 +85,3 @@ def compare_engines(
         for name, ours in returns.items()
     }
     return Verification(engine="mujoco", precision="float64", conditions=conditions)
-
-
-def verification(
-    returns: dict[str, np.ndarray], reference: dict[str, np.ndarray]
-) -> dict[str, Any]:
-    """`compare_engines`, as it is written."""
-    return compare_engines(returns, reference).as_written()

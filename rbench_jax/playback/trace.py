@@ -67,8 +67,8 @@ def trace_beside_nominal(job: Job, condition: str, episode: int) -> list[Trace]:
 
     The whole grid's program plays them, since one of another structure would round differently.
     """
-    policy = job.subject.policies[0]
-    by_position = playable_conditions(JobResults.blank(job), policy)
+    policy = job.policy_set.policies[0]
+    by_position = playable_conditions(JobResults(job), policy)
     scenarios = list(by_position.values())
     names = [written.name for written in job.plan.grid.conditions]
     unshifted = (

@@ -8,6 +8,7 @@ from typing import Any
 import chex
 
 from rbench_jax.config.options import Options
+from rbench_jax.config.probe_options import PROBE_OPTIONS, WorstCaseOptions
 from rbench_jax.errors import InputError, unknown
 from rbench_jax.evaluation.sources import find_policies
 from rbench_jax.files.schema import Schema, validate
@@ -16,10 +17,11 @@ from rbench_jax.probes.context import ProbeContext
 from rbench_jax.probes.finding import Finding, ProbeHeader, check_destination, probe_header
 from rbench_jax.tasks.card import load_card
 
-PROBES: dict[str, tuple[type[Schema], Callable[[ProbeContext, Any], Finding]]] = {
-    "sensitivity": (sensitivity.Settings, sensitivity.sensitivity),
-    "margin": (margin.Settings, margin.margin),
-    "worst-case": (worst_case.Settings, worst_case.worst_case),
+#: Each takes its own model of `PROBE_OPTIONS`.
+PROBES: dict[str, Callable[[ProbeContext, Any], Finding]] = {
+    "sensitivity": sensitivity.sensitivity,
+    "margin": margin.margin,
+    "worst-case": worst_case.worst_case,
 }
 
 
@@ -37,7 +39,7 @@ def run_probe(
     """
     if name not in PROBES:
         raise InputError(unknown("probe", name, PROBES))
-    schema, probe = PROBES[name]
+    schema = PROBE_OPTIONS[name]
     shared = {key: value for key, value in given.items() if key in Options.model_fields}
     options = validate(Options, shared)
     settings = validate(schema, {key: value for key, value in given.items() if key not in shared})
@@ -51,11 +53,11 @@ def run_probe(
     if stem:
         check_destination(stem, header, options.overwrite)
     on_start(header)
-    finding = probe(context, settings)
+    finding = PROBES[name](context, settings)
     finding = replace(finding, data={**header, **finding.data})
     return finding, finding.write(stem) if stem else []
 
 
 def _file_stem(name: str, settings: Schema) -> str:
     stem = f"probe_{name.replace('-', '_')}"
-    return f"{stem}_{settings.over}" if isinstance(settings, worst_case.Settings) else stem
+    return f"{stem}_{settings.over}" if isinstance(settings, WorstCaseOptions) else stem

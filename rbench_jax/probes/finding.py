@@ -10,7 +10,7 @@ import yaml
 from matplotlib.figure import Figure
 
 from rbench_jax.errors import InputError, located
-from rbench_jax.evaluation.record import header
+from rbench_jax.evaluation.header import header_of
 from rbench_jax.files.atomic import locked, replacing
 from rbench_jax.probes.context import ProbeContext, Shifts
 from rbench_jax.probes.estimate import MeanAndError, mean_and_error
@@ -92,7 +92,7 @@ class _Files(NamedTuple):
 
 def probe_header(context: ProbeContext, name: str, settings: dict[str, object]) -> ProbeHeader:
     """A result's header, with the probe and its settings in place of a grid."""
-    known = header(context.job)
+    known = header_of(context.job).as_written()
     provenance = {
         key: value
         for key, value in known.pop("provenance").items()

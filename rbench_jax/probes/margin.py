@@ -4,14 +4,13 @@ Every point of a fine ladder is tried, outwards from nominal, so a dip is found 
 recovers beyond it. Episodes go where the answer is still in doubt.
 """
 
-from typing import Annotated, NamedTuple, NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from matplotlib.figure import Figure
-from pydantic import Field
 
+from rbench_jax.config.probe_options import MarginOptions
 from rbench_jax.errors import InputError, unknown
-from rbench_jax.files.schema import Number, Schema
 from rbench_jax.probes.context import ProbeContext, Shifts, WrittenShift
 from rbench_jax.probes.estimate import MeanAndError, mean_and_error, shown
 from rbench_jax.probes.finding import Finding, confirm
@@ -59,13 +58,6 @@ AXES = {
     "action_noise": _from_zero("action", "gauss", "sigma", 1.0),
     "observation_delay": _from_zero("latency", "interp", "high", 0.05),
 }
-
-
-class Settings(Schema):
-    """The flags of `probe margin`."""
-
-    threshold: Number | None = None
-    axes: Annotated[tuple[str, ...], Field(min_length=1)] = tuple(AXES)
 
 
 class CurvePoint(MeanAndError):
@@ -224,7 +216,7 @@ def _row(found: Margin) -> list[str]:
     return [found["axis"], found["direction"], margin, interval, shown(found.get("confirmed"))]
 
 
-def _search(context: ProbeContext, settings: Settings) -> list[Ladder]:
+def _search(context: ProbeContext, settings: MarginOptions) -> list[Ladder]:
     """Add episodes to every ladder until none has a rung in doubt."""
     directions = [
         (name, direction) for name in dict.fromkeys(settings.axes) for direction in AXES[name].ends
@@ -254,7 +246,7 @@ def _search(context: ProbeContext, settings: Settings) -> list[Ladder]:
     return ladders
 
 
-def margin(context: ProbeContext, settings: Settings) -> Finding:
+def margin(context: ProbeContext, settings: MarginOptions) -> Finding:
     """Search each axis for its margins, and confirm them on the held-out seeds."""
     for name in settings.axes:
         if name not in AXES:

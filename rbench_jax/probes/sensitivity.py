@@ -1,15 +1,14 @@
 """Which parameters matter: gradients from short windows, checked against whole episodes."""
 
-from typing import Annotated, Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
-from pydantic import Field
 
-from rbench_jax.files.schema import Integer, Positive, Schema
+from rbench_jax.config.probe_options import SensitivityOptions
 from rbench_jax.probes.box import Box
 from rbench_jax.probes.context import ProbeContext
 from rbench_jax.probes.estimate import MeanAndError, mean_and_error, shown
@@ -21,13 +20,6 @@ from rbench_jax.symbolic import jit
 WINDOWS = 1024
 #: A window's gradient is scaled down to at most this many times the typical size.
 _CLIP = 10.0
-
-
-class Settings(Schema):
-    """The flags of `probe sensitivity`."""
-
-    radius: Annotated[Positive, Field(lt=1)] = 0.05
-    confirm: Annotated[Integer, Field(ge=1, le=1000)] = 30
 
 
 Verdict = Literal["confirmed", "within noise", "gradient unreliable", "not confirmed"]
@@ -144,7 +136,7 @@ def _draw(context: ProbeContext, rows: list[ParameterEffect], growth: Growth) ->
     return figure
 
 
-def sensitivity(context: ProbeContext, settings: Settings) -> Finding:
+def sensitivity(context: ProbeContext, settings: SensitivityOptions) -> Finding:
     """Rank the box's parameters by gradient, and check the leaders on whole episodes."""
     box = Box(context, settings.radius)
     walked = walk(context)

@@ -1,15 +1,14 @@
 """The most damaging point in a box of parameters, or sequence of observation errors or pushes."""
 
-from typing import Annotated, Literal, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 import chex
 import mujoco
 import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
-from pydantic import Field
 
-from rbench_jax.files.schema import Integer, Positive, Schema
+from rbench_jax.config.probe_options import WorstCaseOptions
 from rbench_jax.probes.box import Box, rounded
 from rbench_jax.probes.context import ProbeContext, Shifts, WrittenShift
 from rbench_jax.probes.descent import GRADIENT_COST, RESTARTS, SEEDS, Space, descend
@@ -30,18 +29,6 @@ _GRADIENT_SHARE = 0.4
 _SEQUENCE_ITERATIONS = 60
 
 
-class Settings(Schema):
-    """The flags of `probe worst-case`."""
-
-    over: Literal["parameters", "observations", "pushes"] = "parameters"
-    radius: Annotated[Positive, Field(lt=1)] = 0.05
-    method: Literal["population", "gradient", "random"] = "population"
-    budget: Annotated[Integer, Field(ge=1, le=10**10)] = 3_000_000
-    eps: Positive = 0.02
-    force: Positive = 20.0
-    steps: Annotated[Integer, Field(ge=1, le=1000)] = 128
-
-
 class SearchData(TypedDict):
     """What the search cost, and where it ended."""
 
@@ -60,7 +47,7 @@ class WorstCaseData(SearchData):
 class SequenceSpace:
     """Repeating sequences of pushes or observation errors, as steps x entries from -1 to 1."""
 
-    def __init__(self, context: ProbeContext, settings: Settings) -> None:
+    def __init__(self, context: ProbeContext, settings: WorstCaseOptions) -> None:
         task = context.task
         self.params: dict[str, object] = {}
         if settings.over == "pushes":
@@ -173,7 +160,7 @@ def _draw(
     return figure
 
 
-def worst_case(context: ProbeContext, settings: Settings) -> Finding:
+def worst_case(context: ProbeContext, settings: WorstCaseOptions) -> Finding:
     """Search for the most damaging shift within a bound, and confirm it on the held-out seeds."""
     space: Box | SequenceSpace
     if settings.over == "parameters":

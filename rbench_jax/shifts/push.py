@@ -9,9 +9,10 @@ from pydantic import Field, field_validator
 
 from rbench_jax.errors import InputError, unknown
 from rbench_jax.files.schema import Integer, Number, Text
+from rbench_jax.limits import MAX_HORIZON
 from rbench_jax.shifts.selection import names_of, select
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Stage, StageInputs
-from rbench_jax.spec import MAX_HORIZON, MODEL, Need
+from rbench_jax.spec import MODEL, Need
 
 
 class _Heading(NamedTuple):

@@ -10,9 +10,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files import bundled
-from rbench_jax.files.schema import Integer, Number, Schema, Text, is_blank, or_empty, validate
+from rbench_jax.files.schema import Horizon, Number, Schema, Text, is_blank, or_empty, validate
 from rbench_jax.files.yaml_text import read_yaml
-from rbench_jax.spec import MAX_HORIZON
 
 # What people call a card's keys, or write outside the key that should hold it.
 _OTHER_NAMES = {
@@ -35,7 +34,6 @@ _IGNORED_WORDS = re.compile(
     r"|authors?|source|paper|citation|url|licen[cs]e|meta(data)?"
 )
 Returns = TypeVar("Returns", float, np.ndarray)
-Horizon = Annotated[Integer, Field(ge=1, le=MAX_HORIZON)]
 Arguments = Annotated[dict[str, Any], or_empty(dict)]
 
 
