@@ -55,7 +55,8 @@ def timings(task, policy, checkpoints):
         return rbench_jax.evaluate(policy, task=task, grid="part1")
 
     def study(out):
-        batch = rbench_jax.evaluate_runs("runs", grids=["part1"], out=out)
+        """Episodes go to Parquet alone, as they would in one result of this size."""
+        batch = rbench_jax.evaluate_runs("runs", grids=["part1"], out=out, save_episode_json=False)
         assert not batch.failures, batch.failures
         return sum(result.data["timing"]["env_steps"] for result in batch.results)
 

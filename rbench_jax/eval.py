@@ -8,7 +8,8 @@ import sys
 from typing import TYPE_CHECKING
 
 from rbench_jax.cli import command
-from rbench_jax.cli.command import printable, say
+from rbench_jax.cli.command import say
+from rbench_jax.files.printable import printable
 
 # The rest is imported once `command.run` handles Ctrl-C, and JAX only after `--help` is ruled out.
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def parser() -> argparse.ArgumentParser:
     cluster.add_argument(
         "--distributed",
         action="store_true",
-        help="share the runs among the processes of a Slurm job or TPU pod",
+        help="share the work among the processes of a Slurm job or TPU pod",
     )
     cluster.add_argument(
         "--cluster",
@@ -71,14 +72,18 @@ def _study(given: argparse.Namespace, options: "Options") -> "Study":
 
     runs = find_runs(given.run)
     in_cluster = bool(given.distributed or given.cluster)
-    share = join_cluster(given.cluster) if in_cluster else slice(0, None)
+    share = join_cluster(given.cluster) if in_cluster else slice(0, None, 1)
     enable_compile_cache()
     is_batch = len(runs) > 1 or len(given.grid) > 1 or in_cluster
     study = Study(options, given.grid, saves=True, resumes=is_batch)
+    # Whole runs are dealt out, unless there are too few to go round.
+    spans_cluster = max(len(runs), 1) < share.step
     if runs:
-        study.add_runs(runs, share)
-    elif share.start == 0:
+        study.add_runs(runs, slice(None) if spans_cluster else share)
+    else:
         study.add(given.policy)
+    if spans_cluster:
+        study.span_cluster(is_writer=share.start == 0)
     if study.jobs and not (runs or given.policy or options.config or options.ckpt):
         method = study.jobs[0].policy_set.method
         say(f"no --run or --policy given, so this scores the bundled run {method}")
@@ -90,9 +95,11 @@ def _score_one(study: "Study") -> "list[Result]":
     from rbench_jax.cli.progress import ShownProgress
 
     progress = ShownProgress()
-    results = list(study.run(progress))
-    for result in results:
+    try:
+        results = list(study.run(progress))
+    finally:
         progress.clear()
+    for result in results:
         print(*tables.describe(result), tables.timing(result), sep="\n\n")
         print(printable(f"wrote {result.path}"))
     if study.failures:
@@ -108,13 +115,16 @@ def _score_many(study: "Study") -> "list[Result]":
         print(printable(f"up to date {result.path}"))
     progress = ShownProgress()
     scored = []
-    for result in study.run(progress):
+    try:
+        for result in study.run(progress):
+            progress.clear()
+            remarks = tables.timing(result)
+            if diverged := sum(entry.diverged for entry in result.entries.values()):
+                remarks += f"; {diverged} episodes diverged"
+            print(printable(f"wrote {result.path} ({remarks})"), flush=True)
+            scored.append(result)
+    finally:
         progress.clear()
-        remarks = tables.timing(result)
-        if diverged := sum(entry.diverged for entry in result.entries.values()):
-            remarks += f"; {diverged} episodes diverged"
-        print(printable(f"wrote {result.path} ({remarks})"), flush=True)
-        scored.append(result)
     print(
         f"{len(scored)} scored, {len(study.up_to_date)} up to date, {len(study.failures)} failed",
         flush=True,

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from rbench_jax.cli import command
+from rbench_jax.files.printable import printable
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -28,7 +29,7 @@ def main(arguments: list[str] | None = None) -> int:
     found = run_policies(Run.open(path).checked(), hints)
     heading = f"run {found.method} on {found.card.env_id}, checkpoint rule {found.rule}"
     descriptions = map(describe_policy, found.checkpoints, found.policies)
-    print(command.printable(heading), *descriptions, sep="\n\n")
+    print(printable(heading), *descriptions, sep="\n\n")
     return 0
 
 

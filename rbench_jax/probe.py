@@ -4,7 +4,8 @@ import argparse
 from typing import TYPE_CHECKING
 
 from rbench_jax.cli import command
-from rbench_jax.cli.command import printable, say
+from rbench_jax.cli.command import say
+from rbench_jax.files.printable import printable
 
 if TYPE_CHECKING:
     from rbench_jax.probes.finding import ProbeHeader

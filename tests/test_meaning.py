@@ -15,7 +15,7 @@ from rbench_jax.config.grid import load_grid, parse_grid
 from rbench_jax.config.options import Options
 from rbench_jax.evaluation.plan import Plan
 from rbench_jax.evaluation.sources import find_policies
-from rbench_jax.shifts.draws import Stream
+from rbench_jax.shifts.streams import Stream
 from rbench_jax.tasks.card import load_card
 
 NOISE = shift("action/gauss", sigma=0.3)
@@ -108,7 +108,8 @@ def test_a_stored_grid_runs_as_it_was_scored():
 def test_seeds_part_streams_only_where_they_would_be_shared():
     def draws(*shifts):
         return [
-            Stream(effect, 0).rows(1, 500).ravel() for effect in bind(*shifts).scenarios[0].effects
+            Stream.of(effect).table([0], 500, np.dtype(float)).for_steps[0, 1:].ravel()
+            for effect in bind(*shifts).scenarios[0].effects
         ]
 
     (benchmarks,) = draws(NOISE)

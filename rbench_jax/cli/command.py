@@ -3,7 +3,6 @@
 import argparse
 import gc
 import os
-import re
 import runpy
 import sys
 import warnings
@@ -12,6 +11,7 @@ from typing import NoReturn
 
 from rbench_jax.cli.interrupts import Interrupts, leave
 from rbench_jax.errors import InputError
+from rbench_jax.files.printable import printable
 
 BAD_INPUT = 2
 
@@ -46,11 +46,6 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """Exit without the usage text."""
         self.exit(BAD_INPUT, f"error: {message}. See {self.prog} --help\n")
-
-
-def printable(text: object) -> str:
-    """The text with its control characters escaped, since they would steer the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
 
 
 def say(message: object) -> None:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from rbench_jax.errors import InputError, located
 from rbench_jax.files.schema import validate
-from rbench_jax.policies.policy import Box, Policy, Setup
+from rbench_jax.policies.policy import Policy, Setup
+from rbench_jax.spec import Box
 from rbench_jax.tasks.card import Observation, TaskCard, beside
 from rbench_jax.tasks.registry import checked_arguments, current_id, task_of
 

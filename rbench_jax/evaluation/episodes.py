@@ -12,7 +12,7 @@ from rbench_jax.metrics.episode import Columns
 from rbench_jax.metrics.tracker import CONJUNCT, WHOLE_GOAL
 from rbench_jax.results.episode_records import DRAWN_SHIFTS, EpisodeChunk
 from rbench_jax.rollout.scenario import Scenario
-from rbench_jax.shifts.draws import episode_draws
+from rbench_jax.shifts.streams import Stream
 
 _PROGRESS_PARTS = ("initial", "first_true_step", "final", "max", "mean")
 
@@ -30,7 +30,9 @@ def _drawn_shifts(scenario: Scenario, seeds: range, episodes: np.ndarray) -> lis
                 "target": arrow.texts([shift.target], same),
                 "mode": arrow.texts([shift.mode], same),
             }
-            for name, values in effect.drawn(episode_draws(effect, seeds)[episodes]).items():
+            for name, values in effect.drawn(
+                Stream.of(effect).episode_draws(seeds)[episodes]
+            ).items():
                 columns[name] = arrow.column(np.asarray(values))
             lines = arrow.json_lines(arrow.table(columns))
             by_shift.append(lines.decode().split("\n")[:size])

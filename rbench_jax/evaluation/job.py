@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from rbench_jax.config.options import Options
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.evaluation.plan import Plan
@@ -31,7 +33,7 @@ def _check_policies(policy_set: PolicySet, plan: Plan) -> None:
             condition = plan.grid.conditions[positions[-1]]
             place = label if task == plan.nominal.task else f"condition {condition.name!r}"
             with located(label), located(place):
-                policy.check_fit(task.env_id, task.observation_size, task.action_size)
+                policy.bind(task.spec, np.dtype(np.float32))
         if policy.env_id and family(policy.env_id).lower() != family(plan.card.env_id).lower():
             raise InputError(
                 f"its env_id says {policy.env_id}, but the task is {plan.card.env_id}. "
@@ -104,6 +106,14 @@ class Job:
     def path(self) -> Path | None:
         """Of the result file."""
         return self.out and self.out / f"{file_name(self.plan.grid.name)}.json"
+
+    @property
+    def identity(self) -> list[object]:
+        """What decides its episodes."""
+        policies = [policy.digest for policy in self.policy_set.policies]
+        models = [task.model_digest for task in self.plan.tasks]
+        protocol = [self.plan.grid.digest, repr(self.seeds), self.plan.nominal.horizon]
+        return [*policies, *models, *protocol, self.runner.engine.name, self.runner.dtype.name]
 
     @property
     def episodes_per_condition(self) -> int:

@@ -52,6 +52,8 @@ class Study:
         self.resumes = resumes
         self.jobs: list[Job] = []
         self.up_to_date: list[Result] = []
+        #: False where another process saves the same results.
+        self._is_writer = True
         self.failures: list[InputError] = []
         self._grids = [(source, load_grid(source)) for source in grids]
         self._card = None if options.task is None else load_card(options.task)
@@ -127,6 +129,17 @@ class Study:
                 return
         self.jobs.append(job)
 
+    def span_cluster(self, is_writer: bool) -> None:
+        """Play each job's episodes together with the other processes, which have the same jobs."""
+        from rbench_jax.rollout.cluster import ClusterRunner, require_same_everywhere
+
+        require_same_everywhere([job.identity for job in self.jobs])
+        traces = self.options.save_step_metrics
+        self.jobs = [
+            replace(job, runner=ClusterRunner.over(job.runner, traces)) for job in self.jobs
+        ]
+        self._is_writer = is_writer
+
     @cached_property
     def warnings(self) -> list[str]:
         """Of all the jobs, once they have been added."""
@@ -154,6 +167,10 @@ class Study:
                 if self.options.verify:
                     record = record.updated(verification=_verified(results, progress))
                 path = results.job.path
+                if not self._is_writer:
+                    if results.traces:
+                        results.traces.staging.cleanup()
+                    continue
                 if path is None:
                     yield Result.of(record, chunks=partial(episode_chunks, results))
                     continue

@@ -1,1 +1,1 @@
-"""Statistics of steps, of episodes and across episodes, under the names that ToyBlocks gives them."""
+"""Statistics of steps, of episodes and across episodes, under ToyBlocks' names."""

@@ -11,6 +11,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from rbench_jax.errors import InputError
+from rbench_jax.files.digest import digest
 from rbench_jax.rollout.request import EpisodeBatch, Progress, Request, StepBatch
 from rbench_jax.rollout.runner import Runner
 
@@ -89,6 +91,16 @@ class ClusterRunner(Runner):
             for batch in super().run([part]):
                 share.batches.append(batch._replace(episode=batch.episode + offset)[1:])
         return share
+
+
+def require_same_everywhere(description: object) -> None:
+    """Processes that disagree on their requests would wait for each other for ever."""
+    mine = np.frombuffer(bytes.fromhex(digest(description)), np.uint8)
+    if (multihost_utils.process_allgather(mine) != mine).any():
+        raise InputError(
+            "the processes of the cluster see different runs, grids or stored results. "
+            "Give each the same command and the same files"
+        )
 
 
 def _exchange(share: _Share) -> list[_Share]:
