@@ -157,6 +157,11 @@ def test_a_mean_that_the_graph_also_squashes_is_not_used_raw(nodes, outputs):
         load_policy(write_onnx("a.onnx", nodes, outputs))
 
 
+def test_a_zoo_config_is_read_under_either_extension():
+    Path("config.yaml").write_text(ordered("n_timesteps: 1000", "env_kwargs: {frame_skip: 8}"))
+    assert load_policy(write_zip("a.zip")).setup.env_kwargs == {"frame_skip": 8}
+
+
 def test_rescale_action_needs_its_bounds_unless_the_graph_is_squashed():
     Path("config.yml").write_text("env_wrapper: gymnasium.wrappers.RescaleAction")
     squashed = load_policy(write_onnx("a.onnx", [("Tanh", "y", "a")], ["a"]))

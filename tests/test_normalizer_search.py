@@ -87,6 +87,7 @@ def test_every_format_finds_the_statistics_beside_it(name, write):
         ("run/ckpt/step_5", "run/vecnorm.pkl", []),
         ("run/actor", "run/stats/vecnormalize.pkl", []),
         ("run/ckpt/step_1", "run/stats/obs_rms.pkl", []),
+        ("run/ckpt/step_1", "run/stats/step_1.pkl", []),
         ("export/policy", "vecnormalize.pkl", []),
         ("policies/policy", "vecnormalize.pkl", []),
         ("final_model/policy", "vecnormalize.pkl", []),
@@ -121,6 +122,7 @@ def test_statistics_are_matched_to_their_checkpoint(policy, statistics, others):
         ("rl_model_100_steps", ["rl_model_vecnormalize_200_steps.pkl"]),
         ("ppo", ["vecnorm.pkl", "vec_normalize.pkl"]),
         ("ppo", ["env/vecnormalize.pkl"]),
+        ("ckpt/step_1", ["stats/step_1/obs_rms.pkl"]),
         ("for_the_paper/ppo", ["vecnormalize.pkl"]),
         ("for_the_paper/ppo", ["stats/obs_rms.pkl"]),
         ("policies/ppo", ["policies/sac", "vecnormalize.pkl"]),
@@ -274,6 +276,12 @@ def test_a_normalisers_settings_are_read_or_refused():
 def test_another_runs_statistics_are_left_alone(policy, other):
     write_vec_normalize(Path(write_npz(f"{other}.npz")).with_name("vecnormalize.pkl"))
     assert source_of(write_npz(f"{policy}.npz")) is None
+
+
+def test_other_arrays_in_a_statistics_folder_are_no_policy():
+    write_vec_normalize("stats/vecnormalize.pkl")
+    np.savez("stats/evaluations.npz", results=np.ones((3, 5)))
+    assert source_of(write_npz("ckpt/step_1.npz")) == "stats/vecnormalize.pkl"
 
 
 def test_statistics_in_yaml_are_read():

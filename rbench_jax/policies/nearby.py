@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from rbench_jax.policies.normalizer_signs import has_likely_name
+from rbench_jax.policies.normalizer_signs import has_likely_name, holds_weights
 
 # A folder with only these words and numbers in its name holds checkpoints, and the rest of the
 # run lies further up.
@@ -16,7 +16,6 @@ _CHECKPOINT_WORD = re.compile(
     r"|global|steps?|epoch|iter(ation)?|update|[km]|\d+"
 )
 _ENV_ID = re.compile(r"[A-Za-z][A-Za-z0-9]*-v\d")
-_POLICY_SUFFIXES = {".zip", ".onnx", ".pt", ".pth"}
 _COUNT_OR_HASH = re.compile(r"[0-9a-f]{8,}|\d+")
 #: Where more names than this differ only in their numbers, a few of them stand for the rest.
 _LONGEST_SERIES = 16
@@ -74,8 +73,12 @@ class Surroundings:
             for level in self._levels
             for folder in self.folders_in(level)
             if not re.search(r"\d", _ENV_ID.sub("", folder.name))
+            and any(map(has_likely_name, self.files_in(folder)))
             and not self._holds_a_policy(folder)
         ]
+        for level in self._levels:
+            for folder in self._statistics_folders(level):
+                folders += self.folders_in(folder)
         if len(self._levels) == 1:
             above = _above(self.checkpoint.parent)
             folders += [above, *self._env_folders(above), *self._statistics_folders(above)]
@@ -99,11 +102,11 @@ class Surroundings:
         return self._listings[folder]
 
     def _holds_a_policy(self, folder: Path) -> bool:
-        suffixes = _POLICY_SUFFIXES | {self.checkpoint.suffix}
-        has_file = any(
-            file.suffix in suffixes and not has_likely_name(file) for file in self.files_in(folder)
+        """Then the statistics in it are that policy's."""
+        inner = filter(_is_checkpoint_folder, self.folders_in(folder))
+        return any(map(holds_weights, self.files_in(folder))) or any(
+            not subfolder.is_symlink() and self._holds_a_policy(subfolder) for subfolder in inner
         )
-        return has_file or any(map(_is_checkpoint_folder, self.folders_in(folder)))
 
     def _statistics_folders(self, level: Path) -> list[Path]:
         """Such as `stats/`. One with a policy in it, as `norm/` may be, is another run."""

@@ -33,6 +33,8 @@ _SIGN_OF_LOG = re.compile(r"reward|return|score|loss|episode|epoch|step|eval", r
 _NUMBER = re.compile(r"(?<![\w.])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])")
 #: A file is opened to see what it is only up to this size.
 _LARGEST_STATISTICS = 1 << 20
+#: The names of a checkpoint's first layers lie within this many bytes.
+_START_BYTES = 1 << 16
 #: A table may give each input its index, mean, deviation, count and so on.
 _MOST_COLUMNS = 6
 
@@ -94,6 +96,19 @@ def _settings(config: Path) -> list[tuple[str, object]]:
             return list(walk(read_tree(config)))
     except InputError:
         return []
+
+
+def holds_weights(file: Path) -> bool:
+    """Whether a file is a policy or part of an Orbax one, to judge by its name or its start."""
+    if file.suffix in (".zip", ".onnx") or file.name == "_CHECKPOINT_METADATA":
+        return True
+    if file.suffix == ".json" or file.suffix not in _DATA_SUFFIXES:
+        return False
+    try:
+        with file.open("rb") as opened:
+            return bool(_SIGN_OF_WEIGHTS.search(opened.read(_START_BYTES)))
+    except PermissionError:
+        return False
 
 
 def has_likely_name(file: Path) -> bool:

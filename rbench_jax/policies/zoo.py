@@ -39,6 +39,7 @@ _TRAINING_KEYS = """
 """
 _KNOWN_KEYS = {*_ENVIRONMENT_KEYS, *_TRAINING_KEYS.split(), "normalize"}
 _SIGN_OF_ZOO = re.compile("|".join([*_ENVIRONMENT_KEYS, "OrderedDict", "normalize"]).encode())
+_ORDERED_DICT = b"!!python/object/apply:collections.OrderedDict"
 # These record, check or change rewards. Actions are clipped to the box in any case.
 _HARMLESS_WRAPPERS = {
     *("Monitor", "VecMonitor", "RecordEpisodeStatistics", "RecordVideo", "VecVideoRecorder"),
@@ -81,10 +82,22 @@ def _read(path: Path) -> _Settings:
         return content if isinstance(content, dict) else {}
 
 
+def _config_in(folder: Path) -> Path:
+    """Any trainer may write a `config.yaml`, so that counts only in RL Zoo's own form."""
+    usual = folder / "config.yml"
+    renamed = folder / "config.yaml"
+    if usual.is_file() or not renamed.is_file():
+        return usual
+    with reading(renamed):
+        text = read_file(renamed)
+    return renamed if text.startswith(_ORDERED_DICT) and b"n_timesteps" in text else usual
+
+
 def with_zoo_settings(policy: Policy, around: Surroundings) -> Policy:
     """The policy with what RL Zoo's `config.yml`, `args.yml` and `env_kwargs.yml` say of it."""
     for folder in around.near:
-        config = _read(folder / "config.yml")
+        config_path = _config_in(folder)
+        config = _read(config_path)
         arguments = _read(folder / "args.yml")
         uploaded = _read(folder / "env_kwargs.yml")
         is_zoo_config = bool(config) and (
@@ -93,12 +106,12 @@ def with_zoo_settings(policy: Policy, around: Surroundings) -> Policy:
         if not (is_zoo_config or "env_kwargs" in arguments or uploaded):
             continue
         if is_zoo_config:
-            with located(folder / "config.yml"):
+            with located(config_path):
                 policy = _configured(policy, config)
         # The command line overrides the config, as it does in RL Zoo.
         sources = {
             "args.yml": arguments.get("env_kwargs"),
-            "config.yml": config.get("env_kwargs"),
+            config_path.name: config.get("env_kwargs"),
             "env_kwargs.yml": uploaded,
         }
         name = next((name for name, env_kwargs in sources.items() if env_kwargs), None)
