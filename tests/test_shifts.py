@@ -260,6 +260,12 @@ def test_a_schedule_that_never_starts_is_pointed_out(schedule, starts):
     assert ["never starts" in text for text in found] == ([] if starts else [True])
 
 
+def test_a_schedule_is_held_to_the_horizon_that_is_scored():
+    grid = load_grid(grid_of({"c": [shift("action/gauss", {"type": "step", "t1": 500})]}))
+    (finding,) = Plan.bind(load_card("hopper"), grid, 100).findings[0]
+    assert "an episode has 100 steps" in finding.text
+
+
 def test_nominal_is_refused_where_it_is_never_read():
     params = {"param": "gravity", "operation": "set", "low": -9, "high": -8, "nominal": -9.81}
     with pytest.raises(rbench_jax.InputError, match="'nominal' is never read"):

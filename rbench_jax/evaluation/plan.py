@@ -66,7 +66,7 @@ class Plan:
     def findings(self) -> list[list[audit.Finding]]:
         """Per condition, the shifts that cannot do what their author probably meant."""
         return [
-            list(audit.findings(scenario.task, scenario.shifts, scenario.effects))
+            list(audit.findings(scenario.task, scenario.shifts, scenario.effects, scenario.horizon))
             for scenario in self.scenarios
         ]
 

@@ -264,7 +264,7 @@ def _why_never_started(effect: Effect, horizon: int) -> str | None:
 
 
 def findings(
-    task: Task, shifts: Sequence[Shift], effects: Sequence[Effect], horizon: int | None = None
+    task: Task, shifts: Sequence[Shift], effects: Sequence[Effect], horizon: int
 ) -> Iterator[Finding]:
     """Warnings about shifts that will not do what their author is likely to have meant."""
     for position, effect in enumerate(effects):
@@ -273,7 +273,7 @@ def findings(
             yield Finding(number, effect.caveat)
         if why := _why_inert(task, effects, position):
             yield Finding(number, why)
-        if why := _why_never_started(effect, horizon or task.time_limit):
+        if why := _why_never_started(effect, horizon):
             yield Finding(number, why)
         for earlier, other in enumerate(effects[:position], 1):
             if _overwrites(effect, other):
