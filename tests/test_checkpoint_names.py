@@ -26,6 +26,14 @@ def taken(names, rule="last"):
         "step_500000 step_1e6 step_2.5e6",
         "step_500 step_900_000 step_1_000_000",
         "step_900,000 step_1,000,000",
+        "model_500000 model_1_000_000 model_1500k",
+        "avgret3100_1000 avgret2900_2000",
+        "step_100.pkl step_200.pkl",
+        "step_100.pt step_200.pkl",
+        "step_1.pt step_2.pkl step_3.pt",
+        "ppo_vecnorm_100.zip ppo_vecnorm_200.zip",
+        "critic_free_100.pt critic_free_200.pt",
+        "2023-12-31_23-59-59 2024-01-02_10-30-15",
         "td3_100.pt td3_900.pt td3_1000.pt",
         "step_1000_ret3100 step_2000_ret2900 step_3000_ret-50.5",
         "ret3100_step1000 ret2900_step2000",
@@ -57,6 +65,12 @@ def test_training_order(names):
         ("model.zip vecnorm.pkl", "model.zip"),
         ("actor_5.pt actor_9.pt critic_9.pt actor_9_obs_rms.npz", "actor_9.pt"),
         ("best.pt", "best.pt"),
+        ("best.pt best_obs_rms_9.npz", "best.pt"),
+        ("step_5.pt obs_rms_9.npz", "step_5.pt"),
+        ("step_1.pt step_1.pkl step_2.pkl", "step_1.pt"),
+        ("step_1.pkl step_2.pkl args.pkl vecnormalize_3.pkl", "step_2.pkl"),
+        ("step_1.pt final.pkl", "final.pkl"),
+        ("actor_5.pt critic_target_9.pt extras.pkl", "actor_5.pt"),
     ],
 )
 def test_last(names, last):
@@ -81,6 +95,11 @@ def test_last(names, last):
         "model_500k model_1p5M_steps",
         "0105_step900 0106_step100",
         "31-12-2025 01-01-2026",
+        "ckpt_12-31-23 ckpt_01-02-24",
+        "ckpt_01-02-2024 ckpt_01-03-2023",
+        "ppo_100.zip ppo_vecnorm_200.zip",
+        "eval_3100_at_1000 eval_2900_at_2000",
+        "model_900_310 model_1000",
     ],
 )
 def test_names_that_leave_the_order_in_doubt_are_refused(names):
@@ -104,3 +123,8 @@ def test_a_link_is_no_further_checkpoint():
 
 def test_best_may_be_any_word_of_the_name():
     assert taken("step_1.pt model_best.pt", "best") == "model_best.pt"
+
+
+def test_a_folder_without_checkpoints_says_so():
+    with pytest.raises(InputError, match="holds no checkpoint"):
+        taken("vecnormalize.pkl critic_5.pt")

@@ -4,7 +4,8 @@ import functools
 import itertools
 import operator
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
 
@@ -17,19 +18,34 @@ def _word(choices: str) -> str:
 
 # What training or a file manager leaves beside the checkpoints, and what is not yet written whole.
 _OTHER_FILE = re.compile(
-    r"^\.|\.(pkl|jsonl?|ya?ml|toml|ini|db|txt|log|csv|md|py|png|gif|mp4|lock|tmp|partial|data)$|~$"
-    r"|checkpoint-tmp|vec_?norm|replay_buffer|tfevents|normali[sz]er|obs_(rms|stats)"
-    r"|^(optim(izer)?|critic)(?![a-z])|^(readme|license|checkpoint|logs?|videos?|tensorboard)$"
+    r"^\.|\.(jsonl?|ya?ml|toml|ini|db|txt|log|csv|md|py|png|gif|mp4|lock|tmp|partial|data)$|~$"
+    r"|checkpoint-tmp|replay_buffer|tfevents|^(readme|license|checkpoint|logs?|videos?|tensorboard)$"
+)
+_STATISTICS = re.compile(r"vec_?norm|normali[sz]er|obs_(rms|stats)")
+_PART_OF_TRAINING = re.compile(r"(optim(izer)?|critic)(?![a-z])")
+# A name with only these words besides `critic` or `optimizer` is no method's name.
+_PLAIN_WORDS = re.compile(
+    _word("optim(izer)?|critic|target|state|net|model|steps?|epoch|best|final|last|latest|[km]")
+)
+_OTHER_PICKLE = re.compile(
+    _word("args|config|variant|stats|rms|norm|scaler|buffer|env|logs?|results|metrics|history|rng")
 )
 _EXTENSIONS = re.compile(r"(\.([a-z]+|h5|hdf5|d3))+$")
 _BEST = re.compile(_word("best"))
 _FINAL = re.compile(_word("final|last|latest"))
 _UNTRAINED = re.compile(_word("init|initial|untrained") + r"\D*$")
 # Numbers that say how good a checkpoint is, and not how late.
-_MEASURES = _word("r|ret|return|rew|reward|score|loss|acc|success")
+_MEASURES = _word(
+    r"[a-z]*(?:returns?|rewards?|score|loss|success)|(?:avg|mean|max|eval|test|val|ep)?(?:r|ret|rew|acc)"
+)
 _MEASURE = re.compile(_MEASURES + r"[_= -]*\d+(\.\d+)?")
 _ANOTHER_RUN = re.compile(_word("seed|run|trial|rank|worker|lr") + "$")
 _COUNTER = _word(r"(?:time)?steps?|updates?|it|iters?|iterations?|epochs?|ep|episodes?|frames?")
+# After any other word, as in `perf_3100_1000`, the first of two numbers may be a measure.
+_POLICY_WORD = re.compile(
+    r"(^|_)(|model|ckpt|checkpoint|snapshot|weights|params|policy|actor|agent|[a-z]+\d+"
+    r"|ppo|trpo|sac|tqc|ddpg|iql|cql|bc)$"
+)
 
 _UNITS = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 _NUMBER = re.compile(
@@ -37,13 +53,72 @@ _NUMBER = re.compile(
     r"(?:(?:[_ ](?=[km]))?(?P<unit>[kmbg])(?=steps?|[^a-z]|$))?"
 )
 _THOUSANDS = re.compile(r"\d{1,3}(?:[_,. ]\d{3})*(?![_,. ]?\d|[kmbg])")
-_YEAR_LAST = re.compile(r"\d\d?[-_.]\d\d?[-_.]20\d\d(?!\d)")
+_YEAR_LAST = re.compile(r"(?<![a-z\d])\d\d?(?:[-_.]\d\d?[-_.]20|([-_.])\d\d\1)\d\d(?!\d)")
+_YEAR_FIRST = re.compile(r"(?<!\d)20\d\d[-_.]?\d\d[-_.]?\d\d")
 _REMEDY = "Rename the checkpoints as step_<n> or move the odd ones away, or name one with --ckpt"
 
 
-def is_checkpoint(path: Path) -> bool:
-    """Whether an entry of `ckpt/` may be a policy."""
-    return not _OTHER_FILE.search(path.name.lower())
+def checkpoints_among(entries: list[Path]) -> list[Path]:
+    """The entries of `ckpt/` that are policies.
+
+    A name such as `step_5.pkl` may be a policy, or what is saved with one. It counts if nothing
+    is more like a policy, or if it carries on where those end.
+    """
+    by_doubt = defaultdict(list)
+    for path in filter(_may_be_a_policy, entries):
+        by_doubt[_doubt(path)].append(path)
+    if not by_doubt:
+        return []
+    surest = by_doubt.pop(min(by_doubt))
+    counts = set(map(_counts, surest))
+    last = max(counts)
+    patterns = set(map(_pattern, surest))
+
+    def carries_on(path: Path) -> bool:
+        if path.suffix != ".pkl":
+            return bool(last) and _counts(path) > last
+        is_in_series = bool(_counts(path)) and _pattern(path) in patterns
+        return is_in_series or _counts(path) > last or _is_a_final(path, surest)
+
+    found = list(surest)
+    for paths in by_doubt.values():
+        are_saved_with_them = any(_counts(path) in counts for path in paths if _counts(path))
+        if not are_saved_with_them:
+            found += filter(carries_on, paths)
+    return sorted(found)
+
+
+def _may_be_a_policy(path: Path) -> bool:
+    name = path.name.lower()
+    if _OTHER_FILE.search(name) or (_STATISTICS.match(name) and _doubt(path)):
+        return False
+    if name.endswith(".pkl") and (_STATISTICS.search(name) or _OTHER_PICKLE.search(name)):
+        return False
+    has_other_words = re.search("[a-z]", _PLAIN_WORDS.sub("", _name(path)))
+    return bool(has_other_words) or not _PART_OF_TRAINING.match(name)
+
+
+def _doubt(path: Path) -> int:
+    """0 for a name that is surely a policy's, and more the likelier it is to be something else."""
+    name = path.name.lower()
+    if name.endswith((".zip", ".onnx")):
+        return 0
+    signs = [_PART_OF_TRAINING.match(name), name.endswith(".pkl"), _STATISTICS.search(name)]
+    return max((doubt for doubt, sign in enumerate(signs, 1) if sign), default=0)
+
+
+def _pattern(path: Path) -> str:
+    return _NUMBER.sub("", _name(path))
+
+
+def _counts(path: Path) -> tuple[Decimal, ...]:
+    return tuple(map(_value, _NUMBER.finditer(_counting_part(path))))
+
+
+def _is_a_final(path: Path, surest: list[Path]) -> bool:
+    """Whether it is like `final.pkl`, and does not go with a `final.pt`."""
+    has_twin = any(_FINAL.search(_name(other)) for other in surest)
+    return bool(_FINAL.search(_name(path))) and not has_twin
 
 
 def is_untrained(path: Path) -> bool:
@@ -66,6 +141,8 @@ def best(saved: list[Path]) -> Path:
 def latest(saved: list[Path], count: int) -> list[Path]:
     """The `count` latest checkpoints in training order, unless the names leave that in doubt."""
     found = _candidates(saved)
+    if not found:
+        raise InputError("holds no checkpoint. Save one there as step_<n>, or name one with --ckpt")
     if len(found) < count:
         raise InputError(
             f"the rule needs {count} numbered checkpoint(s), but there are {len(found)}. Lower K, "
@@ -162,18 +239,29 @@ def _positions(paths: list[Path]) -> list[tuple[Decimal, ...]]:
     if not (grouped or is_counter) and any(re.fullmatch(r"\d+\.\d+", first[0]) for first in firsts):
         raise doubt  # a bare 0.35 or 1.10 may be a loss or a version
     counts = grouped or list(map(_value, firsts))
+    if grouped and not _are_surely_thousands(firsts, grouped):
+        raise doubt
+    if not (grouped or is_counter or _POLICY_WORD.search(_words_before(firsts[0]))):
+        rests = [tuple(map(_value, found[shared + 1 :])) for found in numbers]
+        if not _agree(counts, rests):
+            raise doubt
     later = [tuple(map(_value, filter(_is_counter, found[shared + 1 :]))) for found in numbers]
     positions = [(count, *rest) for count, rest in zip(counts, later, strict=True)]
     # A date or a hash may come before the step. It must then give the step's order.
-    later_in_order = [position[1:] for position in sorted(positions)]
-    if not is_counter and later_in_order != sorted(later_in_order):
+    if not is_counter and not _agree(counts, later):
         raise doubt
     return positions
 
 
+def _agree(counts: list[Decimal], others: Sequence[tuple[Decimal, ...]]) -> bool:
+    """Whether the other numbers never fall as the counts rise."""
+    in_order = [other for _, other in sorted(zip(counts, others, strict=True))]
+    return in_order == sorted(in_order)
+
+
 def _examples(paths: list[Path]) -> list[str]:
     """One name of each pattern, or else the first few."""
-    patterns = {_NUMBER.sub("", _name(path)): path.name for path in paths}
+    patterns = {_pattern(path): path.name for path in paths}
     names = list(patterns.values()) if len(patterns) > 1 else [path.name for path in paths]
     return names[:4]
 
@@ -183,7 +271,7 @@ def _are_comparable(numbers: list[re.Match[str]]) -> bool:
     before = set(map(_words_before, numbers))
     if len(before) > 1 or _ANOTHER_RUN.search(before.pop()):
         return False
-    if all(_YEAR_LAST.match(number.string, number.start()) for number in numbers):
+    if all(map(_is_in_an_unordered_date, numbers)):
         return False
     rests = [number.string[number.end() :] for number in numbers]
     has_units = any(number["unit"] for number in numbers)
@@ -194,15 +282,32 @@ def _are_comparable(numbers: list[re.Match[str]]) -> bool:
     return len(attached) == 1 and (len(after) == 1 or all(map(_is_counter, numbers)))
 
 
+def _is_in_an_unordered_date(number: re.Match[str]) -> bool:
+    """As in 12-31-23, where the day, the month or the year may come first."""
+    if _is_counter(number) or _YEAR_FIRST.search(number.string):
+        return False
+    dates = _YEAR_LAST.finditer(number.string)
+    return any(date.start() <= number.start() < date.end() for date in dates)
+
+
+def _digit_groups(number: re.Match[str]) -> list[str]:
+    grouped = _THOUSANDS.match(number.string, number.start())
+    return re.findall(r"\d+", grouped[0]) if grouped else []
+
+
 def _in_thousands(numbers: list[re.Match[str]]) -> list[Decimal]:
-    """The values, if they are written like 900_000 and 1_000_000, and otherwise nothing."""
-    groups = []
-    for number in numbers:
-        grouped = _THOUSANDS.match(number.string, number.start())
-        if not grouped:
-            return []
-        groups.append(re.findall(r"\d+", grouped[0]))
+    """The values, if some are written like 1_000_000, and otherwise nothing."""
+    groups = list(map(_digit_groups, numbers))
+    values = []
+    for number, parts in zip(numbers, groups, strict=True):
+        if not parts and re.match(r"[_,. ]\d", number.string[number.end() :]):
+            return []  # two numbers, as in 1000_310
+        values.append(Decimal("".join(parts)) if parts else _value(number))
     # With as many groups in each, the first one gives the same order, and may be the whole count.
-    if len(set(map(len, groups))) == 1:
-        return []
-    return [Decimal("".join(parts)) for parts in groups]
+    return [] if len({max(len(parts), 1) for parts in groups}) == 1 else values
+
+
+def _are_surely_thousands(numbers: list[re.Match[str]], values: list[Decimal]) -> bool:
+    """900_310 may be a step and a return, which matters if that gives another order."""
+    is_padded = any(part[0] == "0" for number in numbers for part in _digit_groups(number)[1:])
+    return is_padded or _agree(values, [(_value(number),) for number in numbers])

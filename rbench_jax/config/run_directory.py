@@ -1,6 +1,5 @@
 """Run directories, and the rules that say which of their checkpoints are scored."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from rbench_jax.config import checkpoint_names
 from rbench_jax.config.grid import Grid, checked_grid, load_grid
 from rbench_jax.config.run_config import RunConfig, parse_config, refuse_misplaced_keys
 from rbench_jax.errors import InputError, located
+from rbench_jax.files.training_seed import SEED_FOLDER
 from rbench_jax.files.yaml_text import read_yaml
 from rbench_jax.tasks.card import TaskCard, load_card, parse_card
 
@@ -38,7 +38,7 @@ class Run:
     def checked(self) -> "Run":
         """The same run, unless its config has a setting for scoring that would be passed over."""
         with located(self.config_path):
-            refuse_misplaced_keys(self.written, self.config)
+            refuse_misplaced_keys(self.written, self.config, self.card)
         return self
 
     @property
@@ -47,7 +47,7 @@ class Run:
         if self.config.name:
             return self.config.name
         folder = self.folder.resolve()
-        return folder.parent.name if re.fullmatch(r"seed_?\d+", folder.name) else folder.name
+        return folder.parent.name if SEED_FOLDER.fullmatch(folder.name) else folder.name
 
     def card(self) -> TaskCard:
         """The task that the config gives."""
@@ -74,7 +74,7 @@ class Run:
         return path if path.suffix and path.is_file() else name
 
     def _saved(self) -> list[Path]:
-        return sorted(filter(checkpoint_names.is_checkpoint, (self.folder / "ckpt").iterdir()))
+        return checkpoint_names.checkpoints_among(list((self.folder / "ckpt").iterdir()))
 
     def unnumbered(self) -> list[Path]:
         """What the rule `last` passes over as saved before training."""
