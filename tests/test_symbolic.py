@@ -125,6 +125,13 @@ def test_vmap_over_any_axis_adds_lanes(lane_axis):
     np.testing.assert_array_equal(found, interpret(kernel, rows))
 
 
+def test_a_kernel_runs_where_jit_is_disabled():
+    kernel = random_kernel(0, float)
+    rows = random_rows(0, 3, float)
+    with jax.disable_jit():
+        np.testing.assert_array_equal(kernel(rows)[0], interpret(kernel, rows))
+
+
 def test_operands_of_the_wrong_shape_are_refused():
     with pytest.raises(TypeError, match="a kernel takes"):
         random_kernel(0, float)(np.zeros((3, INPUTS - 1)))

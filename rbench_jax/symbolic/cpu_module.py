@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from rbench_jax.symbolic import llvm_ir, xla_ffi
 from rbench_jax.symbolic.ir import Routine
+from rbench_jax.symbolic.staging import MOVER_PARAMETERS, mover, stage_size
 
 _STACK_ALIGNMENT = 64
 # For the small functions' frames, and for a signal handler, which runs on the stack that it finds.
@@ -23,99 +24,45 @@ class Module(NamedTuple):
     stack_bytes: int
 
 
-def _mover(routine: Routine, width: int, inwards: bool) -> str:
-    """`@move_in` or `@move_out`: copy the listed entries between an array and a staged vector.
-
-    Places past the last lane repeat it, so they do no work that a real lane does not.
-    """
-    element = llvm_ir.element_type(routine.dtype)
-
-    def copy(kind: str, name: str, in_array: str, in_stage: str) -> str:
-        source, target = (in_array, in_stage) if inwards else (in_stage, in_array)
-        aligned = f"align {routine.dtype.itemsize}"
-        return f"""
-  %{name} = load {kind}, ptr {source}, {aligned}
-  store {kind} %{name}, ptr {target}, {aligned}"""
-
-    lane_stride, entry_stride = ("%size", "1") if routine.lane_axis == 0 else ("1", "%lanes")
-    offsets = "".join(
-        f"""
-  %place{place} = add i64 %first, {place}
-  %lane{place} = call i64 @llvm.umin.i64(i64 %place{place}, i64 %last)
-  %offset{place} = mul i64 %lane{place}, {lane_stride}"""
-        for place in range(width)
-    )
-    one_by_one = "".join(
-        f"""
-  %in_array{place} = getelementptr {element}, ptr %row, i64 %offset{place}
-  %in_stage{place} = getelementptr {element}, ptr %vector, i64 {place}"""
-        + copy(element, f"number{place}", f"%in_array{place}", f"%in_stage{place}")
-        for place in range(width)
-    )
+def _function(name: str, parameters: str, instructions: str) -> str:
     return f"""
-define internal void @move_{"in" if inwards else "out"}(ptr noalias %array, ptr noalias %stage,
-    ptr %entries, i64 %count, i64 %size, i64 %first, i64 %lanes) {_ATTRIBUTES} {{
-begin:
-  %last = sub i64 %lanes, 1{offsets}
-  %span = sub i64 %offset{width - 1}, %offset0
-  %is_dense = icmp eq i64 {lane_stride}, 1
-  %is_whole = icmp eq i64 %span, {width - 1}
-  %is_adjacent = and i1 %is_dense, %is_whole
-  br label %each
-each:
-  %done = phi i64 [0, %begin], [%next, %moved]
-  %listed = getelementptr i64, ptr %entries, i64 %done
-  %entry = load i64, ptr %listed
-  %start = mul i64 %entry, {entry_stride}
-  %row = getelementptr {element}, ptr %array, i64 %start
-  %vector = getelementptr <{width} x {element}>, ptr %stage, i64 %entry
-  br i1 %is_adjacent, label %together, label %apart
-together:
-  %in_array = getelementptr {element}, ptr %row, i64 %first
-  {copy(f"<{width} x {element}>", "numbers", "%in_array", "%vector")}
-  br label %moved
-apart:{one_by_one}
-  br label %moved
-moved:
-  %next = add i64 %done, 1
-  %is_more = icmp ult i64 %next, %count
-  br i1 %is_more, label %each, label %end
-end:
+define internal void @{name}({parameters}) {_ATTRIBUTES} {{
+{instructions}
   ret void
 }}"""
 
 
 def _step(routine: Routine, name: str, instructions: str) -> str:
     arrays = ", ".join(f"ptr noalias {array}" for array in llvm_ir.array_names(routine))
-    return f"""
-define internal void @{name}({arrays}, i64 %lane, i64 %lanes) {_ATTRIBUTES} {{
-{instructions}
-  ret void
-}}"""
+    return _function(name, f"{arrays}, i64 %lane, i64 %lanes", instructions)
+
+
+def _sizes(routine: Routine) -> list[int]:
+    return [len(array) for array in (*routine.operands, *routine.results)]
 
 
 def _staged_step(routine: Routine, width: int) -> str:
     """`@step`: move a vector of lanes in, call `@staged` on it, and move the results out."""
     vector = f"<{width} x {llvm_ir.element_type(routine.dtype)}>"
-    sizes = [len(array) for array in (*routine.operands, *routine.results)]
-    moved = [*routine.entries_read, *(range(len(result)) for result in routine.results)]
-    tables = []
-    stages = []
-    moves: dict[str, list[str]] = {"in": [], "out": []}
-    for number, array in enumerate(llvm_ir.array_names(routine)):
-        stages.append(f"  %stage{number} = alloca {vector}, i64 {sizes[number]}")
-        if entries := moved[number]:
-            listed = ", ".join(f"i64 {entry}" for entry in entries)
-            tables.append(f"@entries{number} = private constant [{len(entries)} x i64] [{listed}]")
-            way = "in" if number < len(routine.operands) else "out"
-            moves[way].append(
-                f"  call void @move_{way}(ptr {array}, ptr %stage{number}, ptr @entries{number}, "
-                f"i64 {len(entries)}, i64 {sizes[number]}, i64 %lane, i64 %lanes)"
-            )
-    arguments = ", ".join(f"ptr %stage{number}" for number in range(len(sizes)))
-    call = f"  call void @staged({arguments}, i64 0, i64 {width})"
-    step = _step(routine, "step", "\n".join([*stages, *moves["in"], call, *moves["out"]]))
-    return "\n".join([*tables, _mover(routine, width, True), _mover(routine, width, False), step])
+    arrays = llvm_ir.array_names(routine)
+    sizes = dict(zip(arrays, _sizes(routine), strict=True))
+
+    def move(way: str, array: str) -> str:
+        arguments = f"ptr {array}, ptr {array}.stage, i64 {sizes[array]}, i64 %lane, i64 %lanes"
+        return f"call void @move_{way}({arguments})"
+
+    stages = ", ".join(f"ptr {array}.stage" for array in arrays)
+    instructions = [
+        *(f"{x}.stage = alloca {vector}, i64 {stage_size(sizes[x], width)}" for x in arrays),
+        *(move("in", array) for array in arrays[: len(routine.operands)]),
+        f"call void @staged({stages}, i64 0, i64 {width})",
+        *(move("out", array) for array in arrays[len(routine.operands) :]),
+    ]
+    return (
+        _function("move_in", MOVER_PARAMETERS, mover(routine, width, inwards=True))
+        + _function("move_out", MOVER_PARAMETERS, mover(routine, width, inwards=False))
+        + _step(routine, "step", "\n".join(instructions))
+    )
 
 
 def _run(routine: Routine, width: int, stack_bytes: int) -> str:
@@ -162,7 +109,7 @@ def build(routine: Routine, width: int) -> Module:
     else:
         body = llvm_ir.one_vector(routine, width)
         steps = _step(routine, "staged", body.text) + "\n" + _staged_step(routine, width)
-    staged = sum(map(len, (*routine.operands, *routine.results)))
+    staged = sum(stage_size(size, width) for size in _sizes(routine))
     stack_bytes = (body.size + staged) * width * routine.dtype.itemsize + _SPARE_STACK
     handler = xla_ffi.handler(len(routine.operands), len(routine.results) + 1, routine.lane_axis)
     return Module("\n".join([steps, _run(routine, width, stack_bytes), handler]), stack_bytes)

@@ -166,6 +166,11 @@ def _pull_back(
     return [None] * len(operands) + list(gradients)
 
 
+def _eagerly(*operands: Array, kernel: Kernel) -> list[Array]:
+    with jax.disable_jit(False):  # a kernel has no form that is not compiled
+        return kernel.jitted(*operands)
+
+
 def _evaluate(platform: str | None, *operands: Array, kernel: Kernel) -> Sequence[Array]:
     return kernel.evaluate(platform, *operands)
 
@@ -173,7 +178,7 @@ def _evaluate(platform: str | None, *operands: Array, kernel: Kernel) -> Sequenc
 _apply = Primitive("rbench_kernel")
 _apply.multiple_results = True
 _apply.def_abstract_eval(_result_types)
-_apply.def_impl(lambda *operands, kernel: kernel.jitted(*operands))
+_apply.def_impl(_eagerly)
 batching.primitive_batchers[_apply] = partial(_as_more_lanes, _apply.bind)
 ad.primitive_jvps[_apply] = _jvp
 for _platform in (None, *backends.NATIVE):

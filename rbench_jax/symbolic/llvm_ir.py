@@ -1,8 +1,9 @@
 """A routine as the text of an LLVM function body, for a vector of lanes or for a single one.
 
 Each operation is rounded by itself, as IEEE 754 says, and LLVM may neither reorder nor fuse any. So
-a lane's result is the same at every width and on every processor. Fused multiply-adds would save up
-to a tenth of a kernel's time, but which products they took would depend on which zeros had folded.
+a lane's result is the same at every width and on every processor. Fused multiply-adds would save
+about a tenth of a kernel's time, but which products they took would depend on which zeros had
+folded, and so on what other lanes shift.
 """
 
 import itertools
