@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from rbench_jax.physics.fast.kinematics import kinematics
 from rbench_jax.physics.fast.model import SymbolicModel
 from rbench_jax.physics.fast.readings import read
 from rbench_jax.physics.fast.solver import Problem, Solution
-from rbench_jax.symbolic import Scalar, Vector, less, maximum, vector, where
+from rbench_jax.symbolic import Scalar, Vector, absolute, less, maximum, skippable, vector, where
 
 Solver = Callable[[Problem, Vector, Scalar], Solution]
 
@@ -53,13 +54,14 @@ class ControlStep:
     def one_pass(self, solver: Solver, count: Scalar, *parts: Vector) -> Carry:
         """Pass number `count`, on the parts of a carry. A lane that is done holds still."""
         carry = Carry(*parts)
-        is_running = less(count, self.passes)
-        running = where(is_running, 1.0, 0.0)
+        running = where(less(count, self.passes), 1.0, 0.0)
         problem = make_problem(self.model, carry.state, self.ctrl)
         solution = solver(problem, carry.warm_start, running)
         timestep = running * self.model.mj.opt.timestep
-        pairs = zip(read(self.reads, problem, solution), carry.readings, strict=True)
-        readings = vector(where(is_running, fresh, kept) for fresh, kept in pairs)
+        # Only the last pass's readings outlive the step.
+        is_last = less(absolute(self.passes - 1 - count), 0.5)
+        fresh = skippable(is_last, read(self.reads, problem, solution))
+        readings = vector(map(partial(where, is_last), fresh, carry.readings))
         doubt = maximum(carry.doubt[0], running * _doubt(problem, solution))
         state, scratch = INTEGRATORS[self.model.mj.opt.integrator].advance(
             problem, solution.qacc, timestep, count, carry.state, carry.scratch
