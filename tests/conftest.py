@@ -5,6 +5,8 @@ import mujoco
 import pytest
 from common import bundled_as_npz
 
+from rbench_jax.symbolic import xla_ffi
+
 jax.config.update("jax_numpy_rank_promotion", "raise")
 mujoco.set_mju_user_warning(lambda _: None)
 
@@ -33,6 +35,7 @@ def npz(tmp_path_factory):
 @pytest.fixture
 def compiles():
     """Grows by one for each compilation. A rollout takes two: its start and its advance."""
+    xla_ffi.is_as_expected()  # which compiles once in a process
     events = []
 
     def listen(event, *_, **__):

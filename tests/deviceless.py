@@ -97,7 +97,7 @@ def h100(count=1):
 
 def compile_for_h100(function, *arguments):
     """The compiled program's HLO text. The arguments may be arrays or shapes."""
-    card = jax.sharding.SingleDeviceSharding(h100()[0])
+    card = jax.sharding.make_single_device_sharding(h100()[0])
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=card), arguments
     )

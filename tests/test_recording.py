@@ -45,7 +45,7 @@ def summary_of(names, values):
     row = np.hstack([flags, others], dtype=np.float32)
     always = np.ones(flags.shape, np.float32)
     predicates = Predicates(always, always, flags.astype(np.float32))
-    return Summary(Sums(row, row, row, row), predicates, (), names)
+    return Summary(Sums(row, row, row, row), np.stack(predicates, axis=1), (), names)
 
 
 def play(request, condition, episodes):

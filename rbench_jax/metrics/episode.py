@@ -29,7 +29,8 @@ def from_rows(rows: np.ndarray, names: Names) -> Summary:
     """The inverse of `as_rows`, laid out so that each column is contiguous."""
     parts = np.split(np.asfortranarray(rows), np.cumsum(_widths(names))[:-1], axis=1)
     count = len(Sums._fields)
-    return Summary(Sums(*parts[:count]), Predicates(*parts[count:]), memory=(), names=names)
+    held = np.stack(parts[count:], axis=1)
+    return Summary(Sums(*parts[:count]), held, memory=(), names=names)
 
 
 def _first_true_step(summary: Summary) -> np.ndarray:

@@ -67,10 +67,16 @@ class Summary(Generic[Table]):
     """All that is kept of an episode's steps."""
 
     sums: Sums[Table]
-    predicates: Predicates[Table]
+    #: The fields of `Predicates`, stacked, so that one operation updates them all.
+    held: Table
     #: For each family, what its finite differences and counts need.
     memory: tuple[object, ...]
     names: Names = field(metadata={"static": True})
+
+    @property
+    def predicates(self) -> Predicates[Table]:
+        """Of a summary that has its lanes first."""
+        return Predicates(*self.held.swapaxes(0, 1))
 
 
 @dataclass(frozen=True)
@@ -124,7 +130,7 @@ class MetricsTracker(Tracker):
         zero = jnp.zeros(len(names.statistics), environment.dtype)
         flags = zero[: names.predicates]
         sums = Sums(total=zero, least=zero + jnp.inf, most=zero - jnp.inf, latest=zero)
-        return Summary(sums, Predicates(flags, flags, at_failure=flags + 1), memory, names)
+        return Summary(sums, jnp.stack(Predicates(flags, flags, at_failure=flags + 1)), memory, names)
 
     @full_precision
     def update(
@@ -189,15 +195,14 @@ def _added(sums: Sums[Array], values: Array) -> Sums[Array]:
     )
 
 
-def _held(before: Summary[Array], flags: Array, t: Array) -> Predicates[Array]:
-    first, first_held, at_failure = before.predicates
+def _held(before: Summary[Array], flags: Array, t: Array) -> Array:
+    """Each entry either stays or takes this step's value, so that the array is updated in place."""
+    first, first_held, _ = np.eye(len(Predicates._fields), dtype=bool)[:, :, None, None]
     least_health = before.sums.least[: len(before.names.health)]
-    never_failed = jnp.all(least_health > 0, axis=0, keepdims=True)
-    return Predicates(
-        first=jnp.where(t == 1, flags, first),
-        first_held=jnp.where(first_held > 0, first_held, flags * t),
-        at_failure=jnp.where(never_failed, flags, at_failure),
-    )
+    never_failed = jnp.all(least_health > 0, axis=0)[None, None]
+    t = t[None]
+    is_taken = jnp.where(first, t == 1, jnp.where(first_held, before.held == 0, never_failed))
+    return jnp.where(is_taken, flags[None] * jnp.where(first_held, t, 1), before.held)
 
 
 def _changed_bits(before: Summary[Array], flags: Array, t: Array) -> Array:

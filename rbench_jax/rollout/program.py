@@ -1,8 +1,7 @@
-"""What every scheduler compiles: start some lanes, and advance them by a segment of steps."""
+"""What every scheduler compiles: start some lanes, and step them."""
 
 import enum
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from jax import Array, lax
 from rbench_jax.policies.function import TracedFunction
 from rbench_jax.policies.policy import Architecture, Policy, Weights
 from rbench_jax.rollout.agent import Agent
-from rbench_jax.rollout.environment import Environment, Episode, State
+from rbench_jax.rollout.environment import Environment, Episode, Outcome, State, Tree
 from rbench_jax.rollout.packing import Packing, Shapes
 from rbench_jax.rollout.scenario import ConditionBatch
 from rbench_jax.rollout.tables import episode_shapes
@@ -42,7 +41,7 @@ class Carried(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """One segment's account of each lane. The program keeps these as the rows of one array."""
+    """One segment's account of each lane."""
 
     status: Array
     steps: Array
@@ -50,12 +49,16 @@ class Tally(NamedTuple):
     doubt: Array
 
 
-class Segment(NamedTuple):
-    """Lanes after a segment."""
+class Stepping(NamedTuple):
+    """Lanes within a segment. The summary has its lanes last, to vectorise."""
 
-    carried: Array  # packed
-    tally: Array
-    rows: Array  # the tracker's: step, lane, column
+    carried: Carried
+    tally: Tally
+
+    @property
+    def running(self) -> Array:
+        """The lanes whose episodes go on."""
+        return self.tally.status == int(Status.RUNNING)
 
 
 @dataclass(frozen=True)
@@ -116,47 +119,31 @@ class Program:
         """What fresh lanes carry into their first step."""
         return self.carried.pack(self._start(weights, episodes, seeds))
 
-    def advance(
-        self,
-        weights: Weights,
-        episodes: Array,
-        seeds: Array,
-        carried: Array,
-        running: Array,
-        draws_at: Callable[[Array], Array],
-        stops_early: bool,
-    ) -> Segment:
-        """Play a segment in the `running` lanes. `draws_at` takes a step's number within it.
-
-        Stopping once every lane has ended would cost an accelerator a round trip at each step.
-        """
-        episode = self.episodes.unpack(episodes)
-        step = functools.partial(jax.jit(self._step, inline=True), weights, episode, seeds)
+    def begin_segment(self, carried: Array, running: Array) -> Stepping:
+        """Only the `running` lanes will be played."""
         status = jnp.where(running, int(Status.RUNNING), int(Status.TRUNCATED))
-        tally = jnp.zeros((len(Tally._fields), self.lanes), self.dtype).at[0].set(status)
-        start = _with_summary_lanes(self.carried.unpack(carried), 0, -1)
-        first = jnp.zeros((), jnp.int32)
-        _, _, row = jax.eval_shape(step, draws_at(first), start, tally)
+        zero = jnp.zeros(len(running), self.dtype)
+        tally = Tally(status.astype(self.dtype), steps=zero, reward=zero, doubt=zero)
+        return Stepping(_with_summary_lanes(self.carried.unpack(carried), 0, -1), tally)
 
-        def is_unfinished(loop: tuple[Array, Carried, Array, Array]) -> Array:
-            number, _, tally, _ = loop
-            if not stops_early:
-                return number < SEGMENT
-            return (number < SEGMENT) & jnp.any(Tally(*tally).status == int(Status.RUNNING))
-
-        def next_step(
-            loop: tuple[Array, Carried, Array, Array],
-        ) -> tuple[Array, Carried, Array, Array]:
-            number, carried, tally, rows = loop
-            carried, tally, row = step(draws_at(number), carried, tally)
-            return number + 1, carried, tally, rows.at[number].set(row)
-
-        rows = jnp.zeros((SEGMENT, *row.shape), row.dtype)
-        _, end, tally, rows = lax.while_loop(is_unfinished, next_step, (first, start, tally, rows))
-        return Segment(self.carried.pack(_with_summary_lanes(end, -1, 0)), tally, rows)
+    def end_segment(self, lanes: Stepping) -> Array:
+        """What they carry into the next."""
+        return self.carried.pack(_with_summary_lanes(lanes.carried, -1, 0))
 
     def _agent(self, weights: Weights, episode: Episode, seeds: Array) -> Agent:
         return Agent(self.layout.environment, self.layout.architecture, weights, episode, seeds)
+
+    def _act(
+        self,
+        weights: Weights,
+        episode: Episode,
+        seeds: Array,
+        state: State,
+        memory: Array,
+        draws: Array,
+        running: Array,
+    ) -> tuple[Array, Array, State, Outcome]:
+        return self._agent(weights, episode, seeds).step(state, memory, draws, running)
 
     def _start_lanes(self, weights: Weights, episodes: Array, seeds: Array) -> Carried:
         episode = self.episodes.unpack(episodes)
@@ -164,19 +151,28 @@ class Program:
         summary = self.layout.tracker.begin(self.layout.environment, episode, state)
         return Carried(state, memory, summary)
 
-    def _step(
+    def step(
         self,
         weights: Weights,
         episode: Episode,
         seeds: Array,
         draws: Array,
-        carried: Carried,
-        tally: Array,
-    ) -> tuple[Carried, Array, Array]:
-        running = Tally(*tally).status == int(Status.RUNNING)
-        action, memory, after, outcome = self._agent(weights, episode, seeds).step(
-            carried.state, carried.policy_memory, draws, running
-        )
+        lanes: Stepping,
+        stacked: bool = False,
+    ) -> tuple[Stepping, Array]:
+        """One control step. Also gives the tracker's row for each lane.
+
+        If the weights are `stacked`, each of them has its own group of `self.lanes` lanes.
+        """
+        carried, tally = lanes
+        running = lanes.running
+        given = episode, seeds, carried.state, carried.policy_memory, draws, running
+        if stacked:
+            groups = len(seeds) // self.lanes
+            played = joined(jax.vmap(self._act)(weights, *grouped(given, groups)))
+        else:
+            played = self._act(weights, *given)
+        action, memory, after, outcome = played
         transition = Transition(episode, carried.state, action, outcome, after)
         summary, row = self.layout.tracker.update(
             self.layout.environment, carried.summary, transition
@@ -184,19 +180,30 @@ class Program:
         status = jnp.where(outcome.truncated, int(Status.TRUNCATED), int(Status.RUNNING))
         status = jnp.where(outcome.terminated, int(Status.TERMINATED), status)
         status = jnp.where(outcome.diverged, int(Status.DIVERGED), status)
-        added = jnp.stack(Tally(status, jnp.ones_like(status), outcome.reward, outcome.doubt))
+        added = Tally(status.astype(self.dtype), tally.steps + 1, tally.reward + outcome.reward, outcome.doubt)
 
         def while_running(new: Array, old: Array) -> Array:
             return jnp.where(jnp.broadcast_to(running, new.shape), new, old)
 
         # A finished lane's state may run on to anything, NaN included. Only what is kept is masked.
-        tally = while_running(tally + added.astype(tally.dtype), tally)
+        tally = jax.tree.map(while_running, added, tally)
         summary = jax.tree.map(while_running, summary, carried.summary)
-        return Carried(after, memory, summary), tally, row
+        return Stepping(Carried(after, memory, summary), tally), row
+
+
+def grouped(tree: Tree, groups: int) -> Tree:
+    """Cut each leaf's lanes into an axis of groups and one of lanes."""
+    return jax.tree.map(
+        lambda leaf: leaf.reshape(groups, len(leaf) // groups, *leaf.shape[1:]), tree
+    )
+
+
+def joined(tree: Tree) -> Tree:
+    """Undo `grouped`."""
+    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), tree)
 
 
 def _with_summary_lanes(carried: Carried, source: int, destination: int) -> Carried:
-    """Within a segment the summary has its lanes last, so that its sums vectorise."""
     moved = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, source, destination), carried.summary)
     return carried._replace(summary=moved)
 

@@ -78,7 +78,7 @@ class Runner:
     ) -> Iterator[EpisodeBatch]:
         """Yield every episode once. Earlier requests tend to finish first."""
         missing = Counter({request: request.size for request in requests})
-        batches = self._batches(self._works(requests), progress or Progress())
+        batches = self._batches(self.works(requests), progress or Progress())
         del requests  # or a long batch would hold on to every finished job's episodes
         for batch in batches:
             missing[batch.request] -= len(batch.episode)
@@ -120,7 +120,7 @@ class Runner:
         total = sum(work.size for work in listed)
         return self.scheduler.play(listed, lambda done: progress.episodes(done, total))
 
-    def _works(self, requests: Sequence[Request]) -> Iterator[Work]:
+    def works(self, requests: Sequence[Request]) -> Iterator[Work]:
         """For each request and task, one for each set of costly stages, the costliest first.
 
         Other lanes then never wait for those stages.

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from rbench_jax.policies.policy import Weights
 from rbench_jax.rollout.executables import Unit
-from rbench_jax.rollout.program import Program, Status, Tally
+from rbench_jax.rollout.program import SEGMENT, Program, Status, Stepping, Tally, grouped, joined
 from rbench_jax.rollout.tables import Tables
 
 _GROUPS = "groups"
@@ -73,7 +73,15 @@ class Progress(NamedTuple):
     place: Array
     first_step: Array
     valid_steps: Array  # or -1 in an idle lane
-    rows: Array  # step, lane, column
+    rows: Array  # lane, step, column
+
+
+class _Lanes(NamedTuple):
+    """What each lane is playing: its positions in the tables, and its packed `Episode`."""
+
+    condition: Array
+    seed: Array
+    episodes: Array
 
 
 def _empty_pool(program: Program, queue: Queue) -> Pool:
@@ -103,52 +111,72 @@ def _added(totals: Totals, tally: Tally) -> Totals:
     return Totals(steps, reward, totals.reward_error + lost, tally.status, tally.doubt)
 
 
-def _play_segment(
-    program: Program, pool: Pool, queue: Queue, stacked: Weights, tables: Tables[Array]
-) -> tuple[Pool, Progress]:
-    """For one group."""
-    weights = jax.tree.map(lambda leaf: leaf[queue.policy], stacked)
-
-    # Idle lanes take the next episodes of the queue.
+def _refilled(
+    program: Program, pool: Pool, queue: Queue, weights: Weights, tables: Tables[Array]
+) -> tuple[Pool, _Lanes]:
+    """For one group: idle lanes take the next episodes of the queue."""
     offered = pool.started + jnp.cumsum(~pool.running, dtype=jnp.int32) - 1
     is_fresh = ~pool.running & (offered < queue.size)
-    running = pool.running | is_fresh
-    started = pool.started + is_fresh.sum(dtype=jnp.int32)
     place = jnp.where(is_fresh, offered, pool.place)
     condition = jnp.asarray(queue.condition)[place]
     seed = jnp.asarray(queue.seed)[place]
-    episodes = tables.episodes(condition, seed)
-    seeds = tables.seeds[seed]
-    carried = jnp.where(is_fresh[:, None], program.start(weights, episodes, seeds), pool.carried)
-    before = Totals(*(jnp.where(is_fresh, 0, total) for total in pool.totals))
-    first_step = before.steps.astype(jnp.int32)
-
-    def draws_at(number: Array) -> Array:
-        return tables.step_draws(condition, seed, first_step + number)
-
-    segment = program.advance(
-        weights, episodes, seeds, carried, running, draws_at, stops_early=False
+    lanes = _Lanes(condition, seed, tables.episodes(condition, seed))
+    fresh = program.start(weights, lanes.episodes, tables.seeds[seed])
+    pool = pool._replace(
+        started=pool.started + is_fresh.sum(dtype=jnp.int32),
+        running=pool.running | is_fresh,
+        place=place,
+        carried=jnp.where(is_fresh[:, None], fresh, pool.carried),
+        totals=Totals(*(jnp.where(is_fresh, 0, total) for total in pool.totals)),
     )
-    tally = Tally(*segment.tally)
-    totals = _added(before, tally)
+    return pool, lanes
 
-    # Lanes that have ended leave their results. The others write past the end, which is dropped.
+
+def _retired(
+    program: Program, pool: Pool, queue: Queue, carried: Array, tally: Tally, rows: Array
+) -> tuple[Pool, Progress]:
+    """For one group, after a segment: lanes that have ended leave their results."""
     goes_on = tally.status == int(Status.RUNNING)
-    retired_to = jnp.where(running & ~goes_on, place, len(queue.seed))
+    totals = _added(pool.totals, tally)
+    # The other lanes write past the end, which is dropped.
+    destination = jnp.where(pool.running & ~goes_on, pool.place, len(queue.seed))
     results = jax.tree.map(
-        lambda table, values: table.at[retired_to].set(values, mode="drop"),
+        lambda table, values: table.at[destination].set(values, mode="drop"),
         pool.results,
-        Results(totals, segment.carried[:, program.summary_columns]),
+        Results(totals, carried[:, program.summary_columns]),
     )
     valid_steps = tally.steps - (tally.status == int(Status.DIVERGED))
     progress = Progress(
-        unfinished=goes_on.sum(dtype=jnp.int32) + queue.size - started,
-        place=place,
-        first_step=first_step,
-        valid_steps=jnp.where(running, valid_steps, -1).astype(jnp.int32),
-        rows=segment.rows,
+        unfinished=goes_on.sum(dtype=jnp.int32) + queue.size - pool.started,
+        place=pool.place,
+        first_step=pool.totals.steps.astype(jnp.int32),
+        valid_steps=jnp.where(pool.running, valid_steps, -1).astype(jnp.int32),
+        rows=rows,
     )
-    return Pool(started, goes_on, place, segment.carried, totals, results), progress
+    pool = pool._replace(running=goes_on, carried=carried, totals=totals, results=results)
+    return pool, progress
+
+
+def _play_segment(
+    program: Program, pool: Pool, queue: Queue, stacked: Weights, tables: Tables[Array]
+) -> tuple[Pool, Progress]:
+    """For all the groups of one device. Its length is fixed, so the host need not be asked."""
+    weights = jax.tree.map(lambda leaf: leaf[queue.policy], stacked)
+    refill = jax.vmap(partial(_refilled, program), in_axes=(0, 0, 0, None))
+    pool, lanes = refill(pool, queue, weights, tables)
+    # Only the policy needs the groups. With one axis of lanes, the rest needs no transposes.
+    condition, seed, episodes = joined(lanes)
+    episode = program.episodes.unpack(episodes)
+    first_step = joined(pool.totals.steps).astype(jnp.int32)
+
+    def step(stepping: Stepping, number: Array) -> tuple[Stepping, Array]:
+        draws = tables.step_draws(condition, seed, first_step + number)
+        return program.step(weights, episode, tables.seeds[seed], draws, stepping, stacked=True)
+
+    stepping = program.begin_segment(joined(pool.carried), joined(pool.running))
+    stepping, rows = lax.scan(step, stepping, jnp.arange(SEGMENT, dtype=jnp.int32))
+    stepped = program.end_segment(stepping), stepping.tally, rows.swapaxes(0, 1)
+    return jax.vmap(partial(_retired, program))(pool, queue, *grouped(stepped, len(queue.size)))
 
 
 def _mesh(devices: tuple[jax.Device, ...]) -> Mesh:
@@ -169,14 +197,13 @@ def units(program: Program, shapes: Inputs, devices: tuple[jax.Device, ...]) -> 
     everywhere = PartitionSpec()
     sharded = partial(jax.shard_map, mesh=_mesh(devices), out_specs=by_group, check_vma=False)
     empty_groups = jax.vmap(partial(_empty_pool, program))
-    play_groups = jax.vmap(partial(_play_segment, program), in_axes=(0, 0, None, None))
 
     def empty_pool(queue: Queue) -> Pool:
         return sharded(empty_groups, in_specs=by_group)(queue)
 
     def play_segment(pool: Pool, inputs: Inputs) -> tuple[Pool, Progress]:
         in_specs = by_group, by_group, everywhere, everywhere
-        return sharded(play_groups, in_specs=in_specs)(pool, *inputs)
+        return sharded(partial(_play_segment, program), in_specs=in_specs)(pool, *inputs)
 
     inputs = jax.tree.map(
         lambda leaf, sharding: leaf.update(sharding=sharding), shapes, shardings(shapes, devices)

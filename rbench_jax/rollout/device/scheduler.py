@@ -187,6 +187,6 @@ def _report_steps(launch: Launch, program: Program, progress: Progress) -> None:
             wave.number[places],
             first_step=np.asarray(progress.first_step[groups][group, lane], int),
             valid_steps=np.asarray(progress.valid_steps[groups][group, lane], int),
-            rows=np.asarray(progress.rows[groups]).swapaxes(0, 1)[:, group, lane],
+            rows=np.asarray(progress.rows[groups][group, lane]).swapaxes(0, 1),
             blank_summary=program.blank_summary,
         )

@@ -6,12 +6,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.stages import Compiled
 
 from rbench_jax.physics.c_mujoco import CONCURRENT_BLOCKS
@@ -21,8 +22,8 @@ from rbench_jax.rollout.executables import Unit, load_or_compile
 from rbench_jax.rollout.program import (
     SEGMENT,
     Program,
-    Segment,
     Status,
+    Stepping,
     Tally,
     program_for,
 )
@@ -47,6 +48,14 @@ class Block(NamedTuple):
     draws: Array | np.ndarray  # step, lane, column
 
 
+class Segment(NamedTuple):
+    """A block after a segment."""
+
+    carried: Array  # packed
+    tally: Array  # its fields, stacked
+    rows: Array  # the tracker's: step, lane, column
+
+
 class CompiledBlock(NamedTuple):
     """`start` and `advance` both take the weights and a `Block`."""
 
@@ -54,6 +63,31 @@ class CompiledBlock(NamedTuple):
     device: jax.Device
     start: Compiled
     advance: Compiled
+
+
+def _advance(program: Program, weights: Weights, block: Block) -> Segment:
+    """Up to a segment of steps, while any lane is running."""
+    episode = program.episodes.unpack(block.episodes)
+    draws = jnp.asarray(block.draws)
+    # Traced once, for the shape of its row and for the loop.
+    step = partial(jax.jit(program.step, inline=True), weights, episode, block.seeds)
+
+    def is_unfinished(loop: tuple[Array, Stepping, Array]) -> Array:
+        number, lanes, _ = loop
+        return (number < SEGMENT) & lanes.running.any()
+
+    def next_step(loop: tuple[Array, Stepping, Array]) -> tuple[Array, Stepping, Array]:
+        number, lanes, rows = loop
+        lanes, row = step(draws[number], lanes)
+        return number + 1, lanes, rows.at[number].set(row)
+
+    lanes = program.begin_segment(jnp.asarray(block.carried), jnp.asarray(block.running))
+    _, row = jax.eval_shape(step, draws[0], lanes)
+    rows = jnp.zeros((SEGMENT, *row.shape), row.dtype)
+    _, lanes, rows = lax.while_loop(
+        is_unfinished, next_step, (jnp.zeros((), jnp.int32), lanes, rows)
+    )
+    return Segment(program.end_segment(lanes), jnp.stack(lanes.tally), rows)
 
 
 @functools.lru_cache(32)
@@ -64,11 +98,7 @@ def compile_block(program: Program, device: jax.Device) -> CompiledBlock:
         return program.start(weights, jnp.asarray(block.episodes), jnp.asarray(block.seeds))
 
     def advance(weights: Weights, block: Block) -> Segment:
-        *lanes, draws = map(jnp.asarray, block)
-        episodes, seeds, carried, running = lanes
-        return program.advance(
-            weights, episodes, seeds, carried, running, draws.__getitem__, stops_early=True
-        )
+        return _advance(program, weights, block)
 
     lanes = program.lanes
     _, step_draws = program.layout.environment.pipeline.draw_sizes
@@ -79,7 +109,7 @@ def compile_block(program: Program, device: jax.Device) -> CompiledBlock:
         running=np.empty(lanes, bool),
         draws=np.empty((SEGMENT, lanes, step_draws), program.dtype),
     )
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = jax.sharding.make_single_device_sharding(device)
     arguments = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
         (program.layout.weights.tree(), block),
@@ -211,8 +241,7 @@ class ThreadScheduler:
     def _compile(self, work: Work) -> CompiledBlock:
         environment = work.conditions.environment
         # The few lanes with a costly stage have blocks of their own, and pay for idle lanes too.
-        is_costly = any(stage.costly for stage in environment.pipeline.stages)
-        narrow = is_costly and not environment.engine_class.runs_on_host
+        narrow = work.costly_stages and not environment.engine_class.runs_on_host
         started = time.perf_counter()
         with jax.enable_x64(environment.dtype == np.float64):
             program = program_for(work.layout, self.width // 2 if narrow else self.width)
