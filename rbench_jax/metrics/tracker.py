@@ -130,7 +130,9 @@ class MetricsTracker(Tracker):
         zero = jnp.zeros(len(names.statistics), environment.dtype)
         flags = zero[: names.predicates]
         sums = Sums(total=zero, least=zero + jnp.inf, most=zero - jnp.inf, latest=zero)
-        return Summary(sums, jnp.stack(Predicates(flags, flags, at_failure=flags + 1)), memory, names)
+        return Summary(
+            sums, jnp.stack(Predicates(flags, flags, at_failure=flags + 1)), memory, names
+        )
 
     @full_precision
     def update(

@@ -180,7 +180,9 @@ class Program:
         status = jnp.where(outcome.truncated, int(Status.TRUNCATED), int(Status.RUNNING))
         status = jnp.where(outcome.terminated, int(Status.TERMINATED), status)
         status = jnp.where(outcome.diverged, int(Status.DIVERGED), status)
-        added = Tally(status.astype(self.dtype), tally.steps + 1, tally.reward + outcome.reward, outcome.doubt)
+        added = Tally(
+            status.astype(self.dtype), tally.steps + 1, tally.reward + outcome.reward, outcome.doubt
+        )
 
         def while_running(new: Array, old: Array) -> Array:
             return jnp.where(jnp.broadcast_to(running, new.shape), new, old)

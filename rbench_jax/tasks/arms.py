@@ -17,6 +17,7 @@ from rbench_jax.tasks.task import Arguments, StepResult, Task
 class _Arm(Task):
     reads = ("xpos",)
     seen_from_above = True
+    ends_early = False
 
     def distance(self, state: Physics, one: str, other: str) -> Array:
         return jnp.linalg.norm(self.position(state, one) - self.position(state, other))

@@ -70,6 +70,7 @@ class HalfCheetah(Locomotion):
     """A planar runner that cannot fall."""
 
     end_effector = "ffoot"
+    ends_early = False
 
 
 class Swimmer(Locomotion):
@@ -78,6 +79,7 @@ class Swimmer(Locomotion):
     end_effector = "back"
     hidden_positions = 2
     seen_from_above = True
+    ends_early = False
 
 
 class Walker2d(Locomotion):

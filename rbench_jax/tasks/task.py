@@ -85,6 +85,8 @@ class Task(ABC):
     #: For a dict observation, each entry's size, in the order that `observe` joins them.
     entries: dict[str, int] = {}  # noqa: RUF012
     seen_from_above = False
+    #: Whether an episode can end before the horizon. It is only a hint for scheduling.
+    ends_early = True
 
     @classmethod
     def constructor(cls, env_id: str) -> inspect.Signature:

@@ -120,6 +120,20 @@ def compile_block(program: Program, device: jax.Device) -> CompiledBlock:
     )
 
 
+def _block_width(work: Work) -> int:
+    """Neither the job's size, its other conditions nor the cores play any part.
+
+    XLA's matrix products can round differently at another width, which would change returns.
+    """
+    environment = work.conditions.environment
+    if environment.engine_class.runs_on_host:
+        return _WIDTH_ON_C
+    # Wide blocks share out the fixed cost of a step, but idle lanes cost as much as live ones.
+    if work.costly_stages:
+        return _WIDTH // 2
+    return _WIDTH if environment.task.ends_early else 2 * _WIDTH
+
+
 class _WavePlayer:
     def __init__(self, wave: Wave, compiled: CompiledBlock) -> None:
         self.wave = wave
@@ -207,8 +221,6 @@ class ThreadScheduler:
 
     devices: tuple[jax.Device]
     threads: int
-    #: Lanes to a block. The size of a job plays no part, so that it never needs a new program.
-    width: int = _WIDTH
 
     @classmethod
     def on_all_cores(cls, device: jax.Device) -> "ThreadScheduler":
@@ -218,7 +230,7 @@ class ThreadScheduler:
     @classmethod
     def beside_host_engine(cls, device: jax.Device) -> "ThreadScheduler":
         """For an engine that has threads of its own."""
-        return cls((device,), min(CONCURRENT_BLOCKS, cores()), _WIDTH_ON_C)
+        return cls((device,), min(CONCURRENT_BLOCKS, cores()))
 
     def play(
         self, works: Sequence[Work], on_progress: Callable[[int], None]
@@ -240,11 +252,9 @@ class ThreadScheduler:
 
     def _compile(self, work: Work) -> CompiledBlock:
         environment = work.conditions.environment
-        # The few lanes with a costly stage have blocks of their own, and pay for idle lanes too.
-        narrow = work.costly_stages and not environment.engine_class.runs_on_host
         started = time.perf_counter()
         with jax.enable_x64(environment.dtype == np.float64):
-            program = program_for(work.layout, self.width // 2 if narrow else self.width)
+            program = program_for(work.layout, _block_width(work))
             compiled = compile_block(program, self.devices[0])
         work.request.stopwatch.compile_seconds += time.perf_counter() - started
         return compiled
