@@ -55,6 +55,7 @@ class MujocoEngine(Engine):
         self._idle: dict[tuple[int, int], list[Simulations]] = defaultdict(list)
         self._lock = threading.Lock()
         self._lanes_stepping = 0
+        self._cores = cores()  # asking reads files, which is too slow for every step
 
     @staticmethod
     def lacks(model: mujoco.MjModel, reads: tuple[str, ...] = ()) -> list[str]:
@@ -139,7 +140,7 @@ class MujocoEngine(Engine):
         """On all cores, or on a share of them while a block of over half this size is stepping."""
         with self._lock:
             shared = stepping and self._lanes_stepping > stepping / 2
-            threads = max(1, cores() // CONCURRENT_BLOCKS) if shared else cores()
+            threads = max(1, self._cores // CONCURRENT_BLOCKS) if shared else self._cores
             idle = self._idle[lanes, threads]
             simulations = (
                 idle.pop() if idle else Simulations(self.model, self.reads, lanes, threads)
