@@ -28,7 +28,7 @@ def cost(task, policy):
         policy, task=task, shifts=shifts, steps=100, episodes=32
     )
     seconds = []
-    for function in map(rbench_jax.jit, (rollout, jax.grad(lambda inputs: rollout(inputs).sum()))):
+    for function in map(jax.jit, (rollout, jax.grad(lambda inputs: rollout(inputs).sum()))):
         runs = []
         for _ in range(8):
             started = time.perf_counter()

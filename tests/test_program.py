@@ -65,6 +65,14 @@ def test_whole_episodes_do_not_depend_on_their_neighbours(npz):
     assert all(np.array_equal(few[name], many[name][:2]) for name in few)
 
 
+def test_nominal_is_the_same_in_every_part(npz):
+    first, *others = (
+        returns(rbench_jax.evaluate(npz(), task="hopper", grid=grid, episodes=2))["nominal"]
+        for grid in ("part1", "part2", "part3")
+    )
+    assert all(np.array_equal(first, other) for other in others)
+
+
 def test_episodes_end_where_gymnasium_ends_them(npz):
     weak, loop = [scale("actuator_gear", 0.1, index="all")], Loop("Hopper-v5", NumpyPolicy(npz()))
     expected = [loop.rewards(weak, seed, 1000) for seed in range(10000, 10003)]
