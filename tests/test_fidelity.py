@@ -39,7 +39,7 @@ def hopper_card(xml):
     return {"env_id": "Hopper-v5", "env_kwargs": {"xml_file": str(Path("model.xml").resolve())}}
 
 
-def arm_task(reward, reads=(), option=""):
+def arm_task(reward, reads=(), option="", **methods):
     Path("arm.xml").write_text(ARM.format(option=option))
     members = {
         "xml_file": Path("arm.xml").resolve(),
@@ -48,12 +48,21 @@ def arm_task(reward, reads=(), option=""):
         "reward": reward,
     }
     members["observation"] = lambda _, state: state.qpos
-    rbench_jax.register_task("Arm-v0")(type("Arm", (rbench_jax.CustomTask,), members))
+    rbench_jax.register_task("Arm-v0")(type("Arm", (rbench_jax.CustomTask,), members | methods))
     return "Arm-v0"
 
 
 def idle(_observation):
     return jnp.zeros(1)
+
+
+def test_more_predicates_than_a_trace_can_hold_are_refused():
+    def health(_, state):
+        return {f"under_{limit}": state.qpos[0] < limit for limit in range(24)}
+
+    task = arm_task(lambda *_: 0.0, health=health)
+    with pytest.raises(InputError, match="24 health and goal predicates, past the limit of 23"):
+        rbench_jax.evaluate(idle, task=task, grid="nominal", episodes=1)
 
 
 @pytest.mark.slow

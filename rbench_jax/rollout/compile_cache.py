@@ -89,7 +89,7 @@ def enable_compile_cache(folder: str | Path | None = None) -> None:
     global _programs
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     chosen = folder or os.environ.get("RBENCH_JAX_CACHE")
-    if not chosen and jax.config.jax_compilation_cache_dir:
+    if not chosen and jax.config.values["jax_compilation_cache_dir"]:
         return
     try:
         # The secret lies outside the cache, so that a copied or shared cache does not carry it.
@@ -116,8 +116,9 @@ def mending_damage() -> Iterator[None]:
         yield
     for warning in caught:
         if unreadable := _UNREADABLE.match(str(warning.message)):
+            folder = Path(jax.config.values["jax_compilation_cache_dir"])
             with contextlib.suppress(OSError):
-                for entry in Path(jax.config.jax_compilation_cache_dir).glob(f"{unreadable[1]}-*"):
+                for entry in folder.glob(f"{unreadable[1]}-*"):
                     entry.unlink()
         elif "persistent compilation cache" not in str(warning.message):
             warnings.warn_explicit(
