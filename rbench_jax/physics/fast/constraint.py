@@ -1,7 +1,4 @@
-"""`mj_makeConstraint`: soft constraints as rows.
-
-A row's force is -weight x (its acceleration - target), within bounds.
-"""
+"""`mj_makeConstraint`: soft constraints as rows."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -10,17 +7,17 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from rbench_jax.physics.fast.algebra import at_point, constant
+from rbench_jax.physics.fast.algebra import at_point
 from rbench_jax.physics.fast.collision import collide
 from rbench_jax.physics.fast.collision_primitive import Contact
-from rbench_jax.physics.fast.joints import joints_of
+from rbench_jax.physics.fast.joint_rows import JOINT_ROWS
 from rbench_jax.physics.fast.kinematics import Pose
 from rbench_jax.physics.fast.model import SymbolicModel
+from rbench_jax.physics.fast.row import Row
 from rbench_jax.physics.fast.softness import (
     LEAST_COMPLIANCE,
     Softness,
     one_sided,
-    softness,
     stiffest,
 )
 from rbench_jax.physics.pairs import GeomPair, colliding_pairs
@@ -36,33 +33,11 @@ from rbench_jax.symbolic import (
 )
 
 _LEAST_FRICTION = 1e-5  # MuJoCo's mjMINMU
-
-
-class Row(NamedTuple):
-    """Pushes only, unless it has `dry_friction`: then it acts both ways, up to that force."""
-
-    direction: Vector  # in joint space, or in world space when the row acts at a `point`
-    weight: Scalar  # zero while the constraint is open
-    target: Scalar
-    dry_friction: Scalar | None = None
-    point: tuple[Scalar, ...] = ()
-    contact: Contact | None = None
-    #: For a contact, the direction in the world of the force on its second geom.
-    push: Vector | None = None
-
-    def numbers(self) -> list[Scalar]:
-        """All that the solver reads of a contact's row."""
-        return [self.weight, self.target, *self.direction, *self.point]
-
-    def with_numbers(self, numbers: Vector) -> "Row":
-        """A row of this shape, from what `numbers` gave. What is left out stays as it is."""
-        direction, point = np.split(numbers[2:], [len(self.direction)])
-        return self._replace(
-            weight=numbers[0],
-            target=numbers[1],
-            direction=direction if len(direction) else self.direction,
-            point=tuple(point) or self.point,
-        )
+_ZERO_FIELDS = ("geom_adhesion", "geom_gap", "geom_priority", "geom_surfacevel")
+#: The bits of `disableflags` that this stage answers for.
+DISABLE_FLAGS = int(mujoco.mjtDisableBit.mjDSBL_CONTACT) | int(
+    mujoco.mjtDisableBit.mjDSBL_FILTERPARENT
+)
 
 
 class ContactPair(NamedTuple):
@@ -87,41 +62,6 @@ class Constraints(NamedTuple):
     def rows(self) -> list[Row]:
         """The joints' rows, then each pair's."""
         return [*self.joint_rows, *(row for pair in self.pairs for row in pair.rows)]
-
-
-def _friction_loss_rows(model: SymbolicModel, _qpos: Vector, qvel: Vector) -> Iterator[Row]:
-    units = constant(np.eye(model.mj.nv))
-    for dof, friction in enumerate(model["dof_frictionloss"]):
-        if not is_zero(friction):
-            solref = model["dof_solref"][dof]
-            solimp = model["dof_solimp"][dof]
-            soft = softness(model, solref, solimp, 0.0, model["dof_invweight0"][dof])
-            weight = where(less(0.0, friction), soft.weight, 0.0)
-            yield Row(units[dof], weight, soft.target(qvel[dof]), friction)
-
-
-def _limit_rows(model: SymbolicModel, qpos: Vector, qvel: Vector) -> Iterator[Row]:
-    """One row a joint, for whichever limit is nearer."""
-    units = constant(np.eye(model.mj.nv))
-    for joint in joints_of(model.mj):
-        if model.mj.jnt_limited[joint.number]:
-            low, high = model["jnt_range"][joint.number]
-            above = qpos[joint.address] - low
-            below = high - qpos[joint.address]
-            inwards = where(less(above, below), 1.0, -1.0)
-            gap = minimum(above, below) - model["jnt_margin"][joint.number]
-            solref = model["jnt_solref"][joint.number]
-            solimp = model["jnt_solimp"][joint.number]
-            soft = one_sided(model, solref, solimp, gap, model["dof_invweight0"][joint.dof])
-            direction = units[joint.dof] * inwards
-            yield Row(direction, soft.weight, soft.target(qvel[joint.dof] * inwards))
-
-
-#: The kinds of row in joint space, each from the model, qpos and qvel.
-JOINT_ROWS: dict[str, Callable[[SymbolicModel, Vector, Vector], Iterator[Row]]] = {
-    "friction loss": _friction_loss_rows,
-    "limit": _limit_rows,
-}
 
 
 class Edge(NamedTuple):
@@ -238,15 +178,20 @@ def _contact_pair(pose: Pose, qvel: Vector, contacts: list[Contact]) -> ContactP
 
 def make_constraints(pose: Pose, qpos: Vector, qvel: Vector) -> Constraints:
     """Every row that the model can have."""
-    joint_rows = [row for kind in JOINT_ROWS.values() for row in kind(pose.model, qpos, qvel)]
+    joint_rows = [row for kind in JOINT_ROWS.values() for row in kind(pose, qpos, qvel)]
     pairs = [_contact_pair(pose, qvel, contacts) for contacts in collide(pose)]
     return Constraints(joint_rows, pairs)
 
 
 def lacks(mj: mujoco.MjModel) -> Iterator[str]:
-    """The contacts whose cones are not in the table, and limits that need two rows at once."""
+    """What of the model's contacts the rows do not follow."""
+    if mj.npair:
+        yield "explicit contact pairs"
+    if mj.nexclude:
+        yield "contact exclusions"
+    if mj.opt.disableflags & DISABLE_FLAGS:
+        yield "the contact and filterparent flags"
+    yield from (name for name in _ZERO_FIELDS if getattr(mj, name).any())
     for geoms in colliding_pairs(mj):
         if _condim(mj, geoms) not in CONES:
             yield f"contacts with condim {_condim(mj, geoms)}"
-    if (mj.jnt_limited.astype(bool) & (np.ptp(mj.jnt_range, axis=1) < 2 * mj.jnt_margin)).any():
-        yield "joint margins that overlap"

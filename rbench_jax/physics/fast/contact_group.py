@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from rbench_jax.physics.fast.constraint import ContactPair, Row
+from rbench_jax.physics.fast.constraint import ContactPair
+from rbench_jax.physics.fast.row import Row
 from rbench_jax.symbolic import (
     Graph,
     Term,

@@ -20,9 +20,10 @@ from rbench_jax.physics.fast.algebra import (
     wrench,
     zeros,
 )
-from rbench_jax.physics.fast.constraint import Constraints, Row
+from rbench_jax.physics.fast.constraint import Constraints
 from rbench_jax.physics.fast.contact_group import by_pair, group_by_shape
 from rbench_jax.physics.fast.kinematics import Pose
+from rbench_jax.physics.fast.row import Row
 from rbench_jax.symbolic import (
     Scalar,
     Term,
@@ -68,6 +69,8 @@ class Solution(NamedTuple):
 
 def _linearised(row: Row, residual: Scalar) -> tuple[Scalar, Scalar]:
     """On the piece that holds `residual`, the row's force is offset - stiffness x acceleration."""
+    if row.two_sided:
+        return row.weight, row.weight * row.target
     if row.dry_friction is None:
         stiffness = where(less(residual, 0.0), row.weight, 0.0)
         return stiffness, stiffness * row.target
@@ -78,6 +81,8 @@ def _linearised(row: Row, residual: Scalar) -> tuple[Scalar, Scalar]:
 
 def _overshoot(row: Row, old: Scalar, new: Scalar) -> Scalar:
     """How far `new` lies outside the piece that holds `old`."""
+    if row.two_sided:
+        return 0.0
     beyond = where(less(old, 0.0), new, -new)
     if row.dry_friction is not None:
         reach = row.dry_friction / where(less(0.0, row.weight), row.weight, 1.0)
@@ -167,7 +172,9 @@ def row_forces(problem: Problem, solution: Solution) -> Iterator[tuple[Row, Scal
     residuals = itertools.chain(*map(_residuals, groups, accelerations))
     for row, residual in zip(problem.constraints.rows, residuals, strict=True):
         force = -row.weight * residual
-        if row.dry_friction is None:
+        if row.two_sided:
+            yield row, force
+        elif row.dry_friction is None:
             yield row, maximum(force, 0.0)
         else:
             yield row, clip(force, -row.dry_friction, row.dry_friction)

@@ -8,25 +8,30 @@ from collections.abc import Iterator
 import mujoco
 import numpy as np
 
-from rbench_jax.physics.fast import actuators, collision, constraint, integrate, joints, softness
+from rbench_jax.physics.fast import (
+    actuators,
+    collision,
+    constraint,
+    integrate,
+    joint_rows,
+    joints,
+    softness,
+)
 
 _ABSENT_COUNTS = {
     "na": "actuators with internal state",
     "neq": "equality constraints",
-    "nexclude": "contact exclusions",
     "nflex": "flexes",
     "nhistory": "actuator or sensor delays",
     "nmocap": "mocap bodies",
-    "npair": "explicit contact pairs",
     "nplastic": "plasticity",
     "nplugin": "plugins",
     "ntendon": "tendons",
 }
 _ZERO_FIELDS = (
     *("actuator_armature", "actuator_damping", "actuator_dampingpoly", "actuator_delay"),
-    *("actuator_forcelimited", "body_gravcomp", "dof_dampingpoly", "geom_adhesion", "geom_gap"),
-    *("geom_priority", "geom_surfacevel", "jnt_actfrclimited", "jnt_springyield"),
-    "jnt_stiffnesspoly",
+    *("actuator_forcelimited", "body_gravcomp", "dof_dampingpoly"),
+    *("jnt_actfrclimited", "jnt_springyield", "jnt_stiffnesspoly"),
 )
 # The options that the step follows, that are tested below, or that only unsupported features read.
 # Any other must have its default value.
@@ -34,7 +39,7 @@ _FREE_OPTIONS = {
     *("timestep", "gravity", "wind", "density", "viscosity"),
     *("integrator", "solver", "iterations", "ls_iterations", "tolerance", "ls_tolerance"),
     *("jacobian", "magnetic", "ccd_iterations", "ccd_tolerance", "sdf_initpoints"),
-    *("sdf_iterations", "noslip_tolerance", "sleep_tolerance"),
+    *("sdf_iterations", "noslip_tolerance", "sleep_tolerance", "disableflags"),
     *("o_friction", "o_margin", "o_solimp", "o_solref"),
 }
 # A model that stops its solver sooner wants an approximate answer, and this engine's is exact.
@@ -49,6 +54,8 @@ def _unread_options(options: mujoco.MjOption) -> Iterator[str]:
         is_fixed = not name.startswith("_") and name not in _FREE_OPTIONS
         if is_fixed and np.any(getattr(options, name) != getattr(default, name)):
             yield f"option {name}"
+    if options.disableflags & ~constraint.DISABLE_FLAGS:
+        yield "option disableflags"
     if options.solver != mujoco.mjtSolver.mjSOL_NEWTON:
         yield "the PGS and CG solvers"
     if (
@@ -68,7 +75,7 @@ def _unread_fields(mj: mujoco.MjModel) -> Iterator[str]:
 
 def lacks(mj: mujoco.MjModel) -> list[str]:
     """Every feature of the model that the step would not simulate faithfully."""
-    stages = (joints, actuators, collision, constraint, softness, integrate)
+    stages = (joints, actuators, collision, joint_rows, constraint, softness, integrate)
     missing = [
         *_unread_fields(mj),
         *_unread_options(mj.opt),

@@ -1,0 +1,36 @@
+"""A soft constraint. Its force is -weight x (its acceleration - target), within bounds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rbench_jax.physics.fast.collision_primitive import Contact
+from rbench_jax.symbolic import Scalar, Vector
+
+
+class Row(NamedTuple):
+    """Pushes only, unless it is `two_sided` or has `dry_friction`, which bounds it both ways."""
+
+    direction: Vector  # in joint space, or in world space when the row acts at a `point`
+    weight: Scalar  # zero while the constraint is open
+    target: Scalar
+    dry_friction: Scalar | None = None
+    two_sided: bool = False  # as an equality is
+    point: tuple[Scalar, ...] = ()
+    contact: Contact | None = None
+    #: For a contact, the direction in the world of the force on its second geom.
+    push: Vector | None = None
+
+    def numbers(self) -> list[Scalar]:
+        """All that the solver reads of a contact's row."""
+        return [self.weight, self.target, *self.direction, *self.point]
+
+    def with_numbers(self, numbers: Vector) -> "Row":
+        """A row of this shape, from what `numbers` gave. What is left out stays as it is."""
+        direction, point = np.split(numbers[2:], [len(self.direction)])
+        return self._replace(
+            weight=numbers[0],
+            target=numbers[1],
+            direction=direction if len(direction) else self.direction,
+            point=tuple(point) or self.point,
+        )
