@@ -1,25 +1,14 @@
 """`mj_collision`: each pair of geoms that can touch goes to the function for its two types."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import mujoco
 
-from rbench_jax.physics.fast import collision_primitive as primitive
-from rbench_jax.physics.fast.collision_primitive import Contact
+from rbench_jax.physics.fast.algebra import quaternion_rotation
+from rbench_jax.physics.fast.colliders import COLLIDERS
+from rbench_jax.physics.fast.collision_primitive import Contact, Geom
 from rbench_jax.physics.fast.kinematics import Pose
 from rbench_jax.physics.pairs import GeomPair, colliding_pairs
-
-#: By the names of the two geom types. A function gives a fixed number of candidate contacts,
-#: touching or not. A pair that is listed only the other way round is swapped.
-COLLIDERS: dict[tuple[str, str], Callable[[Pose, GeomPair], list[Contact]]] = {
-    ("plane", "sphere"): primitive.plane_capsule,
-    ("plane", "capsule"): primitive.plane_capsule,
-    ("sphere", "sphere"): primitive.capsule_capsule,
-    ("sphere", "capsule"): primitive.capsule_capsule,
-    ("capsule", "sphere"): primitive.capsule_capsule,
-    ("capsule", "capsule"): primitive.capsule_capsule,
-    ("sphere", "box"): primitive.sphere_box,
-}
 
 
 def _types(mj: mujoco.MjModel, geoms: GeomPair) -> tuple[str, str]:
@@ -35,22 +24,28 @@ def _in_table_order(mj: mujoco.MjModel, geoms: GeomPair) -> GeomPair:
     return swapped if is_listed_swapped else geoms
 
 
+def _placed(pose: Pose, geom: int) -> Geom:
+    model = pose.model
+    body = model.mj.geom_bodyid[geom]
+    position = pose.place(body, model["geom_pos"][geom])
+    rotation = pose.xmat[body] @ quaternion_rotation(model["geom_quat"][geom])
+    return Geom(position, rotation, model["geom_size"][geom])
+
+
 def collide(pose: Pose) -> Iterator[list[Contact]]:
     """The candidate contacts of each pair."""
     mj = pose.model.mj
     for pair in colliding_pairs(mj):
         geoms = _in_table_order(mj, pair)
-        yield COLLIDERS[_types(mj, geoms)](pose, geoms)
+        first, second = (_placed(pose, geom) for geom in geoms)
+        margin = pose.model["geom_margin"][list(geoms)].sum()
+        contacts = COLLIDERS[_types(mj, geoms)](first, second, margin)
+        yield [contact._replace(geoms=geoms) for contact in contacts]
 
 
 def lacks(mj: mujoco.MjModel) -> Iterator[str]:
-    """The pairs that are not in the table, and planes other than a level floor."""
+    """The pairs that are not in the table."""
     for pair in colliding_pairs(mj):
-        geoms = _in_table_order(mj, pair)
-        first, second = _types(mj, geoms)
+        first, second = _types(mj, _in_table_order(mj, pair))
         if (first, second) not in COLLIDERS:
             yield f"{first}-{second} contacts"
-        elif first == "plane" and mj.geom_bodyid[geoms[0]] != 0:
-            yield "a plane outside the world body"
-        elif first == "plane" and mj.geom_quat[geoms[0], 1:3].any():
-            yield "a tilted floor"
