@@ -19,6 +19,7 @@ from mujoco.batch import Batch
 from rbench_jax.physics.c_simulations import Simulations
 from rbench_jax.physics.cores import cores
 from rbench_jax.physics.engine import Engine, Params, Pattern, Physics
+from rbench_jax.physics.named_readings import recipe
 from rbench_jax.physics.warnings import quiet_mujoco
 
 Tree = TypeVar("Tree")
@@ -34,7 +35,8 @@ def _refused_by_batch(model: mujoco.MjModel, reads: tuple[str, ...]) -> list[str
     try:
         batch = Batch(model, 1, 1)
         for name in reads:
-            batch.bind(name)
+            for field in recipe(model, name).fields:
+                batch.bind(field)
     except (ValueError, KeyError, mujoco.FatalError) as error:
         return [f"what mujoco.batch refuses ({error})"]
     return []

@@ -12,6 +12,7 @@ import numpy as np
 from mujoco.batch import Batch, SimulationError
 
 from rbench_jax.physics.engine import APPLIED_FORCE, BODY_FORCES
+from rbench_jax.physics.named_readings import recipe
 
 Fields = dict[str, np.ndarray]
 
@@ -50,7 +51,9 @@ class Simulations:
     ) -> None:
         self.model = model
         self._batch = Batch(model, lanes, threads)
-        self._readings = {name: self._batch.bind(name) for name in reads}
+        self._recipes = {name: recipe(model, name) for name in reads}
+        fields = dict.fromkeys(field for each in self._recipes.values() for field in each.fields)
+        self._readings = {field: self._batch.bind(field) for field in fields}
         self._was_pushed = False
         self._threads = threads
         self._pool = ThreadPoolExecutor(threads)
@@ -62,6 +65,13 @@ class Simulations:
     @cached_property
     def _lane_readings(self) -> Fields:
         return {name: np.zeros_like(bound) for name, bound in self._readings.items()}
+
+    def _named(self, fields: Fields) -> Fields:
+        """From fields of `MjData` to the readings that were asked for."""
+        return {
+            name: compute(*(fields[source] for source in sources))
+            for name, (sources, compute) in self._recipes.items()
+        }
 
     def _load(self, params: Fields, state: HostPhysics, ctrl: np.ndarray) -> None:
         """Lanes move between simulations, so nothing may be left of the last call."""
@@ -90,7 +100,7 @@ class Simulations:
         self._load(params, state, ctrl)
         with contextlib.suppress(SimulationError):  # the next step reports it
             self._batch.forward(np.flatnonzero(_is_finite(state, ctrl)))
-        return self._readings
+        return self._named(self._readings)
 
     def step(
         self, params: Fields, state: HostPhysics, ctrl: np.ndarray, substeps: np.ndarray
@@ -170,7 +180,7 @@ class Simulations:
         failed = failed | batch.warning[:, _BLOW_UPS].reshape(len(failed), -1).any(axis=1)
         qpos = np.where(failed[:, None], np.nan, batch.qpos)
         warm_start = np.column_stack([batch.qacc_warmstart, batch.act, batch.time])
-        return HostPhysics(qpos, batch.qvel, warm_start, readings)
+        return HostPhysics(qpos, batch.qvel, warm_start, self._named(readings))
 
 
 def _is_finite(state: HostPhysics, ctrl: np.ndarray) -> np.ndarray:
