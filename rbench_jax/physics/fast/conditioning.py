@@ -17,13 +17,14 @@ from jax import Array, lax
 
 from rbench_jax.physics.engine import Params, Pattern
 from rbench_jax.physics.fast.algebra import zeros
-from rbench_jax.physics.fast.constraint import stiffest_contact
+from rbench_jax.physics.fast.cones import stiffest_contact
+from rbench_jax.physics.fast.contact_parameters import material_of, parameters_of
 from rbench_jax.physics.fast.joints import joints_of
 from rbench_jax.physics.fast.kinematics import Pose, kinematics
 from rbench_jax.physics.fast.model import SymbolicModel
 from rbench_jax.physics.fast.smooth import centre_of_mass
 from rbench_jax.physics.fast.softness import stiffest
-from rbench_jax.physics.pairs import possible_pairs
+from rbench_jax.physics.pairs import checked_pairs
 from rbench_jax.symbolic import Scalar, Vector, absolute, as_function, less, maximum, sqrt, where
 
 #: Below these, a sweep against C finds a control step's velocities right to about three digits.
@@ -45,9 +46,9 @@ def _point_masses(pose: Pose) -> Iterable[tuple[int, Scalar, Scalar]]:
     for body in range(1, model.mj.nbody):
         yield body, model["body_mass"][body], _length(centre_of_mass(pose, body))
     weights = zeros(model.mj.ngeom)
-    for pair in possible_pairs(model.mj):
-        weight = stiffest_contact(model, pair)
-        for geom in pair:
+    for pair in checked_pairs(model.mj):
+        weight = stiffest_contact(model, material_of(model.mj, pair), parameters_of(model, pair))
+        for geom in pair.geoms:
             weights[geom] = maximum(weights[geom], weight)
     for geom, body in enumerate(model.mj.geom_bodyid):
         centre = pose.place(body, model["geom_pos"][geom])

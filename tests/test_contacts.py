@@ -1,0 +1,163 @@
+"""Which geoms touch, and the rows that they make, against C MuJoCo."""
+
+import mujoco
+import numpy as np
+import pytest
+
+from rbench_jax.physics.fast import constraint
+from rbench_jax.physics.fast.algebra import constant
+from rbench_jax.physics.fast.cones import CONES
+from rbench_jax.physics.fast.engine import FastEngine
+from rbench_jax.physics.fast.kinematics import kinematics
+from rbench_jax.physics.fast.model import SymbolicModel
+
+FLAGS = mujoco.mjtDisableBit
+
+
+def random_solref(rng):
+    if rng.random() < 0.3:
+        return -rng.uniform([500, 10], [3000, 80])
+    return rng.uniform([0.002, 0.6], [0.05, 1.4])
+
+
+def random_solimp(rng):
+    width = rng.choice([0, 0.001, 0.05, 0.2, 0.2])
+    midpoint = rng.choice([0, 1, *rng.uniform(size=4)])
+    power = rng.choice([0.5, 1, 2, 3, 6, rng.uniform(1, 4)])
+    return [*rng.uniform(0.5, 0.97, 2), width, midpoint, power]
+
+
+def random_contact(rng, frictions, condims):
+    return {
+        "condim": rng.choice(condims),
+        "friction": rng.uniform(0.3, 1.2, frictions) * [1, 1, 0.1, 0.05, 0.05][-frictions:],
+        "solref": random_solref(rng),
+        "solimp": random_solimp(rng),
+        "margin": rng.choice([0, 0.01]),
+        "gap": rng.choice([0, 0.02]),
+    }
+
+
+def random_model(rng, bodies=4, condims=tuple(CONES)):
+    """Spheres and capsules in a heap, with every kind of contact parameter."""
+    spec = mujoco.MjSpec()
+    spec.option.tolerance = 1e-14
+
+    def add_geom(body, **shape):
+        contact = random_contact(rng, 3, condims)
+        contact["friction"][0] *= 10
+        body.add_geom(name=f"g{len(spec.geoms)}", priority=rng.random() < 0.3, **shape, **contact)
+
+    add_geom(spec.worldbody, type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], pos=[0, 0, -0.1])
+    add_geom(spec.worldbody, size=[0.05, 0, 0], pos=[0.1, 0.1, 0])
+    for number in range(bodies):
+        parent = spec.bodies[rng.integers(len(spec.bodies))]
+        body = parent.add_body(name=f"b{number}", pos=rng.normal(0, 0.1, 3))
+        shape = rng.choice([int(mujoco.mjtGeom.mjGEOM_SPHERE), int(mujoco.mjtGeom.mjGEOM_CAPSULE)])
+        size = [rng.uniform(0.04, 0.07), rng.uniform(0.05, 0.1), 0]
+        add_geom(body, type=shape, size=size, pos=rng.normal(0, 0.03, 3), quat=rng.normal(size=4))
+        if number == 0:
+            body.add_freejoint()
+        else:
+            body.add_joint(
+                axis=rng.normal(size=3),
+                armature=0.01,
+                limited=True,
+                range=[-3, 3],
+                solref_limit=random_solref(rng),
+                solimp_limit=random_solimp(rng),
+            )
+    for _ in range(2):
+        one, other = rng.choice(np.arange(1, bodies + 2), 2, replace=False)
+        for geoms in ((one, other), (one, 0)):
+            names = {"geomname1": f"g{geoms[0]}", "geomname2": f"g{geoms[1]}"}
+            spec.add_pair(**names, **random_contact(rng, 5, condims))
+    one, other = rng.choice([body.name for body in spec.bodies], 2, replace=False)
+    spec.add_exclude(bodyname1=one, bodyname2=other)
+    model = spec.compile()
+    model.opt.solmix = rng.integers(2)
+    model.opt.impratio = rng.choice([1, 3])
+    for flag in (FLAGS.mjDSBL_FILTERPARENT, FLAGS.mjDSBL_REFSAFE):
+        model.opt.disableflags |= int(flag) * rng.integers(2)
+    return model
+
+
+def sums(directions, weights, targets):
+    """JᵀDJ and JᵀD aref, which do not depend on the order of the rows."""
+    return directions.T @ (weights[:, None] * np.column_stack([directions, targets]))
+
+
+def sums_in_c(model, qpos, qvel):
+    data = mujoco.MjData(model)
+    data.qpos = qpos
+    data.qvel = qvel
+    mujoco.mj_forward(model, data)
+    return sums(data.efc_J.reshape(-1, model.nv), data.efc_D, data.efc_aref)
+
+
+def sums_on_floats(model, qpos, qvel):
+    pose = kinematics(SymbolicModel(model, {}, np.dtype(float)), constant(qpos))
+    constraints = constraint.make_constraints(pose, constant(qpos), constant(qvel))
+    rows = [(row.direction, row.weight, row.target) for row in constraints.joint_rows]
+    for pair in constraints.pairs:
+        for row in pair.rows:
+            direction = row.direction
+            if row.point:
+                direction = direction @ pose.jacobian(pair.body, np.array(row.point))
+            rows.append((direction, row.weight, row.target))
+    return sums(*(np.array(column, float) for column in zip(*rows, strict=True)))
+
+
+def random_state(model, rng):
+    qpos = model.qpos0 + rng.normal(0, 0.05, model.nq)
+    mujoco.mj_normalizeQuat(model, qpos)
+    return qpos, rng.normal(size=model.nv)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_rows_match_c(seed):
+    rng = np.random.default_rng(seed)
+    model = random_model(rng)
+    state = random_state(model, rng)
+    expected = sums_in_c(model, *state)
+    np.testing.assert_allclose(sums_on_floats(model, *state), expected, rtol=1e-7, atol=1e-7)
+
+
+def ball(geom="", more="", option=""):
+    return mujoco.MjModel.from_xml_string(f"""<mujoco>{option}<worldbody>
+        <geom name="floor" type="plane" size="0 0 1"/>
+        <body pos="0 0 .09"><joint type="slide" range="-1 1"/><geom name="ball" size=".1" {geom}/>
+        <geom name="twin" size=".05"/></body></worldbody>{more}</mujoco>""")
+
+
+LISTED = '<contact><pair geom1="floor" geom2="ball"/></contact>'
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ball(more=LISTED, option='<option><flag contact="disable"/></option>'),
+        ball('priority="1" solref="-100 1"'),
+        ball('priority="1" solref="0 0"'),
+        ball('priority="1" solimp="0 1 .02"'),
+        ball('priority="1" friction="0 0 0"'),
+    ],
+    ids=["no contacts", "mixed signs", "no spring", "extreme impedances", "no friction"],
+)
+def test_rows_match_c_at_the_ends_of_their_parameters(model):
+    assert FastEngine.lacks(model) == []
+    state = np.zeros(1), np.ones(1)
+    np.testing.assert_allclose(sums_on_floats(model, *state), sums_in_c(model, *state), rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("model", "feature"),
+    [
+        (ball('adhesion="1"'), "geom_adhesion"),
+        (ball(more=LISTED.replace("/>", ' adhesion="1"/>')), "pair_adhesion"),
+        (ball(more=LISTED.replace("floor", "twin")), "welded together"),
+        (ball('solref="0 -1"', option='<option solmix="series"/>'), "in series"),
+    ],
+)
+def test_what_the_rows_do_not_follow_is_refused(model, feature):
+    assert feature in ", ".join(FastEngine.lacks(model))
