@@ -74,6 +74,10 @@ class Spec:
     policy_keys: tuple[str, ...] = ()
     #: Whether stages are given the direction to a goal, in the action's axes.
     has_goal: bool = False
+    #: The name of each entry of the action, if they have any.
+    action_names: tuple[str, ...] = ()
+    #: Whether `actuator_gear` may scale a servo.
+    gears_servos: bool = False
 
     @property
     def dt(self) -> float:
@@ -89,8 +93,10 @@ class Spec:
 
     @property
     def shifted_columns(self) -> tuple[int, ...]:
-        """What a shift acts on unless it names entries: of a dict, the entry `observation`."""
-        return self.columns(("observation",)) if self.entries else self._all_columns
+        """What a shift acts on unless it names entries: the entry `observation`, or else all."""
+        if "observation" in self.entries:
+            return self.columns(("observation",))
+        return self._all_columns
 
     @property
     def _all_columns(self) -> tuple[int, ...]:

@@ -11,9 +11,8 @@ import rbench_jax
 import rbench_jax.eval
 import rbench_jax.probe
 from rbench_jax.config.options import Options
-from rbench_jax.config.probe_options import MARGIN_AXES, PROBE_OPTIONS
+from rbench_jax.config.probe_options import PROBE_OPTIONS
 from rbench_jax.probes.catalogue import PROBES
-from rbench_jax.probes.margin import AXES
 
 
 def parsed(command, line):
@@ -65,7 +64,7 @@ def test_a_bad_flag_is_one_line(line, message, capsys):
 
 
 def test_the_flags_cover_the_probes():
-    assert (list(PROBE_OPTIONS), MARGIN_AXES) == (list(PROBES), tuple(AXES))
+    assert list(PROBE_OPTIONS) == list(PROBES)
 
 
 @pytest.mark.parametrize(

@@ -7,16 +7,6 @@ from pydantic import Field
 from rbench_jax.config.options import CheckpointOptions, Flag
 from rbench_jax.files.schema import Integer, Number, Positive, Schema
 
-MARGIN_AXES = (
-    "gravity",
-    "morphology",
-    "gear",
-    "density",
-    "friction",
-    "observation_noise",
-    "action_noise",
-    "observation_delay",
-)
 Radius = Annotated[
     Positive, Field(lt=1), Flag("of each value, and of each sensor's std (default: 0.05)", "SHARE")
 ]
@@ -36,10 +26,9 @@ class MarginOptions(Schema):
 
     threshold: Annotated[Number | None, Flag("default: half of nominal", "SCORE")] = None
     axes: Annotated[
-        tuple[str, ...],
-        Field(min_length=1),
-        Flag("gravity, gear, action_noise, ... (default: all eight)", "NAME"),
-    ] = MARGIN_AXES
+        Annotated[tuple[str, ...], Field(min_length=1)] | None,
+        Flag("gravity, gear, motor_strength, ... (default: those that suit the model)", "NAME"),
+    ] = None
 
 
 class WorstCaseOptions(Schema):

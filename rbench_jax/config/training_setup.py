@@ -7,7 +7,8 @@ from rbench_jax.files.schema import validate
 from rbench_jax.policies.policy import Policy, Setup
 from rbench_jax.spec import Box
 from rbench_jax.tasks.card import Observation, TaskCard, beside
-from rbench_jax.tasks.registry import checked_arguments, current_id, task_of
+from rbench_jax.tasks.registry import TASKS, checked_arguments, current_id, task_of
+from rbench_jax.tasks.walk import Walk
 
 
 def card_for(card: TaskCard, setup: Setup) -> TaskCard:
@@ -97,6 +98,8 @@ def _refuse_ambiguous_box(card: TaskCard, policy: Policy) -> None:
     """With the stock model's box, it was trained either on that model or behind RescaleAction."""
     if "xml_file" not in card.env_kwargs or "xml_file" in (policy.setup.env_kwargs or {}):
         return
+    if issubclass(TASKS[current_id(card.env_id)], Walk):
+        return  # there is no stock model
     stock = _action_box(card.model_copy(update={"env_kwargs": {}}))
     if policy.trained_box and stock.matches(policy.trained_box):
         raise InputError(

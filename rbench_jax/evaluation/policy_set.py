@@ -13,7 +13,7 @@ from rbench_jax.policies.function import function_policy
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.load import load_policy
 from rbench_jax.policies.policy import Policy
-from rbench_jax.tasks.card import TaskCard
+from rbench_jax.tasks.card import TaskCard, load_card
 from rbench_jax.tasks.registry import task_of
 
 
@@ -39,13 +39,20 @@ class PolicySet:
         return str(self.run.folder) if self.run else self.checkpoints[0]
 
 
+def _is_for(trained: TaskCard, card: TaskCard) -> bool:
+    """A run whose card names its own robot is of no use on another."""
+    robot = trained.env_kwargs.get("xml_file")
+    is_same_task = family(trained.env_id).lower() == family(card.env_id).lower()
+    return is_same_task and robot in (None, card.env_kwargs.get("xml_file"))
+
+
 def bundled_run(card: TaskCard) -> Path:
     """The run that ships with the package for this task."""
     for name in bundled.names(bundled.TASKS):
         folder = bundled.RUNS / f"{name}_ppo" / "seed0"
-        if card.env_id.lower().startswith(f"{name}-") and folder.is_dir():
+        if folder.is_dir() and _is_for(load_card(name), card):
             return folder
-    raise InputError(f"no run is bundled for {card.env_id}. Pass --run or --policy")
+    raise InputError(f"no run is bundled for {card.name or card.env_id}. Pass --run or --policy")
 
 
 def _loaded(paths: list[Path], card: TaskCard, hints: Hints) -> tuple[TaskCard, list[Policy]]:

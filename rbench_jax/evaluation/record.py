@@ -9,6 +9,7 @@ import numpy as np
 from rbench_jax.evaluation.header import header_of
 from rbench_jax.evaluation.near_random import near_random_warnings
 from rbench_jax.evaluation.recorder import JobResults
+from rbench_jax.evaluation.start_noise import start_noise_warnings
 from rbench_jax.physics.doubt import Doubt
 from rbench_jax.results.model import ConditionEntry, Record, Timing
 from rbench_jax.tasks.card import ScoreRange
@@ -110,7 +111,11 @@ def record_of(results: JobResults) -> Record:
     header = header_of(results.job)
     entries = dict(_entries(results))
     return header.updated(
-        warnings=[*header.warnings, *near_random_warnings(results.job, entries)],
+        warnings=[
+            *header.warnings,
+            *near_random_warnings(results.job, entries),
+            *start_noise_warnings(results),
+        ],
         conditions=entries,
         timing=Timing(
             compile_seconds=results.stopwatch.compile_seconds,

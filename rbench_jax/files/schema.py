@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from rbench_jax.errors import InputError, unknown
-from rbench_jax.limits import MAX_HORIZON
+from rbench_jax.limits import MAX_FRAME_SKIP, MAX_HORIZON
 
 Model = TypeVar("Model", bound=BaseModel)
 _LARGEST = 1e30  # well inside float32
@@ -41,6 +41,7 @@ Positive = Annotated[Number, Field(gt=0)]
 Bound = Annotated[float, BeforeValidator(_not_a_flag), AfterValidator(_not_nan)]
 Integer = Annotated[int, BeforeValidator(_not_a_flag)]
 Horizon = Annotated[Integer, Field(ge=1, le=MAX_HORIZON)]
+FrameSkip = Annotated[Integer, Field(ge=1, le=MAX_FRAME_SKIP)]
 Text = Annotated[str, Field(min_length=1, max_length=200, coerce_numbers_to_str=True)]
 
 

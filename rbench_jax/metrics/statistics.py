@@ -15,9 +15,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rbench_jax.errors import InputError
+from rbench_jax.metrics.effort import effort, has_efforts
 from rbench_jax.metrics.step import Step
 from rbench_jax.physics.pairs import possible_pairs
-from rbench_jax.tasks.task import robot_root
+from rbench_jax.shifts.selection import robot_root
 
 Values = dict[str, Array]
 Statistic = Callable[[Step], ArrayLike | Mapping[str, ArrayLike]]
@@ -54,19 +55,6 @@ def _body_names(model: mujoco.MjModel) -> list[str]:
     return [model.body(body).name or f"body{body}" for body in range(model.nbody)]
 
 
-def _has_plain_motors(model: mujoco.MjModel) -> bool:
-    """Whether each joint's effort is gear x gain x its clamped command."""
-    fields = ("biastype", "gaintype", "dyntype", "trntype", "forcelimited", "delay")
-    flags = mujoco.mjtDisableBit
-    switched_off = int(flags.mjDSBL_ACTUATION) | int(flags.mjDSBL_CLAMPCTRL)
-    return not (
-        any(getattr(model, f"actuator_{field}").any() for field in fields)
-        or model.jnt_actfrclimited.any()
-        or model.opt.disableactuator
-        or model.opt.disableflags & switched_off
-    )
-
-
 @dataclass(frozen=True)
 class Joints(Family[Array]):
     """Hinges and slides, less the unpowered ones that only place a root body in the world."""
@@ -82,26 +70,14 @@ class Joints(Family[Array]):
         joints = np.flatnonzero(
             single & ((model.body_parentid[model.jnt_bodyid] > 0) | drives.any(axis=1))
         )
-        limits = np.where(
-            model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-np.inf, np.inf]
-        )
-        gears = step.params.get("actuator_gear", model.actuator_gear)[:, 0]
-        torques = gears * jnp.clip(step.ctrl, *limits.T)
-        gains = model.actuator_gainprm[:, 0]
         dofs = model.jnt_dofadr[joints]
         quantities: dict[str, list[Array]] = {
             "pos": [step.qpos[address] for address in model.jnt_qposadr[joints]],
             "vel": [step.qvel[dof] for dof in dofs],
             "accel": [(step.qvel[dof] - memory[dof]) / step.dt for dof in dofs],
-            "effort": [
-                jnp.asarray(
-                    sum(torques[motor] * gains[motor] for motor in np.flatnonzero(drives[joint]))
-                )
-                for joint in joints
-            ],
         }
-        if not _has_plain_motors(model):
-            del quantities["effort"]
+        if has_efforts(model):
+            quantities["effort"] = [effort(step, joint) for joint in joints]
         values = {
             f"joint_{name}_norm": jnp.sqrt(sum((part * part for part in parts), 0 * step.dt))
             for name, parts in quantities.items()

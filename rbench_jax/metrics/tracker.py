@@ -110,7 +110,7 @@ class MetricsTracker(Tracker):
             dt=one,
             observation=state.observation,
             action=no_action,
-            ctrl=no_action,
+            ctrl=jnp.zeros(task.model.nu, environment.dtype),
             reward=state.t,
             physics=physics,
             params=state.model.params,

@@ -12,11 +12,23 @@ from PIL import Image, ImageDraw, ImageFont
 from rbench_jax.errors import InputError
 from rbench_jax.playback.headless import REMEDY
 from rbench_jax.playback.trace import Trace
+from rbench_jax.shifts.selection import robot_root
 
 FRAMES_PER_SECOND = 25
 _WIDTH = 400
 _HEIGHT = 352
 _HOLD_SECONDS = 1.0  # on the last pose
+
+
+def _visible_geoms(model: mujoco.MjModel) -> mujoco.MjvOption:
+    """MuJoCo's usual groups and, where those leave a part of the robot unseen, all of its own."""
+    options = mujoco.MjvOption()
+    groups = np.clip(model.geom_group, 0, len(options.geomgroup) - 1)
+    on_robot = model.body_rootid[model.geom_bodyid] == robot_root(model)
+    seen = model.geom_bodyid[options.geomgroup[groups] > 0]
+    if not np.isin(model.geom_bodyid[on_robot], seen).all():
+        options.geomgroup[groups[on_robot]] = 1
+    return options
 
 
 class _Camera:
@@ -37,6 +49,8 @@ class _Camera:
         self.model.vis.global_.offheight = _HEIGHT
         self.model.vis.quality.offsamples = 0
         self.font = ImageFont.load_default(15)
+        self.options = _visible_geoms(self.model)
+        self.root = robot_root(self.model)
         self.view = mujoco.MjvCamera()
         self.view.distance = 2.2 * min(self.model.stat.extent, 2.0)
         self.view.elevation = -60 if trace.scenario.task.seen_from_above else -12
@@ -61,15 +75,15 @@ class _Camera:
         mujoco.mj_kinematics(self.model, self.data)
         mujoco.mj_comPos(self.model, self.data)
         mujoco.mj_camlight(self.model, self.data)
-        self.view.lookat[:2] = self.data.subtree_com[1, :2]
-        self.view.lookat[2] = self.model.body_pos[1, 2] * 0.6
+        self.view.lookat[:2] = self.data.subtree_com[self.root, :2]
+        self.view.lookat[2] = self.model.body_pos[self.root, 2] * 0.6
         # A good runner leaves the drawn floor, so that follows it, by whole periods of its pattern.
         for floor in self.floors:
             period = 2 / self.model.mat_texrepeat[self.model.geom_matid[floor]]
             self.data.geom_xpos[floor, :2] += (
                 np.round(self.view.lookat[:2] / (30 * period)) * 30 * period
             )
-        self.renderer.update_scene(self.data, self.view)
+        self.renderer.update_scene(self.data, self.view, self.options)
         # In software, these two cost most of the time.
         self.renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = 0
         self.renderer.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = 0

@@ -2,13 +2,18 @@
 
 import chex
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 from jax import Array
 
-from rbench_jax.errors import InputError
 from rbench_jax.probes.context import ProbeContext, Shifts, WrittenShift
+from rbench_jax.shifts import actuators, parameters
 from rbench_jax.shifts.modes import MAX_SHIFTS
-from rbench_jax.shifts.selection import names_of
+from rbench_jax.shifts.selection import names_of, robot_root
+
+#: By coordinate's name, the params of its `scale` shift but for the factor.
+Scalings = dict[str, dict[str, object]]
+_OTHER_SHIFTS = 2  # of the centre of mass, and of the sensors
 
 
 def rounded(values: np.ndarray) -> np.ndarray:
@@ -16,62 +21,98 @@ def rounded(values: np.ndarray) -> np.ndarray:
     return np.vectorize(lambda value: float(f"{value:.6g}"))(np.asarray(values, float))
 
 
+def _one_by_one(model: mujoco.MjModel, param: str, rows: np.ndarray) -> Scalings:
+    """A scaling for each of the parameter's rows in the mask."""
+    names = names_of(model, parameters.find(param).rows)
+    scalings: Scalings = {}
+    for row in np.flatnonzero(rows).tolist():
+        index = names[row] if names[row] and names.count(names[row]) == 1 else row
+        scalings[f"{param}/{index}"] = {"param": param, "index": index}
+    return scalings
+
+
+def _together(param: str) -> Scalings:
+    return {param: {"param": param, "index": "all"}}
+
+
+def _scalings(model: mujoco.MjModel) -> Scalings:
+    """Where one for each part would pass the limit of shifts, the parts move together."""
+    has_servos = actuators.servos(model).any()
+    friction = "contact_friction" if has_servos or model.npair else "geom_friction"
+    whole: Scalings = _together(friction) | {"gravity": {"param": "gravity"}}
+    by_part = {
+        "body_mass": (model.body_mass > 0) & (model.body_weldid > 0),
+        "dof_damping": model.dof_damping > 0,
+    }
+    if not has_servos:
+        by_part["actuator_gear"] = model.actuator_gear[:, 0] != 0
+    else:
+        for param in parameters.hardware_of(model):
+            if param == "motor_strength":
+                by_part[param] = np.ones(model.nactuator, bool)
+            else:
+                whole |= _together(param)
+    groups = {param: _one_by_one(model, param, rows) for param, rows in by_part.items()}
+    for param in sorted(groups, key=lambda param: param != "dof_damping"):
+        if len(whole) + sum(map(len, groups.values())) > MAX_SHIFTS - _OTHER_SHIFTS:
+            groups[param] = _together(param)
+    return whole | {name: params for group in groups.values() for name, params in group.items()}
+
+
+def _radius_of_gyration(model: mujoco.MjModel, body: int) -> float:
+    mass = model.body_mass[body]
+    return float(np.sqrt(model.body_inertia[body].sum() / 2 / mass)) if mass else 0.0
+
+
 class Box:
     """Each coordinate runs from -1 to 1.
 
-    Masses, dampings, gears, friction and gravity move by `radius` of their value, and sensors by
-    `radius` of their standard deviation.
+    The model's values move by `radius` of themselves, and sensors by `radius` of their standard
+    deviation. On a robot with servos, the root's centre of mass moves by `radius` of that body's
+    radius of gyration.
     """
 
     def __init__(self, context: ProbeContext, radius: float) -> None:
         model = context.task.model
-        present = {
-            ("body_mass", "body"): (model.body_mass > 0) & (model.body_weldid > 0),
-            ("dof_damping", "dof"): model.dof_damping > 0,
-            ("actuator_gear", "actuator"): model.actuator_gear[:, 0] != 0,
-        }
-        self._scaled: dict[str, dict[str, object]] = {
-            "geom_friction": {"param": "geom_friction", "index": "all"},
-            "gravity": {"param": "gravity"},
-        }
-        for (param, kind), mask in present.items():
-            names = names_of(model, kind)
-            for row in np.flatnonzero(mask).tolist():
-                index = names[row] if names[row] and names.count(names[row]) == 1 else row
-                self._scaled[f"{param}/{index}"] = {"param": param, "index": index}
-        if len(self._scaled) >= MAX_SHIFTS:
-            raise InputError(
-                f"this model has {len(self._scaled)} parameters, "
-                f"past the limit of {MAX_SHIFTS - 1} for a probe"
-            )
+        self._scaled = _scalings(model)
+        self._com_axes = "xyz" if actuators.servos(model).any() else ""
+        self._root = robot_root(model)
+        self._com_step = radius * _radius_of_gyration(model, self._root)
         spread = dict(zip(context.task.policy_columns, context.observation_std, strict=True))
         sensor_stds = [spread.get(column, 0.0) for column in context.task.shifted_columns]
         self._radius = radius
         self._bias = radius * np.array(sensor_stds)
         self.names = [
             *self._scaled,
+            *(f"body_com/{axis}" for axis in self._com_axes),
             *(f"sensor_bias/{feature}" for feature in range(len(self._bias))),
         ]
         self.shape: tuple[int, ...] = (len(self.names),)
+        self._splits = [len(self._scaled), len(self._scaled) + len(self._com_axes)]
 
     def shifts(self, point: np.ndarray) -> Shifts:
         """The condition at one point of the box."""
         chex.assert_shape(point, self.shape)
-        moves, bias = np.split(np.asarray(point, float), [len(self._scaled)])
+        moves, com, bias = np.split(np.asarray(point, float), self._splits)
         factors = rounded(1 + self._radius * moves).tolist()
-        scalings = [
+        edits = [
             WrittenShift(target="dynamics", mode="scale", params=params | {"factor": factor})
             for params, factor in zip(self._scaled.values(), factors, strict=True)
         ]
+        if self._com_axes:
+            offset = rounded(self._com_step * com).tolist()
+            moved = {"param": "body_com", "index": self._root, "offset": offset}
+            edits.append(WrittenShift(target="dynamics", mode="translate", params=moved))
         offsets = rounded(self._bias * bias).tolist()
         sensors = WrittenShift(target="observation", mode="shift", params={"shift": offsets})
-        return [*scalings, sensors]
+        return [*edits, sensors]
 
     def tuned(self, points: Array) -> list[dict[str, Array]]:
         """The same, as a differentiable rollout's inputs, for one point per episode."""
         chex.assert_shape(points, (None, *self.shape))
-        factors, bias = jnp.split(points, [len(self._scaled)], axis=1)
+        factors, com, bias = jnp.split(points, self._splits, axis=1)
         return [
             *({"factor": 1 + self._radius * factor} for factor in factors.T),
+            *([{"offset": self._com_step * com}] if self._com_axes else []),
             {"shift": bias * self._bias[None]},
         ]

@@ -6,6 +6,7 @@ recovers beyond it. Episodes go where the answer is still in doubt.
 
 from typing import NamedTuple, NotRequired, TypedDict
 
+import mujoco
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -15,6 +16,8 @@ from rbench_jax.probes.context import ProbeContext, Shifts, WrittenShift
 from rbench_jax.probes.estimate import MeanAndError, mean_and_error, shown
 from rbench_jax.probes.finding import Finding, confirm
 from rbench_jax.reporting import drawing
+from rbench_jax.shifts import actuators, parameters
+from rbench_jax.shifts.selection import ROOT
 
 RUNGS = 40
 _EPISODES_PER_ROUND = 8
@@ -57,7 +60,31 @@ AXES = {
     "observation_noise": _from_zero("observation", "gauss", "sigma", 0.2),
     "action_noise": _from_zero("action", "gauss", "sigma", 1.0),
     "observation_delay": _from_zero("latency", "interp", "high", 0.05),
+    "motor_strength": _scaled("motor_strength", index="all"),
+    "actuator_kp": _scaled("actuator_kp", index="all"),
+    "actuator_kd": _scaled("actuator_kd", 0.02, 3.0, index="all"),
+    "force_limit": _scaled("force_limit", index="all")._replace(ends={"down": 0.02}),
+    "dof_armature": _scaled("dof_armature", 0.2, 9.0, index="all"),
+    "contact_friction": _scaled("contact_friction", 0.02, 3.0),
+    "body_com": Axis(
+        "dynamics",
+        "translate",
+        key="offset",
+        params={"param": "body_com", "index": ROOT},
+        neutral=0.0,
+        ends={"back": -0.3, "forward": 0.3},
+    ),
 }
+_ON_SIGNALS = ("observation_noise", "action_noise", "observation_delay")
+
+
+def default_axes(model: mujoco.MjModel) -> list[str]:
+    """For a model with servos, what its hardware varies. For any other, the benchmark's axes."""
+    if not actuators.servos(model).any():
+        friction = "contact_friction" if model.npair else "friction"
+        return ["gravity", "morphology", "gear", "density", friction, *_ON_SIGNALS]
+    present = parameters.hardware_of(model)
+    return ["gravity", "density", "body_com", "contact_friction", *present, *_ON_SIGNALS]
 
 
 class CurvePoint(MeanAndError):
@@ -126,6 +153,8 @@ class Ladder:
     def shifts(self, rung: int) -> Shifts:
         """The condition on this rung."""
         params = self.axis.params | {self.axis.key: self.values[rung]}
+        if self.axis.mode == "translate":
+            params[self.axis.key] = [self.values[rung], 0.0, 0.0]
         if self.axis.mode == "interp":
             params["low"] = self.values[rung]
             if self._control_dt:
@@ -218,9 +247,8 @@ def _row(found: Margin) -> list[str]:
 
 def _search(context: ProbeContext, settings: MarginOptions) -> list[Ladder]:
     """Add episodes to every ladder until none has a rung in doubt."""
-    directions = [
-        (name, direction) for name in dict.fromkeys(settings.axes) for direction in AXES[name].ends
-    ]
+    names = dict.fromkeys(settings.axes or default_axes(context.task.model))
+    directions = [(name, direction) for name in names for direction in AXES[name].ends]
     control_dt = context.task.model.opt.timestep * context.task.frame_skip
     # With both ends of every ladder in each request, all rounds share one compiled program.
     blank = [
@@ -248,7 +276,7 @@ def _search(context: ProbeContext, settings: MarginOptions) -> list[Ladder]:
 
 def margin(context: ProbeContext, settings: MarginOptions) -> Finding:
     """Search each axis for its margins, and confirm them on the held-out seeds."""
-    for name in settings.axes:
+    for name in settings.axes or ():
         if name not in AXES:
             raise InputError(unknown("axis", name, AXES))
     ladders = _search(context, settings)

@@ -16,7 +16,7 @@ from rbench_jax.probes.estimate import MeanAndError, shown
 from rbench_jax.probes.finding import Finding, confirm
 from rbench_jax.probes.growth import walk
 from rbench_jax.reporting import drawing
-from rbench_jax.tasks.task import robot_root
+from rbench_jax.shifts.selection import robot_root
 
 _POPULATION = 32
 _ELITE = 6

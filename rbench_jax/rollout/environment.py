@@ -70,7 +70,7 @@ class Outcome(NamedTuple):
     diverged: Array
     doubt: Array  # the engine's `Doubt`, as a number
     dt: Array
-    ctrl: Array  # the action after its shifts
+    ctrl: Array  # what the actuators were given
     params: Params  # the model and pushes that the step ran with
     physics: Physics  # before any process noise
     step_result: StepResult
@@ -90,6 +90,7 @@ class _Controls(NamedTuple):
     model: ShiftedModel
     params: Params  # the model's, and the pushes
     substeps: Array
+    action: Array
     ctrl: Array
     valid: Array  # false where the model is impossible or the action is not finite
 
@@ -140,7 +141,7 @@ class Environment:
         model = self._shifted_model(inputs, memory)
         physics = self._placed(physics, inputs, memory)
         if self.pipeline.positions("model") or self.pipeline.positions("start"):
-            no_ctrl = jnp.zeros((lanes, self.task.action_size), self.dtype)
+            no_ctrl = jnp.zeros((lanes, self.task.model.nu), self.dtype)
             physics = self.engine.forward(model.params, physics, no_ctrl)
         if self.task.bystanders:
             physics = jax.vmap(partial(bystanders.watching, self.task))(physics)
@@ -214,9 +215,12 @@ class Environment:
             params[APPLIED_FORCE] = self.pipeline.run("push", no_forces, inputs, memory)
         substeps = self.pipeline.run("period", jnp.asarray(setting.frame_skip), inputs, memory)
         inputs = inputs._replace(to_goal=jax.vmap(self.task.towards_goal)(state.physics))
-        ctrl = self.pipeline.run("action", action.astype(self.dtype), inputs, memory)
+        shifted = self.pipeline.run("action", action.astype(self.dtype), inputs, memory)
+        ctrl = jax.vmap(self.task.control)(state.physics, shifted).astype(self.dtype)
         valid = model.possible & jnp.isfinite(action).all(axis=1) & jnp.isfinite(ctrl).all(axis=1)
-        return _Controls(model=model, params=params, substeps=substeps, ctrl=ctrl, valid=valid)
+        return _Controls(
+            model=model, params=params, substeps=substeps, action=shifted, ctrl=ctrl, valid=valid
+        )
 
     def _simulate(
         self, setting: Setting, physics: Physics, controls: _Controls, running: Array
@@ -237,7 +241,8 @@ class Environment:
         broken = ~controls.valid | diverged(after) | (doubt > 0)
 
         dt = controls.substeps * task.model.opt.timestep
-        result = jax.vmap(task.evaluate_step)(setting.arguments, before, after, controls.ctrl, dt)
+        result = jax.vmap(task.evaluate_step)(setting.arguments, before, after, controls.action, dt)
+        after = jax.vmap(task.record_step)(before, after, controls.action, dt)
         after = after._replace(qpos=after.qpos + travelled)
         if task.bystanders:
             score = jax.vmap(partial(bystanders.scored, task))

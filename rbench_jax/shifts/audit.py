@@ -12,6 +12,7 @@ import numpy as np
 
 from rbench_jax.errors import InputError
 from rbench_jax.physics.engine import APPLIED_FORCE
+from rbench_jax.physics.named_readings import take_reading
 from rbench_jax.physics.pairs import colliding_pairs
 from rbench_jax.physics.warnings import quiet_mujoco
 from rbench_jax.shifts import consistent, dynamics, parameters
@@ -90,7 +91,9 @@ class _Trial:
         spread = np.linspace(1.5, 0.02, _TRIAL_STATES)[:, None]
         self.qpos = model.qpos0 + spread * generator.normal(size=(_TRIAL_STATES, model.nq))
         self.qvel = generator.normal(size=(_TRIAL_STATES, model.nv))
-        self.ctrl = generator.uniform(task.action_low, task.action_high, (_TRIAL_STATES, model.nu))
+        is_limited = model.actuator_ctrllimited[:, None]
+        low, high = np.where(is_limited, model.actuator_ctrlrange, [-np.pi, np.pi]).T
+        self.ctrl = generator.uniform(low, high, (_TRIAL_STATES, model.nu))
 
     def responses(self, fields: Fields, states: range) -> np.ndarray:
         """The accelerations, and whatever else the task reads."""
@@ -106,9 +109,8 @@ class _Trial:
             self.data.qvel = self.qvel[state]
             self.data.ctrl = self.ctrl[state]
             mujoco.mj_forward(self.model, self.data)
-            results.append(
-                np.concatenate([getattr(self.data, name).ravel() for name in ("qacc", *self.reads)])
-            )
+            readings = (take_reading(self.model, self.data, name) for name in ("qacc", *self.reads))
+            results.append(np.concatenate(list(map(np.ravel, readings))))
         return np.array(results)
 
     def tells_apart(self, one: Fields, other: Fields) -> bool:
@@ -189,19 +191,30 @@ def _why_no_dynamics_change(task: Task, effects: Sequence[Effect], position: int
     model = task.model
     effect = effects[position]
     later = effects[position + 1 :]
-    if effect.stage.key == "geom_friction" and _friction_is_overridden(model, effects, effect):
-        return (
-            "sets a friction that never applies: "
-            "a contact takes the larger of its two geoms' frictions"
-        )
+    unfelt = _UNFELT
+    if effect.stage.key == "geom_friction":
+        if model.npair or model.geom_priority.any():
+            unfelt = (
+                "sets a friction that never applies: a listed pair or a geom of higher priority "
+                "overrides it. Use 'param: contact_friction'"
+            )
+        elif _friction_is_overridden(model, effects, effect):
+            return (
+                "sets a friction that never applies: "
+                "a contact takes the larger of its two geoms' frictions"
+            )
     without = corners(model, [*effects[:position], *later])
     with quiet_mujoco():
         if any(map(_trial(task).tells_apart, corners(model, effects), without)):
             return None
-    return _why_edit_is_inert(model, effect, later) if effect.stage.signal == "model" else _UNFELT
+    if effect.stage.signal != "model":
+        return unfelt
+    return _why_edit_is_inert(model, effect, later) or unfelt
 
 
-def _why_edit_is_inert(model: mujoco.MjModel, effect: Effect, later: Sequence[Effect]) -> str:
+def _why_edit_is_inert(
+    model: mujoco.MjModel, effect: Effect, later: Sequence[Effect]
+) -> str | None:
     field = effect.stage.key
     selected = effect.values["selected"]
     nominal = parameters.nominal(model, field)
@@ -217,7 +230,7 @@ def _why_edit_is_inert(model: mujoco.MjModel, effect: Effect, later: Sequence[Ef
         return f"{_INERT}: a later shift overwrites it"
     if field == "opt.wind":
         return f"{_INERT}: wind acts through a fluid, and this model has none"
-    return _UNFELT
+    return None
 
 
 def _why_inert(task: Task, effects: Sequence[Effect], position: int) -> str | None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from rbench_jax.shifts import actuators
 from rbench_jax.shifts.schedule import NumpyOrJax
 
 if TYPE_CHECKING:
@@ -143,10 +144,38 @@ def tilt(_model: MjModel, degrees: NumpyOrJax, fields: Fields) -> Fields:
     return {"opt.gravity": xp.stack([x * cos + z * sin, y, z * cos - x * sin])}
 
 
+def _sliding_frictions(model: MjModel) -> np.ndarray:
+    return np.concatenate([model.geom_friction[:, 0], model.pair_friction[:, 0]])
+
+
+def set_friction(model: MjModel, sliding: NumpyOrJax, fields: Fields) -> Fields:
+    """Of each geom, then of each listed pair, whose two tangents stay in proportion.
+
+    A geom whose `geom_friction` is edited as well keeps that edit's proportion too.
+    """
+    xp = sliding.__array_namespace__()
+    first, second = model.pair_friction[:, :2].T
+    across = np.divide(second, first, out=np.ones(model.npair), where=first != 0)
+    of_pairs = sliding[model.ngeom :, None] * np.column_stack([np.ones(model.npair), across])
+    nominal = model.geom_friction[:, 0]
+    geoms = fields["geom_friction"]
+    of_geoms = xp.where(
+        nominal == 0,
+        geoms[:, 0] + sliding[: model.ngeom],
+        geoms[:, 0] * actuators.ratio(sliding[: model.ngeom], nominal),
+    )
+    return {
+        "geom_friction": xp.concatenate([of_geoms[:, None], geoms[:, 1:]], axis=1),
+        "pair_friction": xp.concatenate([of_pairs, fields["pair_friction"][:, 2:]], axis=1),
+    }
+
+
 def _ones(model: MjModel) -> np.ndarray:
     return np.ones(model.nbody)
 
 
+_GAINS = ("actuator_gainprm", "actuator_biasprm")
+#: In the order that they are worked in.
 DERIVED = {
     "limb_length": Derived(
         _ones,
@@ -155,6 +184,15 @@ DERIVED = {
     ),
     "body_density": Derived(_ones, ("body_mass", "body_inertia"), densify),
     "ground_slope": Derived(lambda _: np.zeros(1), ("opt.gravity",), tilt),
+    "contact_friction": Derived(
+        _sliding_frictions, ("geom_friction", "pair_friction"), set_friction
+    ),
+    "actuator_kp": Derived(actuators.stiffnesses, _GAINS, actuators.set_stiffness),
+    "actuator_kd": Derived(actuators.dampings, ("actuator_biasprm",), actuators.set_damping),
+    "force_limit": Derived(actuators.force_limits, actuators.LIMITS, actuators.set_force_limit),
+    "motor_strength": Derived(
+        lambda model: np.ones(model.nactuator), (*_GAINS, *actuators.LIMITS), actuators.strengthen
+    ),
 }
 
 
@@ -169,4 +207,5 @@ def real_fields(model: MjModel, fields: Fields) -> Fields:
     for name, derived in DERIVED.items():
         if name in fields:
             real |= derived.apply(model, fields[name], real)
-    return real
+    # A model without pairs or tendons has nothing in their fields.
+    return {name: values for name, values in real.items() if values.size}

@@ -1,7 +1,7 @@
 """Edits of the model. They take NumPy as well as JAX, so that a grid is checked uncompiled."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 from jax import Array
@@ -9,11 +9,14 @@ from pydantic import JsonValue
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import NonNegative, Number, Positive, Text, require_order
-from rbench_jax.shifts import parameters
+from rbench_jax.shifts import actuators, parameters
 from rbench_jax.shifts.schedule import NumpyOrJax, Schedule
 from rbench_jax.shifts.selection import Index
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Stage, StageInputs
 from rbench_jax.spec import MODEL, Need
+
+if TYPE_CHECKING:
+    from mujoco import MjModel
 
 _NO_DRAW = Draw()
 
@@ -43,6 +46,16 @@ def edit(field: Array, now: StageInputs) -> Array:
     return edited(field, now.values, now.k, now.episode_draw.sum() + now.step_draw.sum())
 
 
+def _refuse_geared_servos(model: "MjModel", selected: np.ndarray) -> None:
+    # An actuator can have several outputs, each with its own gear.
+    servos = np.repeat(actuators.servos(model), model.actuator_outnum)
+    if selected[servos].any():
+        raise InputError(
+            "on a servo, actuator_gear divides the angle that it aims at. "
+            "For a weaker or stronger motor, use 'param: motor_strength'"
+        )
+
+
 class Edit(Mode):
     """The base of the modes that edit the entries `index` of the model's parameter `param`."""
 
@@ -51,6 +64,8 @@ class Edit(Mode):
     index: Index | None = None
 
     def refuse_unmeant(self, schedule: Schedule | None) -> None:
+        if self.param == "body_com" and not isinstance(self, Translate):
+            raise InputError("body_com is moved, not scaled or set. Use mode 'translate'")
         if schedule and schedule.type != "constant" and self.param == parameters.START:
             raise InputError(f"{self.param} acts only at the reset. Remove the schedule")
         if schedule and "start" not in schedule.model_fields_set:
@@ -93,7 +108,10 @@ class Edit(Mode):
     def _selected(self, context: Context) -> np.ndarray:
         if self.index is None and not context.stored:
             parameters.require_default_index(context.model, self.param)
-        return parameters.selected(context.model, self.param, self.index)
+        selected = parameters.selected(context.model, self.param, self.index)
+        if self.param == "actuator_gear" and not (context.stored or context.spec.gears_servos):
+            _refuse_geared_servos(context.model, selected)
+        return selected
 
     def _spread(self, context: Context, key: str, given: float | tuple[float, ...]) -> np.ndarray:
         """Lay one number, or one per selected component, over the field."""

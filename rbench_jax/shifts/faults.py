@@ -8,7 +8,7 @@ from jax import Array
 from pydantic import Field
 
 from rbench_jax.files.schema import NonNegative
-from rbench_jax.shifts.selection import Index, names_of, select
+from rbench_jax.shifts.selection import Index, select
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Signal, Stage, StageInputs
 
 
@@ -35,8 +35,8 @@ class _Fault(Mode):
         """A mask of the entries in `index`. Only a model's actuators have names."""
         kind = "actuator" if context.target == "action" else "feature"
         names = [""] * context.signal_size
-        if kind == "actuator" and context.spec.model is not None:
-            names = names_of(context.model, kind)
+        if kind == "actuator" and context.spec.action_names:
+            names = list(context.spec.action_names)
         chosen = np.zeros(context.signal_size, bool)
         for index in self.index if isinstance(self.index, tuple) else (self.index,):
             chosen[select(names, index, kind)] = True

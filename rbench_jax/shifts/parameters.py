@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from rbench_jax.errors import InputError, unknown
-from rbench_jax.shifts import consistent
+from rbench_jax.shifts import actuators, consistent
 from rbench_jax.shifts.schedule import NumpyOrJax
-from rbench_jax.shifts.selection import names_of, select
+from rbench_jax.shifts.selection import names_of, rows_of
 
 if TYPE_CHECKING:
     from mujoco import MjModel
@@ -28,6 +28,7 @@ class Parameter(NamedTuple):
     default_index: int | str = 0
     sign: Literal["any", "not negative", "positive"] = "any"
     eligible: Callable[[MjModel], np.ndarray] | None = None
+    needs: str = ""  # what an eligible row is, in words
 
 
 def free_bodies(model: MjModel) -> np.ndarray:
@@ -74,13 +75,57 @@ PARAMETERS = {
     "geom_size_xyz": Parameter(
         "geom_size", "geom", "the whole size; mass and inertia stay", columns=_ALL, sign="positive"
     ),
-    "actuator_gear": Parameter("actuator_gear", "actuator", "motor strength", columns=0),
+    "actuator_gear": Parameter("actuator_gear", "actuator", "the gear; not for servos", columns=0),
+    "actuator_kp": Parameter(
+        "actuator_kp",
+        "actuator",
+        "a servo's stiffness; its set point stays",
+        sign="not negative",
+        eligible=actuators.position_servos,
+        needs="a position servo",
+    ),
+    "actuator_kd": Parameter(
+        "actuator_kd",
+        "actuator",
+        "a servo's damping",
+        sign="not negative",
+        eligible=actuators.affine_biases,
+        needs="a servo",
+    ),
+    "motor_strength": Parameter(
+        "motor_strength",
+        "actuator",
+        "the whole force and its limits (nominal 1)",
+        sign="not negative",
+        eligible=actuators.scalable,
+        needs="an actuator with a fixed, affine or muscle gain",
+    ),
+    "force_limit": Parameter(
+        "force_limit",
+        "actuator",
+        "the limits on an actuator's force, and on its joint's",
+        sign="not negative",
+        eligible=lambda model: actuators.force_limits(model) > 0,
+        needs="an actuator with a forcerange, or on a joint with an actuatorfrcrange",
+    ),
+    "dof_armature": Parameter("dof_armature", "dof", "rotor inertia", sign="not negative"),
+    "contact_friction": Parameter(
+        "contact_friction",
+        "geom or pair",
+        "sliding friction of geoms and of listed pairs",
+        default_index="all",
+        sign="not negative",
+    ),
+    "body_com": Parameter(
+        "body_ipos", "body", "the centre of mass; mode translate only", columns=_ALL
+    ),
     START: Parameter(
         START,
         "body",
         "the start position of a body with a free joint",
         columns=_ALL,
         eligible=free_bodies,
+        needs="a body with a free joint",
     ),
     "limb_length": Parameter(
         "limb_length",
@@ -89,6 +134,7 @@ PARAMETERS = {
         default_index="all",
         sign="positive",
         eligible=consistent.limbs,
+        needs="a body made of one capsule",
     ),
     "body_density": Parameter(
         "body_density",
@@ -108,6 +154,13 @@ def nominal(model: MjModel, field: str) -> np.ndarray:
     if field in consistent.DERIVED:
         return consistent.DERIVED[field].nominal(model)
     return np.array(operator.attrgetter(field)(model), float)
+
+
+def hardware_of(model: MjModel) -> list[str]:
+    """The parameters of actuators and rotors that this model has values to scale for."""
+    names = ["motor_strength"] if actuators.scalable(model).all() else []
+    optional = ("actuator_kp", "actuator_kd", "force_limit", "dof_armature")
+    return names + [name for name in optional if nominal(model, name).any()]
 
 
 def find(name: str) -> Parameter:
@@ -133,17 +186,23 @@ def selected(model: MjModel, name: str, index: int | str | None) -> np.ndarray:
     parameter = find(name)
     names = names_of(model, parameter.rows)
     index = parameter.default_index if index is None else index
-    rows = np.array(select(names, index, parameter.rows))
+    rows = np.array(rows_of(model, parameter.rows, index))
     if parameter.eligible:
         eligible = parameter.eligible(model)
+        if name == "motor_strength" and not eligible[rows].all():
+            # Leaving some out would pass for a weaker robot.
+            other = rows[~eligible[rows]][0]
+            raise InputError(
+                f"{name!r} needs {parameter.needs}, which {names[other] or int(other)!r} is not. "
+                "Select the others one by one, or use 'force_limit'"
+            )
         rows = rows[eligible[rows]]
-        if index == "all" and name != START:
+        if index == "all" and name == "limb_length":
             # `all` means the limbs, so it leaves out the trunk.
             rows = rows[model.body_parentid[rows] > 0]
         if not rows.size:
-            kind = "with a free joint" if name == START else "made of one capsule"
             listed = ", ".join(np.compress(eligible, names)) or "none here"
-            raise InputError(f"{name!r} needs a body {kind}: {listed}")
+            raise InputError(f"{name!r} needs {parameter.needs}: {listed}")
     mask = np.zeros(nominal(model, parameter.field).shape, bool)
     mask[rows if parameter.columns is None else (rows, parameter.columns)] = True
     return mask

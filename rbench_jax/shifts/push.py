@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 from rbench_jax.errors import InputError, unknown
 from rbench_jax.files.schema import Integer, Number, Text
 from rbench_jax.limits import MAX_HORIZON
-from rbench_jax.shifts.selection import names_of, select
+from rbench_jax.shifts.selection import rows_of
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Stage, StageInputs
 from rbench_jax.spec import MODEL, Need
 
@@ -49,9 +49,7 @@ def with_force(forces: Array, body: Array, force: Array) -> Array:
 
 def pushed_body(context: Context, name: str) -> tuple[np.ndarray, np.ndarray]:
     """A mask of the body, and of the applied forces that any push can reach."""
-    chosen = select(
-        names_of(context.model, "body"), int(name) if name.isdecimal() else name, "body"
-    )
+    chosen = rows_of(context.model, "body", int(name) if name.isdecimal() else name)
     bodies = np.arange(context.model.nbody)
     is_force = np.arange(6) < 3
     return np.isin(bodies, chosen), np.outer(bodies > 0, is_force)

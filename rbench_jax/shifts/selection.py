@@ -18,6 +18,9 @@ def _index(value: object) -> int | str:
     raise ValueError("should be a whole number, a name or 'all'")
 
 
+#: Stands for the robot's root body, unless a body has this name.
+ROOT = "root"
+
 Index = Annotated[int | str, PlainValidator(_index, json_schema_input_type=int | str)]
 
 
@@ -25,10 +28,18 @@ def _actuator_names(model: "MjModel") -> list[str]:
     import mujoco
 
     names = []
-    for actuator in map(model.actuator, range(model.nu)):
+    for actuator in map(model.actuator, range(model.nactuator)):
         on_joint = actuator.trntype[0] == mujoco.mjtTrn.mjTRN_JOINT
         names.append(actuator.name or (model.joint(actuator.trnid[0]).name if on_joint else ""))
     return names
+
+
+def robot_root(model: "MjModel") -> int:
+    """The root of the first tree of bodies that a motor drives."""
+    import mujoco
+
+    joints = model.actuator_trnid[model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT, 0]
+    return int(model.body_rootid[model.jnt_bodyid[joints[0]]]) if joints.size else 1
 
 
 def names_of(model: "MjModel", kind: str) -> list[str]:
@@ -37,6 +48,8 @@ def names_of(model: "MjModel", kind: str) -> list[str]:
         return ["x", "y", "z"]
     if kind == "ground":
         return [kind]
+    if kind == "geom or pair":
+        return names_of(model, "geom") + names_of(model, "pair")
     if kind == "dof":
         return [model.joint(joint).name for joint in model.dof_jntid]
     if kind == "actuator":
@@ -58,9 +71,22 @@ def select(names: list[str], index: int | str, kind: str) -> list[int]:
     return rows
 
 
+def rows_of(model: "MjModel", kind: str, index: int | str) -> list[int]:
+    """`select` among a model's parts of one kind."""
+    names = names_of(model, kind)
+    if kind == "body" and index == ROOT and ROOT not in names:
+        return [robot_root(model)]
+    return select(names, index, kind)
+
+
+def number_of(model: "MjModel", kind: str, name: str) -> int:
+    """The number of the one part of that kind and name."""
+    names = names_of(model, kind)
+    if name not in names:
+        raise InputError(unknown("keyframe" if kind == "key" else kind, name, filter(None, names)))
+    return names.index(name)
+
+
 def body_number(model: "MjModel", body: str | int) -> int:
     """The number of one body, given by its name or number."""
-    names = names_of(model, "body")
-    if isinstance(body, str) and body not in names:
-        raise InputError(unknown("body", body, filter(None, names)))
-    return model.body(body).id
+    return number_of(model, "body", body) if isinstance(body, str) else model.body(body).id

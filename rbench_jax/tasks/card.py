@@ -22,6 +22,7 @@ _OTHER_NAMES = {
         r"|(forward_reward|(ctrl|contact|uph|impact)_cost|reward_(near|dist|control))_weight"
         r"|(contact_force|contact_cost|impact_cost)_range|(in|ex)clude_\w+_observation"
         r"|continuing_task|reset_target|reward_type"
+        r"|keyframe|imu_site|gait_frequency|command_(low|high)|observation_scale"
     ),
     "score": r"(ref_)?(min|max)_(score|return)|(score|return|ref)_(min|max|range)",
     "observation.keys": r"obs(ervation)?_keys",

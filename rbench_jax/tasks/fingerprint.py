@@ -45,8 +45,9 @@ def digest_code(task: Task) -> str:
         qpos, qvel, readings = jax.tree.map(lambda part: part[0], task.split_starts(start))
         before = task.before_step(Physics(qpos, qvel, qvel, readings))
         result = task.evaluate_step(arguments, before, before, action, jnp.ones(()))
-        later = task.after_step(arguments, before)
-        return task.observe(arguments, before), result, later, task.towards_goal(before)
+        later = task.after_step(arguments, task.record_step(before, before, action, jnp.ones(())))
+        ctrl = task.control(before, action)
+        return task.observe(arguments, before), result, later, task.towards_goal(before), ctrl
 
     with jax.enable_x64(False), jax.default_matmul_precision("highest"):
         traced = jax.jit(one_step, keep_unused=True).trace(starts[:1], np.zeros(task.action_size))
@@ -59,4 +60,6 @@ def digest_code(task: Task) -> str:
         for path, _ in jax.tree.leaves_with_path(lowered.out_info)
     ]
     settings = [task.frame_skip, task.time_limit, task.reads, task.bystanders, task.end_effector]
-    return digest([_source(type(task)), computation, outputs, settings], starts)
+    actions = [task.action_low.tolist(), task.action_high.tolist(), task.action_names]
+    layout = [list(task.entries.items()), task.travelling]
+    return digest([_source(type(task)), computation, outputs, settings, actions, layout], starts)

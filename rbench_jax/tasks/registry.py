@@ -4,24 +4,17 @@ import functools
 import json
 import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TypeVar
 
 import gymnasium
-from pydantic import AfterValidator, BaseModel, Field, create_model
+from pydantic import BaseModel
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files.digest import digest
-from rbench_jax.files.schema import (
-    Bound,
-    Integer,
-    NonNegative,
-    Number,
-    Schema,
-    require_order,
-    validate,
-)
+from rbench_jax.files.schema import validate
 from rbench_jax.physics.warnings import quiet_mujoco
-from rbench_jax.tasks import arms, locomotion, maze, pendulums
+from rbench_jax.tasks import arms, locomotion, maze, pendulums, walk
+from rbench_jax.tasks.arguments import RENDERING
 from rbench_jax.tasks.card import REGISTERED, TaskCard
 from rbench_jax.tasks.fingerprint import digest_code
 from rbench_jax.tasks.task import Task
@@ -40,43 +33,14 @@ TASKS: dict[str, type[Task]] = {
     "Pusher-v5s": arms.DensePusher,
     "Reacher-v5": arms.Reacher,
     "Swimmer-v5": locomotion.Swimmer,
+    "Walk-v0": walk.Walk,
     "Walker2d-v5": locomotion.Walker2d,
-}
-
-MAX_FRAME_SKIP = 1000
-_RENDERING = {"render_mode", "width", "height", "camera_id", "camera_name", "default_camera_config"}
-
-
-def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
-    require_order(*bounds)
-    return bounds
-
-
-_TYPE_BY_NAME = {
-    "frame_skip": Annotated[Integer, Field(ge=1, le=MAX_FRAME_SKIP)],
-    "reset_noise_scale": NonNegative,
-    "main_body": Integer | str,
-    "reward_type": Literal["sparse", "dense"],
-}
-_TYPE_BY_DEFAULT = {
-    float: Number,
-    int: Number,
-    tuple: Annotated[tuple[Bound, Bound], AfterValidator(_ordered)],
 }
 
 
 @functools.cache
 def _argument_schema(env_id: str) -> type[BaseModel]:
-    signature = TASKS[env_id].constructor(env_id)
-    fields: dict[str, Any] = {
-        name: (
-            _TYPE_BY_NAME.get(name, _TYPE_BY_DEFAULT.get(type(given.default), type(given.default))),
-            given.default,
-        )
-        for name, given in signature.parameters.items()
-        if given.default is not given.empty and name not in _RENDERING
-    }
-    return create_model("Arguments", __base__=Schema, **fields)
+    return TASKS[env_id].argument_schema(env_id)
 
 
 def checked_arguments(env_id: str, env_kwargs: Mapping[str, object]) -> dict[str, object]:
@@ -92,7 +56,7 @@ def checked_arguments(env_id: str, env_kwargs: Mapping[str, object]) -> dict[str
         raise InputError(unknown("env_id", env_id, TASKS))
     schema = _argument_schema(env_id)
     with located("env_kwargs"):
-        given = {name: value for name, value in env_kwargs.items() if name not in _RENDERING}
+        given = {name: value for name, value in env_kwargs.items() if name not in RENDERING}
         return validate(schema, given).model_dump(exclude_defaults=True) if given else {}
 
 
@@ -112,6 +76,8 @@ def _build(env_id: str, arguments: str, keys: tuple[str, ...] | None) -> Task:
     with located("env_kwargs"), quiet_mujoco():
         try:
             env = TASKS[env_id].make_env(env_id, json.loads(arguments))
+        except InputError:
+            raise
         except ValueError as error:
             raise InputError(f"cannot load the model: {error}") from None
     try:

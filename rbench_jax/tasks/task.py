@@ -14,12 +14,15 @@ import mujoco
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from jax import Array
+from pydantic import BaseModel
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.digest import digest
 from rbench_jax.physics.engine import Physics
-from rbench_jax.shifts.selection import body_number
+from rbench_jax.physics.named_readings import take_reading
+from rbench_jax.shifts.selection import body_number, names_of
 from rbench_jax.spec import Box, Spec
+from rbench_jax.tasks.arguments import schema_of
 
 #: A task's numeric constructor arguments. They are data, so conditions may differ in them.
 Arguments = dict[str, Array]
@@ -44,12 +47,6 @@ class StepResult(NamedTuple):
 def margin(values: Array, bounds: Array | tuple[float, float]) -> Array:
     """How far the nearest of `values` lies inside the open range."""
     return jnp.minimum(values - bounds[0], bounds[1] - values).min()
-
-
-def robot_root(model: mujoco.MjModel) -> int:
-    """The root of the first tree of bodies that a motor drives."""
-    joints = model.actuator_trnid[model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT, 0]
-    return int(model.body_rootid[model.jnt_bodyid[joints[0]]]) if joints.size else 1
 
 
 def digest_model(model: mujoco.MjModel) -> str:
@@ -87,11 +84,20 @@ class Task(ABC):
     seen_from_above = False
     #: Whether an episode can end before the horizon. It is only a hint for scheduling.
     ends_early = True
+    #: What shifts call the action's entries, if `control` maps them onto the actuators.
+    action_names: tuple[str, ...] = ()
+    #: Whether `actuator_gear` may scale a servo, as in the benchmark's grid for Door.
+    gears_servos = False
 
     @classmethod
     def constructor(cls, env_id: str) -> inspect.Signature:
         """The environment's arguments and their defaults."""
         return inspect.signature(load_env_creator(str(gymnasium.spec(env_id).entry_point)))
+
+    @classmethod
+    def argument_schema(cls, env_id: str) -> type[BaseModel]:
+        """What a card may give under `env_kwargs`."""
+        return schema_of(cls.constructor(env_id))
 
     @classmethod
     def make_env(cls, env_id: str, arguments: dict[str, object]) -> gymnasium.Env:
@@ -118,6 +124,8 @@ class Task(ABC):
         self.action_low: np.ndarray = env.action_space.low
         self.action_high: np.ndarray = env.action_space.high
         self.action_size = len(self.action_low)
+        if type(self).control is Task.control:
+            self.action_names = tuple(names_of(self.model, "actuator"))
         shape = (sum(self.entries.values()),) if self.entries else env.observation_space.shape
         #: What shifts and policies bind to.
         self.spec = Spec(
@@ -130,6 +138,8 @@ class Task(ABC):
             entries=self.entries,
             policy_keys=keys or (),
             has_goal=type(self).towards_goal is not Task.towards_goal,
+            action_names=self.action_names,
+            gears_servos=self.gears_servos,
         )
         self.policy_columns = self.spec.policy_columns
         self.shifted_columns = self.spec.shifted_columns
@@ -153,6 +163,14 @@ class Task(ABC):
     ) -> StepResult:
         """The reward's terms, health and goals of the step from `before` to `after`."""
 
+    def control(self, state: Physics, action: Array) -> Array:
+        """The model's `ctrl` for an action, once that has met its shifts."""
+        return action
+
+    def record_step(self, before: Physics, after: Physics, action: Array, dt: Array) -> Physics:
+        """`after` with what the task keeps of a step, between its reward and its observation."""
+        return after
+
     def before_step(self, state: Physics) -> Physics:
         """What the environment does to the state before it steps the physics."""
         return state
@@ -172,7 +190,7 @@ class Task(ABC):
 
     def first_readings(self) -> dict[str, np.ndarray]:
         """The readings of the environment, just after its reset."""
-        return {name: getattr(self.simulation.data, name) for name in self.reads}
+        return {name: take_reading(self.model, self.simulation.data, name) for name in self.reads}
 
     def position(self, state: Physics, body: str | int) -> Array:
         """A body's place in the world. The task must read `xpos`."""
