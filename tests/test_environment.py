@@ -89,7 +89,12 @@ def test_the_trainer_learns_under_shifts_and_writes_a_run(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "run", sorted(f"{path.parent.name}/{path.name}" for path in bundled.RUNS.glob("*/seed*"))
+    "run",
+    sorted(
+        f"{path.parent.name}/{path.name}"
+        for task in ENV_IDS
+        for path in bundled.RUNS.glob(f"{task}_*/seed*")
+    ),
 )
 def test_bundled_runs_are_good_in_plain_gymnasium(run):
     task = run.split("_")[0]

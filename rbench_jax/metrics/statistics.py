@@ -77,7 +77,7 @@ class Joints(Family[Array]):
             "accel": [(step.qvel[dof] - memory[dof]) / step.dt for dof in dofs],
         }
         if has_efforts(model):
-            quantities["effort"] = [effort(step, joint) for joint in joints]
+            quantities["effort"] = [effort(step, joint) for joint in joints.tolist()]
         values = {
             f"joint_{name}_norm": jnp.sqrt(sum((part * part for part in parts), 0 * step.dt))
             for name, parts in quantities.items()

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import gymnasium
 import jax
@@ -228,7 +228,8 @@ class CustomTask(Task):
             return self.observe({}, state)
 
         data = self.env.data
-        state = Physics(data.qpos, data.qvel, data.qvel, self.first_readings())
+        readings = cast(dict[str, Array], self.first_readings())
+        state = Physics(data.qpos, data.qvel, data.qvel, readings)
         (size,) = jax.eval_shape(check, state, self.env.action_space.low, 1.0).shape
         return entries, size
 

@@ -163,7 +163,7 @@ class Legs:
             raise InputError("'kp' and 'kd' are for plain motors and position servos only")
         if motors.size:
             _integrate_servos_explicitly(model)
-        for motor in motors:
+        for motor in motors.tolist():
             _make_servo(model, motor)
         has_kp = ~np.isnan(stiffness)
         has_kd = ~np.isnan(damping)
