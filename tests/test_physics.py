@@ -150,12 +150,10 @@ def test_a_lane_does_not_depend_on_which_fields_could_be_shifted(name):
         ('integrator="RK4"', 'integrator="RK4" noslip_iterations="3"', "noslip"),
         (
             'size="0.06 0.195" type="capsule"',
-            'size="0.06 0.06 0.195" type="box"',
-            "plane-box contacts",
+            'size="0.06 0.06 0.195" type="ellipsoid"',
+            "plane-ellipsoid contacts",
         ),
-        ('condim="3"', 'condim="6"', "condim 6"),
-        ("<actuator>", '<equality><joint joint1="leg_joint"/></equality><actuator>', "equality"),
-        ("<actuator>", '<actuator><position joint="leg_joint" kp="3"/>', "actuator_biastype"),
+        ("<actuator>", '<actuator><muscle joint="leg_joint" lengthrange="0 1"/>', "biastype"),
     ],
 )
 def test_fast_refuses_by_name_and_auto_falls_back(old, new, feature):
@@ -185,18 +183,12 @@ def test_what_leaves_a_table_is_refused(table, key, feature, monkeypatch):
     assert FastEngine.lacks(model) == [feature]
 
 
-def test_what_a_kind_of_joint_does_not_support_is_refused(monkeypatch):
-    monkeypatch.setattr(joints.Hinge, "supports", joints.Hinge.supports - {"limits"})
-    model = mujoco.MjModel.from_xml_path(str(HOPPER_XML))
-    assert FastEngine.lacks(model) == ["limits on hinge joints"]
-
-
 def test_a_geom_pair_is_covered_in_either_order_once_it_is_in_the_table(monkeypatch):
     model = mujoco.MjModel.from_xml_string("""<mujoco><worldbody>
-        <body><joint/><geom type="cylinder" size="1 1"/></body>
+        <body><joint/><geom type="ellipsoid" size="1 1 2"/></body>
         <body><joint/><geom size="1"/></body></worldbody></mujoco>""")
-    assert FastEngine.lacks(model) == ["cylinder-sphere contacts"]
-    monkeypatch.setitem(collision.COLLIDERS, ("sphere", "cylinder"), lambda pose, geoms: [])
+    assert FastEngine.lacks(model) == ["sphere-ellipsoid contacts"]
+    monkeypatch.setitem(collision.COLLIDERS, ("sphere", "ellipsoid"), lambda *_: [])
     assert FastEngine.lacks(model) == []
 
 

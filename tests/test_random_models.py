@@ -7,13 +7,19 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
+from test_dynamics import machine
 
 from rbench_jax.physics.fast.engine import FastEngine
 from rbench_jax.physics.fast.readings import READINGS
+from rbench_jax.physics.named_readings import take_reading
 from rbench_jax.symbolic import cpu
 
 LANES = 32
 SUBSTEPS = 2
+HARDWARE = (
+    *("actuator_gainprm", "actuator_biasprm", "actuator_forcerange", "actuator_gear"),
+    *("jnt_actfrcrange", "dof_armature", "body_ipos", "body_mass"),
+)
 
 
 def random_model(rng, boxes):
@@ -105,19 +111,72 @@ def test_contacts_that_can_never_close(body):
     assert_matches_c(mujoco.MjModel.from_xml_string(xml), np.random.default_rng(0))
 
 
-def assert_matches_c(nominal, rng):
-    assert not FastEngine.lacks(nominal)
+def random_robot(rng, integrator):
+    """Servos, tendons and sensors on a tree of hinges, slides and balls that meets the floor."""
+
+    def numbers(count, spread=1.0):
+        return " ".join(map(str, rng.normal(0, spread, count)))
+
+    limbs = ""
+    for name in ("c", "b", "a"):
+        kind = "ball" if name == "b" else rng.choice(["hinge", "slide"])
+        limb = f"""<body pos="{numbers(3, 0.1)}" quat="{numbers(4)}" gravcomp="{rng.integers(2)}">
+            <joint name="{name}" type="{kind}" axis="{numbers(3)}" range="0 .2" damping=".1"
+                stiffness="{rng.uniform(0, 2)}" armature=".01" actuatorfrcrange="-3 3"/>
+            <geom size=".06" pos="{numbers(3, 0.05)}"/><site name="{name}" quat="{numbers(4)}"/>"""
+        limbs = f"{limb}{limbs}</body>" if rng.integers(2) else f"{limb}</body>{limbs}"
+    dynamics = rng.choice(["integrator", "filter", "filterexact"])
+    return mujoco.MjModel.from_xml_string(f"""<mujoco><compiler angle="radian"/>
+        <option integrator="{integrator}" timestep=".004" tolerance="1e-14">
+            <flag eulerdamp="{rng.choice(["enable", "disable"])}"/></option>
+        <default><geom conaffinity="0"/></default>
+        <worldbody><geom type="plane" size="0 0 1" conaffinity="1"/>
+            <body pos="0 0 .1"><freejoint/><geom size=".1" pos=".01 0 0"/>{limbs}</body>
+        </worldbody>
+        <tendon>
+            <fixed name="pair" range="-.1 .1">
+                <joint joint="a" coef="1"/><joint joint="c" coef="{numbers(1)}"/></fixed>
+            <spatial range="0 .15" damping="1"><site site="a"/><site site="c"/></spatial></tendon>
+        <equality><joint joint1="a" joint2="c" polycoef="{numbers(5, 0.2)}" solimp=".2 .5 .1"/>
+        </equality>
+        <actuator>
+            <position joint="a" kp="4" kv=".5" forcerange="-4 2"/>
+            <general joint="c" dyntype="{dynamics}" dynprm=".02" actrange="-.1 .1" gainprm="9"/>
+            <motor joint="b" gear="{numbers(3)}"/><position tendon="pair" kp="2"/></actuator>
+        <sensor><gyro site="b"/><accelerometer site="c"/><velocimeter site="a"/></sensor>
+        </mujoco>""")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "integrator"), enumerate(["Euler", "RK4", "implicitfast"]))
+def test_random_robots_match_c_with_their_hardware_shifted(seed, integrator):
+    rng = np.random.default_rng(seed)
+    model = random_robot(rng, integrator)
+    reads = (*(name for name in READINGS if name != "cfrc_ext"), "sensordata")
+    assert "spatial tendons in cfrc_ext" in FastEngine.lacks(model, ("cfrc_ext",))[0]
+    assert_matches_c(model, rng, HARDWARE, reads)
+
+
+@pytest.mark.slow
+def test_ties_between_bodies_follow_shifted_geometry():
+    shifted = ("body_pos", "jnt_pos", "body_mass")
+    assert_matches_c(machine("RK4"), np.random.default_rng(0), shifted, ("xpos", "sensordata"))
+
+
+def assert_matches_c(nominal, rng, shifted=("body_mass",), reads=(*READINGS, "sensordata")):
+    assert not FastEngine.lacks(nominal, reads)
     model = copy.copy(nominal)
-    model.body_mass[:] *= rng.uniform(0.5, 2, model.nbody)
+    for field in shifted:
+        getattr(model, field)[:] *= rng.uniform(0.5, 2, getattr(model, field).shape)
     mujoco.mj_setConst(model, mujoco.MjData(model))
     qpos = model.qpos0 + rng.normal(0, 0.1, (LANES, model.nq))
     qvel = rng.normal(0, 2, (LANES, model.nv))
     ctrl = rng.normal(size=(LANES, model.nu))
     pushes = rng.normal(0, 5, (LANES, model.nbody, 6)) * (np.arange(6) < 3)
     pushes[:, 0] = 0
-    expected = {name: [] for name in ("qpos", "qvel", *READINGS)}
+    expected = {name: [] for name in ("qpos", "qvel", *reads)}
     for lane in range(LANES):
-        data = mujoco.MjData(model)
+        data = mujoco.MjData(nominal)  # which places the mocap bodies
         data.qpos = qpos[lane]
         data.qvel = qvel[lane]
         data.ctrl = ctrl[lane]
@@ -125,14 +184,15 @@ def assert_matches_c(nominal, rng):
         mujoco.mj_step(model, data, SUBSTEPS)
         mujoco.mj_rnePostConstraint(model, data)
         for name, rows in expected.items():
-            rows.append(getattr(data, name).copy())
+            rows.append(take_reading(model, data, name).copy())
     with jax.enable_x64():
-        params = {"body_mass": np.tile(model.body_mass, (LANES, 1)), "xfrc_applied": pushes}
+        params = {field: np.stack([getattr(model, field)] * LANES) for field in shifted}
+        params["xfrc_applied"] = pushes
         engine = FastEngine(
             nominal,
             {name: values[0] != 0 for name, values in params.items()},
             np.dtype(float),
-            tuple(READINGS),
+            reads,
         )
 
         def step(params, qpos, qvel, ctrl):

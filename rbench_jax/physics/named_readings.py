@@ -31,6 +31,11 @@ def reading_names(model: mujoco.MjModel) -> list[str]:
     return [*DATA_FIELDS, SITE_VELOCITY, *(SENSOR + name for name in sensors if name)]
 
 
+def is_sensed(name: str) -> bool:
+    """Whether a reading is all or a part of `sensordata`."""
+    return name == "sensordata" or name.startswith(SENSOR)
+
+
 def sensors_in(model: mujoco.MjModel, name: str) -> list[int]:
     """The sensors whose outputs make up a reading. Most readings have none."""
     if name.startswith(SENSOR):

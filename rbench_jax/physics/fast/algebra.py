@@ -20,6 +20,7 @@ from rbench_jax.symbolic import (
 
 # Model constants this close to 0 or ±1 are rounding left by MuJoCo's compiler.
 _SNAP = 1e-12
+_LEAST_SQUARE = 1e-30  # of MuJoCo's mjMINVAL
 # Pi in two parts. The first has few enough bits that its multiples are exact in float32.
 _PI_HIGH = 201 / 64
 _PI_LOW = math.pi - _PI_HIGH
@@ -108,6 +109,34 @@ def normalised(values: Vector) -> Vector:
     return values * (1 / sqrt(values @ values))
 
 
+def direction_and_length(values: Vector) -> tuple[Vector, Scalar]:
+    """`mju_normalize`. A vector of no length points along the first axis."""
+    square = values @ values
+    is_long = less(_LEAST_SQUARE, square)
+    length = sqrt(where(is_long, square, 1.0))  # the root has no derivative at zero
+    pairs = zip(values * (1 / length), constant(np.eye(len(values))[0]), strict=True)
+    return vector(where(is_long, *pair) for pair in pairs), where(is_long, length, 0.0)
+
+
+def conjugate(quaternion: Vector) -> Vector:
+    """`mju_negQuat`: the opposite rotation."""
+    return vector([quaternion[0], *-quaternion[1:]])
+
+
+def rotation_vector(quaternion: Vector) -> Vector:
+    """`mju_quat2Vel`: the axis times the angle, the shorter way round."""
+    unit = normalised(quaternion)
+    unit = unit * where(less(unit[0], 0.0), -1.0, 1.0)
+    # The axis times tan(angle / 4). Two more halvings leave a short series for the arctangent.
+    tangent = unit[1:] * (1 / (1 + unit[0]))
+    for _ in range(2):
+        tangent = tangent * (1 / (1 + sqrt(1 + tangent @ tangent)))
+    series: Scalar = 0.0
+    for power in reversed(range(1, 24, 2)):
+        series = 1 / power - series * (tangent @ tangent)
+    return tangent * (16 * series)
+
+
 def turned(quaternion: Vector, rotation: Vector) -> Vector:
     """`mju_quatIntegrate`, by a rotation vector in the body frame. Zero changes no bit."""
     square = rotation @ rotation
@@ -133,11 +162,26 @@ def motion_cross(a: Vector, b: Vector) -> Vector:
     return np.concatenate([cross(a[:3], b[:3]), cross(a[:3], b[3:]) + cross(a[3:], b[:3])])
 
 
+def force_cross(a: Vector, b: Vector) -> Vector:
+    """`mju_crossForce`: how the force b changes when it is carried by the motion a."""
+    return np.concatenate([cross(a[:3], b[:3]) + cross(a[3:], b[3:]), cross(a[:3], b[3:])])
+
+
 def point_inertia(mass: np.ndarray, point: Vector) -> np.ndarray:
     """The spatial inertia of a point whose mass is a 3x3 matrix, as a contact's is."""
     lever = cross_matrix(point)
     moment = lever @ mass
     return symmetric(np.block([[moment @ lever.T, moment], [moment.T, mass]]))
+
+
+def solve_unsymmetric(matrix: np.ndarray, rhs: Vector) -> Vector:
+    """Gauss-Jordan elimination without pivoting, for a matrix near a positive definite one."""
+    rows = np.column_stack([matrix, rhs])
+    for k in range(len(rows)):
+        pivot_row = rows[k] * (1 / rows[k, k])
+        rows -= np.outer(rows[:, k], pivot_row)
+        rows[k] = pivot_row
+    return rows[:, -1]
 
 
 class Factored:

@@ -1,34 +1,34 @@
-"""The part of `mj_setConst` that the step reads: inverse weights at the reference pose.
+"""The part of `mj_setConst` that the step reads: inverse weights and lengths at the reference pose.
 
-They set how soft contacts and limits are, so they must follow any edit of masses or geometry.
+They set how soft constraints are, so they must follow any edit of masses or geometry.
 """
 
 import mujoco
 import numpy as np
 
 from rbench_jax.physics.engine import Params, Pattern
+from rbench_jax.physics.fast import equalities
 from rbench_jax.physics.fast.algebra import Factored, constant, zeros
 from rbench_jax.physics.fast.joints import joints_of
-from rbench_jax.physics.fast.kinematics import kinematics
+from rbench_jax.physics.fast.kinematics import centre_of_mass, reference_pose
 from rbench_jax.physics.fast.model import SymbolicModel
-from rbench_jax.physics.fast.smooth import body_inertias, centre_of_mass
-from rbench_jax.symbolic import Vector, as_function, vector
+from rbench_jax.physics.fast.smooth import body_inertias
+from rbench_jax.physics.fast.tendons import tendon_coordinate
+from rbench_jax.symbolic import as_function, is_zero, vector
 
 _ONLY_SLIDES = 2  # a value of `body_simple`
 _SOURCES = {"body_mass", "body_inertia", "body_pos", "body_ipos", "jnt_pos", "dof_armature"}
 
 
-def _inverse_weights(model: SymbolicModel) -> tuple[Vector, np.ndarray]:
-    """For each dof, and each body's translation and rotation, the mean diagonal of J M⁻¹ Jᵀ."""
+def _derived(model: SymbolicModel) -> dict[str, np.ndarray]:
+    """By field. An inverse weight is the mean diagonal of J M⁻¹ Jᵀ."""
     mj = model.mj
-    pose = kinematics(model, model["qpos0"])
+    pose = reference_pose(model)
     response = Factored(pose.joint_inertia(body_inertias(pose))).response
     of_dofs = vector(response(unit) for unit in constant(np.eye(mj.nv)))
     of_bodies = zeros(mj.nbody, 2)
-    for body, chain in enumerate(model.chains):
-        turning = zeros(3, mj.nv)
-        turning[:, chain] = pose.cdof[chain, :3].T
-        jacobians = pose.jacobian(body, centre_of_mass(pose, body)), turning
+    for body in range(mj.nbody):
+        jacobians = pose.jacobian(body, centre_of_mass(pose, body)), pose.rotation_jacobian(body)
         of_bodies[body] = [sum(map(response, jacobian)) / 3 for jacobian in jacobians]
     for dofs in (dofs for joint in joints_of(mj) for dofs in joint.dof_groups):
         of_dofs[dofs] = sum(of_dofs[dofs]) / len(of_dofs[dofs])
@@ -36,26 +36,34 @@ def _inverse_weights(model: SymbolicModel) -> tuple[Vector, np.ndarray]:
         inverse_mass = 1 / model["body_mass"][body]
         of_bodies[body] = inverse_mass, 0.0
         of_dofs[model.chains[body]] = inverse_mass
-    return of_dofs, of_bodies
+    tendons = [tendon_coordinate(pose, tendon) for tendon in range(mj.ntendon)]
+    return {
+        "dof_invweight0": of_dofs,
+        "body_invweight0": of_bodies,
+        "tendon_invweight0": vector(response(tendon.jacobian) for tendon in tendons),
+        "tendon_length0": vector(tendon.length for tendon in tendons),
+        "eq_data": equalities.derived_data(pose),
+    }
 
 
 def derive_constants(model: SymbolicModel) -> None:
     """Where nothing that bears on them is shifted, still round them as `InverseWeights` would."""
-    model["dof_invweight0"], model["body_invweight0"] = _inverse_weights(model)
+    for field, values in _derived(model).items():
+        model[field] = values
 
 
 class InverseWeights:
-    """Adds `dof_invweight0` and `body_invweight0` to shifted fields, where those bear on them."""
+    """Adds the derived constants to shifted fields, where those bear on them."""
 
     def __init__(self, mj: mujoco.MjModel, pattern: Pattern, dtype: np.dtype) -> None:
         #: Of the fields that it adds.
         self.pattern: Pattern = {}
         if _SOURCES.isdisjoint(pattern):
             return
-        moving = np.repeat(mj.body_weldid[:, None] > 0, 2, axis=1)
-        self.pattern = {"dof_invweight0": np.ones(mj.nv, bool), "body_invweight0": moving}
         model = SymbolicModel(mj, pattern, dtype, rounds_as_shifted=True)
-        self._compute = as_function(model.graph, *_inverse_weights(model))
+        derived = {field: values for field, values in _derived(model).items() if values.size}
+        self.pattern = {field: ~np.vectorize(is_zero)(values) for field, values in derived.items()}
+        self._compute = as_function(model.graph, *derived.values())
 
     def __call__(self, params: Params) -> Params:
         if not self.pattern:

@@ -15,12 +15,14 @@ from rbench_jax.physics.engine import Params, Pattern, Physics
 from rbench_jax.physics.fast import support
 from rbench_jax.physics.fast.algebra import zeros
 from rbench_jax.physics.fast.constants import derive_constants
-from rbench_jax.physics.fast.forward import Carry, ControlStep, Solver, make_problem
+from rbench_jax.physics.fast.dynamics import make_dynamics, split_state
+from rbench_jax.physics.fast.forward import Carry, ControlStep, Solver
 from rbench_jax.physics.fast.integrate import INTEGRATORS
 from rbench_jax.physics.fast.model import SymbolicModel
-from rbench_jax.physics.fast.readings import READINGS, forces_between_bodies, read
+from rbench_jax.physics.fast.readings import forces_between_bodies, read
 from rbench_jax.physics.fast.solver import Solution, solve_constraints, solve_smoothly
 from rbench_jax.physics.in_jax import EngineInJax, doubt_of_range
+from rbench_jax.physics.named_readings import take_reading
 from rbench_jax.symbolic import (
     Kernel,
     LaneFunction,
@@ -57,17 +59,19 @@ class FastEngine(EngineInJax):
         qvel = symbolic.inputs("qvel", np.zeros(model.nv))
         ctrl = symbolic.inputs("ctrl", np.zeros(model.nu))
         (substeps,) = symbolic.inputs("substeps", np.array([_TEST_SUBSTEPS]), spread=0.0)
-        state = np.concatenate([qpos, qvel])
+        state = np.concatenate([qpos, qvel, symbolic.inputs("act", np.zeros(model.na))])
         self._graph = symbolic.graph
-        self._problem = make_problem(symbolic, state, ctrl)
-        self.warm_start_size = len(self._problem.constraints.rows)
+        self._dynamics = make_dynamics(symbolic, state, ctrl)
+        self._problem = self._dynamics.problem
+        rows = len(self._problem.constraints.rows)
+        self.warm_start_size = rows + model.na  # the activations travel after the residuals
         self._integrator = INTEGRATORS[model.opt.integrator]
         self._control_step = ControlStep(symbolic, reads, ctrl, substeps * self._integrator.passes)
         data = mujoco.MjData(model)
-        self._shapes = {name: getattr(data, name).shape for name in reads}
+        self._shapes = {name: take_reading(model, data, name).shape for name in reads}
         self._start = Carry(
             state=state,
-            warm_start=symbolic.inputs("warm_start", np.zeros(self.warm_start_size)),
+            warm_start=symbolic.inputs("warm_start", np.zeros(rows)),
             doubt=zeros(1),
             readings=zeros(sum(map(math.prod, self._shapes.values()))),
             scratch=self._integrator.begin(symbolic, state),
@@ -75,8 +79,7 @@ class FastEngine(EngineInJax):
 
     @staticmethod
     def lacks(model: mujoco.MjModel, reads: tuple[str, ...] = ()) -> list[str]:
-        unread = [f"the field {name}" for name in reads if name not in READINGS]
-        return support.lacks(model) + unread
+        return support.lacks(model, reads)
 
     def step(
         self, params: Params, state: Physics, ctrl: Array, substeps: Array, most: int | None = None
@@ -84,30 +87,31 @@ class FastEngine(EngineInJax):
         # One kernel is fastest, but reverse mode needs each pass's carry, which only a scan keeps.
         advance = jax.custom_jvp(lambda arrays: self._whole_step(arrays))
         advance.defjvp(partial(jax.jvp, partial(self._pass_by_pass, most)))
-        arrays = _arrays(params, state, ctrl) | {"substeps": substeps.astype(self.dtype)}
+        arrays = self._arrays(params, state, ctrl) | {"substeps": substeps.astype(self.dtype)}
         qpos, qvel, warm_start, doubt, *readings = advance(arrays)
         fresh = dict(zip(self.reads, readings, strict=True))
         return Physics(qpos, qvel, warm_start, state.readings | fresh), lax.stop_gradient(doubt)
 
     def contact_forces(self, params: Params, state: Physics, ctrl: Array) -> Array:
-        return self._contact_forces(_arrays(params, state, ctrl))[0]
+        return self._contact_forces(self._arrays(params, state, ctrl))[0]
 
     def _read(self, params: Params, state: Physics, ctrl: Array) -> Arrays:
-        readings = self._readings(_arrays(params, state, ctrl))
+        readings = self._readings(self._arrays(params, state, ctrl))
         return dict(zip(self._forward_reads, readings, strict=True))
 
-    def _shaped(self, names: tuple[str, ...], readings: Vector) -> list[np.ndarray]:
-        """Each of the fields that `read` joined, in MuJoCo's shape."""
-        ends = np.cumsum([math.prod(self._shapes[name]) for name in names], dtype=int)
-        parts = zip(names, np.split(readings, ends), strict=False)
+    def _shaped(self, readings: Vector) -> list[np.ndarray]:
+        """Each of the readings that a carry joins, in MuJoCo's shape."""
+        ends = np.cumsum([math.prod(self._shapes[name]) for name in self.reads], dtype=int)
+        parts = zip(self.reads, np.split(readings, ends), strict=False)
         return [part.reshape(self._shapes[name]) for name, part in parts]
 
     def _outcome(self, end: Carry) -> LaneFunction:
         """qpos, qvel, the warm start, the doubt and each reading, after a control step."""
-        qpos, qvel = np.split(end.state, [self.model.nq])
+        qpos, qvel, act = split_state(self._control_step.model, end.state)
         doubt = maximum(end.doubt[0], doubt_of_range(self.model, self.dtype, qpos, qvel))
-        readings = self._shaped(self.reads, end.readings)
-        results = [qpos, qvel, end.warm_start, np.array(doubt, object), *readings]
+        readings = self._shaped(end.readings)
+        warm_start = np.concatenate([end.warm_start, act])
+        results = [qpos, qvel, warm_start, np.array(doubt, object), *readings]
         return as_function(self._graph, *results)
 
     @cached_property
@@ -175,15 +179,18 @@ class FastEngine(EngineInJax):
 
     @cached_property
     def _readings(self) -> LaneFunction:
-        readings = read(self._forward_reads, self._problem, self._solution)
-        return as_function(self._graph, *self._shaped(self._forward_reads, readings))
+        readings = (
+            read(name, self._dynamics, self._solution).reshape(self._shapes[name])
+            for name in self._forward_reads
+        )
+        return as_function(self._graph, *readings)
 
     @cached_property
     def _contact_forces(self) -> LaneFunction:
         return as_function(self._graph, forces_between_bodies(self._problem, self._solution))
 
-
-def _arrays(params: Params, state: Physics, ctrl: Array) -> Arrays:
-    """The kernels' inputs by name."""
-    moving = {"qpos": state.qpos, "qvel": state.qvel, "warm_start": state.warm_start, "ctrl": ctrl}
-    return params | moving
+    def _arrays(self, params: Params, state: Physics, ctrl: Array) -> Arrays:
+        """The kernels' inputs by name."""
+        warm_start, act = jnp.split(state.warm_start, [self.warm_start_size - self.model.na], -1)
+        moving = {"qpos": state.qpos, "qvel": state.qvel, "act": act, "warm_start": warm_start}
+        return params | moving | {"ctrl": ctrl}

@@ -8,15 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rbench_jax.physics.doubt import Doubt
-from rbench_jax.physics.fast import smooth
-from rbench_jax.physics.fast.actuators import actuator_forces
 from rbench_jax.physics.fast.conditioning import MAX_AMPLIFICATION, amplification, drifting_dofs
-from rbench_jax.physics.fast.constraint import make_constraints
+from rbench_jax.physics.fast.dynamics import Dynamics, make_dynamics
 from rbench_jax.physics.fast.integrate import INTEGRATORS
-from rbench_jax.physics.fast.kinematics import kinematics
 from rbench_jax.physics.fast.model import SymbolicModel
 from rbench_jax.physics.fast.readings import read
 from rbench_jax.physics.fast.solver import Problem, Solution
+from rbench_jax.physics.named_readings import is_sensed
 from rbench_jax.symbolic import Scalar, Vector, absolute, less, maximum, skippable, vector, where
 
 Solver = Callable[[Problem, Vector, Scalar], Solution]
@@ -25,21 +23,11 @@ Solver = Callable[[Problem, Vector, Scalar], Solution]
 class Carry(NamedTuple):
     """What one pass hands to the next."""
 
-    state: Vector  # qpos, then qvel
+    state: Vector  # qpos, qvel and act
     warm_start: Vector
     doubt: Vector  # of one entry
     readings: Vector
     scratch: Vector  # the integrator's
-
-
-def make_problem(model: SymbolicModel, state: Vector, ctrl: Vector) -> Problem:
-    """All of `mj_forward` that comes before the constraint solver."""
-    qpos, qvel = np.split(state, [model.mj.nq])
-    pose = kinematics(model, qpos)
-    joint_forces = actuator_forces(model, ctrl) + smooth.passive_forces(model, qpos, qvel)
-    constraints = make_constraints(pose, qpos, qvel)
-    inertias = smooth.body_inertias(pose)
-    return Problem(pose, inertias, smooth.body_wrenches(pose, qvel), joint_forces, constraints)
 
 
 @dataclass(frozen=True)
@@ -55,18 +43,31 @@ class ControlStep:
         """Pass number `count`, on the parts of a carry. A lane that is done holds still."""
         carry = Carry(*parts)
         running = where(less(count, self.passes), 1.0, 0.0)
-        problem = make_problem(self.model, carry.state, self.ctrl)
+        dynamics = make_dynamics(self.model, carry.state, self.ctrl)
+        problem = dynamics.problem
         solution = solver(problem, carry.warm_start, running)
         timestep = running * self.model.mj.opt.timestep
-        # Only the last pass's readings outlive the step.
-        is_last = less(absolute(self.passes - 1 - count), 0.5)
-        fresh = skippable(is_last, read(self.reads, problem, solution))
-        readings = vector(map(partial(where, is_last), fresh, carry.readings))
+        readings = self._readings(dynamics, solution, count, carry.readings)
         doubt = maximum(carry.doubt[0], running * _doubt(problem, solution))
         state, scratch = INTEGRATORS[self.model.mj.opt.integrator].advance(
-            problem, solution.qacc, timestep, count, carry.state, carry.scratch
+            dynamics, solution.qacc, timestep, count, carry.state, carry.scratch
         )
         return Carry(state, solution.warm_start, vector([doubt]), readings, scratch)
+
+    def _readings(
+        self, dynamics: Dynamics, solution: Solution, count: Scalar, old: Vector
+    ) -> Vector:
+        """As `mj_step` leaves them: from the last pass, but sensors from the last step's first."""
+        stages = INTEGRATORS[self.model.mj.opt.integrator].passes
+        fresh = [read(name, dynamics, solution) for name in self.reads]
+        lags = [stages if is_sensed(name) else 1 for name in self.reads]
+        readings = old.copy()
+        for lag in sorted(set(lags)):
+            is_due = less(absolute(self.passes - lag - count), 0.5)
+            entries = np.repeat(lags, list(map(len, fresh))) == lag
+            taken = skippable(is_due, np.concatenate(fresh)[entries])
+            readings[entries] = vector(map(partial(where, is_due), taken, old[entries]))
+        return readings
 
 
 def _doubt(problem: Problem, solution: Solution) -> Scalar:

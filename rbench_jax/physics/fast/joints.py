@@ -11,10 +11,12 @@ from rbench_jax.physics.fast.algebra import (
     IDENTITY,
     axis_quaternion,
     axis_rotation,
+    conjugate,
     cross,
     normalised,
     quaternion_product,
     quaternion_rotation,
+    rotation_vector,
     turned,
     zeros,
 )
@@ -38,8 +40,6 @@ class Joint(ABC):
     nq: ClassVar[int]
     translations: ClassVar[int]
     rotations: ClassVar[int]
-    #: What the step implements for this kind, out of the keys of `_USES`.
-    supports: ClassVar[frozenset[str]]
 
     def __init__(self, mj: mujoco.MjModel, number: int) -> None:
         self.number = number
@@ -70,6 +70,14 @@ class Joint(ABC):
         """`mj_integratePos` for this joint's part of qpos."""
         return position + change
 
+    def difference(self, position: Vector, start: Vector) -> Vector:
+        """`mj_differentiatePos`: the change that takes `start` to `position`."""
+        return position - start
+
+    def actuated_position(self, position: Vector) -> Vector:
+        """What an actuator's gear multiplies to give its length, one entry for each dof."""
+        return position
+
 
 class Slide(Joint):
     """Moves along its axis."""
@@ -77,7 +85,6 @@ class Slide(Joint):
     nq = 1
     translations = 1
     rotations = 0
-    supports = frozenset({"dynamics", "springs", "limits", "motors"})
 
     def move(
         self, model: SymbolicModel, frame: Frame, qpos: Vector, displacement: Vector
@@ -96,7 +103,6 @@ class Hinge(Joint):
     nq = 1
     translations = 0
     rotations = 1
-    supports = Slide.supports
 
     def move(
         self, model: SymbolicModel, frame: Frame, qpos: Vector, displacement: Vector
@@ -116,12 +122,11 @@ class Hinge(Joint):
 
 
 class Ball(Joint):
-    """Turns about its anchor. Statistics can place its body, but the step does not simulate it."""
+    """Turns about its anchor."""
 
     nq = 4
     translations = 0
     rotations = 3
-    supports = frozenset()
 
     def move(
         self, model: SymbolicModel, frame: Frame, qpos: Vector, displacement: Vector
@@ -135,6 +140,15 @@ class Ball(Joint):
     def orient(self, model: SymbolicModel, quaternion: Vector, qpos: Vector) -> Vector:
         return quaternion_product(quaternion, normalised(qpos[self.qpos]))
 
+    def integrate(self, position: Vector, change: Vector) -> Vector:
+        return turned(position, change)
+
+    def difference(self, position: Vector, start: Vector) -> Vector:
+        return _turn_between(start, position)
+
+    def actuated_position(self, position: Vector) -> Vector:
+        return rotation_vector(position)
+
 
 class Free(Joint):
     """Gives its body's position in the world, and then its orientation."""
@@ -142,7 +156,6 @@ class Free(Joint):
     nq = 7
     translations = 3
     rotations = 3
-    supports = frozenset({"dynamics"})
 
     def move(
         self, model: SymbolicModel, frame: Frame, qpos: Vector, displacement: Vector
@@ -161,6 +174,17 @@ class Free(Joint):
     def integrate(self, position: Vector, change: Vector) -> Vector:
         return np.concatenate([position[:3] + change[:3], turned(position[3:], change[3:])])
 
+    def difference(self, position: Vector, start: Vector) -> Vector:
+        return np.concatenate([position[:3] - start[:3], _turn_between(start[3:], position[3:])])
+
+    def actuated_position(self, position: Vector) -> Vector:
+        return zeros(6)
+
+
+def _turn_between(start: Vector, end: Vector) -> Vector:
+    """`mju_subQuat`."""
+    return rotation_vector(quaternion_product(conjugate(start), end))
+
 
 def _about(point: Vector, axis: Vector) -> Vector:
     """The spatial motion of a unit turn about `axis`, through `point`."""
@@ -174,13 +198,6 @@ JOINTS: dict[int, type[Joint]] = {
     int(mujoco.mjtJoint.mjJNT_HINGE): Hinge,
 }
 
-#: Whether a joint of a model uses each feature.
-_USES = {
-    "springs": lambda mj, joint: mj.jnt_stiffness[joint] != 0,
-    "limits": lambda mj, joint: mj.jnt_limited[joint],
-    "motors": lambda mj, joint: joint in mj.actuator_trnid[:, 0],
-}
-
 
 def joints_of(mj: mujoco.MjModel, body: int | None = None) -> list[Joint]:
     """A body's joints in order, or all of the model's."""
@@ -189,12 +206,7 @@ def joints_of(mj: mujoco.MjModel, body: int | None = None) -> list[Joint]:
 
 
 def lacks(mj: mujoco.MjModel) -> Iterator[str]:
-    """What the model's joints use, and their kinds do not support."""
-    for joint, kind in enumerate(mj.jnt_type):
-        name = mujoco.mjtJoint(kind).name.removeprefix("mjJNT_").lower()
-        if kind not in JOINTS or "dynamics" not in JOINTS[kind].supports:
-            yield f"{name} joints"
-            continue
-        for feature, is_used in _USES.items():
-            if feature not in JOINTS[kind].supports and is_used(mj, joint):
-                yield f"{feature} on {name} joints"
+    """The kinds of joint that are not in the table."""
+    for kind in mj.jnt_type.tolist():
+        if kind not in JOINTS:
+            yield f"{mujoco.mjtJoint(kind).name.removeprefix('mjJNT_').lower()} joints"

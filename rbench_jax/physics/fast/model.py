@@ -13,9 +13,18 @@ from rbench_jax.symbolic import Graph, Vector, vector
 _SMALL = 0.1
 # These stay in double precision, where the zeros and ones of a rotation can be told from rounding.
 _NEVER_SHIFTED = frozenset(
-    {"body_quat", "body_iquat", "geom_quat", "jnt_axis", "qpos0"}
-    | {f"{part}_{field}" for part in ("geom", "jnt", "dof") for field in ("solref", "solimp")}
+    {"body_quat", "body_iquat", "geom_quat", "site_quat", "jnt_axis", "qpos0"}
+    | {f"tendon_{field}_{row}" for field in ("solref", "solimp") for row in ("lim", "fri")}
+    | {f"{part}_{field}" for part in ("geom", "jnt", "dof", "eq") for field in ("solref", "solimp")}
 )
+
+
+def dof_chain(mj: mujoco.MjModel, body: int) -> list[int]:
+    """The degrees of freedom that move a body, from the root outwards."""
+    if body == 0:
+        return []
+    dofs = range(mj.body_dofadr[body], mj.body_dofadr[body] + mj.body_dofnum[body])
+    return [*dof_chain(mj, mj.body_parentid[body]), *dofs]
 
 
 class SymbolicModel:
@@ -36,11 +45,7 @@ class SymbolicModel:
             nominal = 0.0 if name == APPLIED_FORCE else operator.attrgetter(name)(mj)
             typical = np.where(nominal == 0, _SMALL, nominal)
             self._fields[name] = self.graph.inputs(name, entries, typical, _SMALL * abs(typical))
-        #: Per body, the degrees of freedom that move it, from the root outwards.
-        self.chains: list[list[int]] = [[]]
-        for body in range(1, mj.nbody):
-            dofs = range(mj.body_dofadr[body], mj.body_dofadr[body] + mj.body_dofnum[body])
-            self.chains.append([*self.chains[mj.body_parentid[body]], *dofs])
+        self.chains = [dof_chain(mj, body) for body in range(mj.nbody)]
 
     def inputs(self, name: str, typical: np.ndarray, spread: float = _SMALL) -> Vector:
         """Variables for the input array `name`, each lane of which is much like `typical`."""
@@ -48,11 +53,15 @@ class SymbolicModel:
 
     def __getitem__(self, field: str) -> np.ndarray:
         if field not in self._fields:
-            values = constant(operator.attrgetter(field)(self.mj))
-            if self._rounds_as_shifted and field not in _NEVER_SHIFTED:
-                values = vector(map(self.graph.constant, values.flat)).reshape(values.shape)
-            self._fields[field] = values
+            self._fields[field] = self.nominal(field)
         return self._fields[field]
+
+    def nominal(self, field: str) -> np.ndarray:
+        """A field's values before any shift."""
+        values = constant(operator.attrgetter(field)(self.mj))
+        if self._rounds_as_shifted and field not in _NEVER_SHIFTED:
+            return vector(map(self.graph.constant, values.flat)).reshape(values.shape)
+        return values
 
     def __setitem__(self, field: str, values: np.ndarray) -> None:
         self._fields[field] = values

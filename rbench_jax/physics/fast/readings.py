@@ -2,29 +2,70 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 
+import mujoco
 import numpy as np
 
 from rbench_jax.physics.engine import APPLIED_FORCE
-from rbench_jax.physics.fast.algebra import cross, wrench, zeros
+from rbench_jax.physics.fast import sensors
+from rbench_jax.physics.fast.algebra import at_point, cross, wrench, zeros
 from rbench_jax.physics.fast.collision_primitive import Contact
-from rbench_jax.physics.fast.kinematics import Pose
-from rbench_jax.physics.fast.smooth import centre_of_mass
+from rbench_jax.physics.fast.dynamics import Dynamics
+from rbench_jax.physics.fast.equalities import ties_bodies
+from rbench_jax.physics.fast.kinematics import Pose, centre_of_mass, subtree_mean
+from rbench_jax.physics.fast.sensors import ObjectFrame
+from rbench_jax.physics.fast.smooth import spatial_inertia
 from rbench_jax.physics.fast.solver import Problem, Solution, row_forces
-from rbench_jax.symbolic import Vector
+from rbench_jax.physics.named_readings import SITE_VELOCITY, is_sensed, sensors_in
+from rbench_jax.symbolic import Vector, vector
+
+Reading = Callable[[Dynamics, Solution], np.ndarray]
 
 
-def _site_xpos(problem: Problem, _: Solution) -> np.ndarray:
-    pose = problem.pose
-    places = map(pose.place, pose.model.mj.site_bodyid, pose.model["site_pos"])
-    return np.array([pose.origin + place for place in places], object).reshape(-1, 3)
+def _for_each(count: str, entry: Callable[[Dynamics, int], np.ndarray]) -> Reading:
+    """A reading with an entry for each body or site. `count` is `nbody` or `nsite`."""
+
+    def reading(dynamics: Dynamics, _: Solution) -> np.ndarray:
+        numbers = range(getattr(dynamics.pose.model.mj, count))
+        return np.array([entry(dynamics, number) for number in numbers], object)
+
+    return reading
 
 
-def _tree_centre(pose: Pose, body: int) -> np.ndarray:
-    tree = np.flatnonzero(pose.model.mj.body_rootid == pose.model.mj.body_rootid[body]).tolist()
-    masses = pose.model["body_mass"][tree]
-    centres = np.array([centre_of_mass(pose, member) for member in tree])
-    return masses @ centres * (1 / masses.sum())
+def _subtree_centre(pose: Pose, body: int) -> Vector:
+    return subtree_mean(pose, body, partial(centre_of_mass, pose))
+
+
+def _tree_centre(pose: Pose, body: int) -> Vector:
+    """The point that `cinert`, `cvel` and `cfrc_ext` are taken about."""
+    return _subtree_centre(pose, pose.model.mj.body_rootid[body])
+
+
+def _in_world(place: Callable[[Pose, int], Vector]) -> Callable[[Dynamics, int], Vector]:
+    return lambda dynamics, number: dynamics.pose.origin + place(dynamics.pose, number)
+
+
+def _site_velocity(dynamics: Dynamics, site: int) -> np.ndarray:
+    frame = ObjectFrame(dynamics, mujoco.mjtObj.mjOBJ_SITE, site)
+    return np.stack([frame.angular, frame.linear]) @ frame.rotation
+
+
+def _cvel(dynamics: Dynamics, body: int) -> Vector:
+    velocity = dynamics.motion.velocity[body]
+    return np.concatenate([velocity[:3], at_point(velocity, _tree_centre(dynamics.pose, body))])
+
+
+def _cinert(dynamics: Dynamics, body: int) -> Vector:
+    """The moments and products of inertia, the mass times its offset, and the mass."""
+    if body == 0:
+        return zeros(10)
+    pose = dynamics.pose
+    centre = _tree_centre(pose, body)
+    inertia = spatial_inertia(pose, body, centre)
+    mass = pose.model["body_mass"][body]
+    offset = (centre_of_mass(pose, body) - centre) * mass
+    return vector([*inertia.diagonal()[:3], *inertia[np.triu_indices(3, 1)], *offset, mass])
 
 
 def _contact_forces(problem: Problem, solution: Solution) -> Iterator[tuple[Contact, Vector]]:
@@ -76,16 +117,44 @@ def forces_between_bodies(problem: Problem, solution: Solution) -> np.ndarray:
     return forces - forces.swapaxes(0, 1)
 
 
-READINGS: dict[str, Callable[[Problem, Solution], np.ndarray]] = {
-    "xpos": lambda problem, _: problem.pose.xpos + problem.pose.origin,
-    "xmat": lambda problem, _: problem.pose.xmat,
-    "site_xpos": _site_xpos,
-    "cfrc_ext": _cfrc_ext,
-    "qfrc_constraint": _qfrc_constraint,
+def _of_problem(field: Callable[[Problem, Solution], np.ndarray]) -> Reading:
+    return lambda dynamics, solution: field(dynamics.problem, solution)
+
+
+#: All but the sensors.
+READINGS: dict[str, Reading] = {
+    "xpos": lambda dynamics, _: dynamics.pose.xpos + dynamics.pose.origin,
+    "xmat": lambda dynamics, _: dynamics.pose.xmat,
+    "xquat": _for_each("nbody", lambda dynamics, body: dynamics.pose.orientation(body)),
+    "xipos": _for_each("nbody", _in_world(centre_of_mass)),
+    "subtree_com": _for_each("nbody", _in_world(_subtree_centre)),
+    "cinert": _for_each("nbody", _cinert),
+    "cvel": _for_each("nbody", _cvel),
+    "site_xpos": _for_each("nsite", _in_world(Pose.site_position)),
+    "site_xmat": _for_each("nsite", lambda dynamics, site: dynamics.pose.site_rotation(site)),
+    SITE_VELOCITY: _for_each("nsite", _site_velocity),
+    "actuator_force": lambda dynamics, _: dynamics.actuation.forces,
+    "qfrc_actuator": lambda dynamics, _: dynamics.actuation.joint_forces,
+    "cfrc_ext": _of_problem(_cfrc_ext),
+    "qfrc_constraint": _of_problem(_qfrc_constraint),
 }
 
 
-def read(names: tuple[str, ...], problem: Problem, solution: Solution) -> np.ndarray:
-    """The named fields, flattened and joined."""
-    fields = [READINGS[name](problem, solution).ravel() for name in names]
-    return np.concatenate([zeros(0), *fields])
+def read(name: str, dynamics: Dynamics, solution: Solution) -> Vector:
+    """The reading of this name, flattened."""
+    if name in READINGS:
+        return READINGS[name](dynamics, solution).ravel()
+    numbers = sensors_in(dynamics.pose.model.mj, name)
+    return np.concatenate([zeros(0), *(sensors.sense(dynamics, solution, one) for one in numbers)])
+
+
+def lacks(mj: mujoco.MjModel, names: tuple[str, ...]) -> Iterator[str]:
+    """What these readings need."""
+    for name in names:
+        if name not in READINGS and not is_sensed(name):
+            yield f"the field {name}"
+        yield from sensors.lacks(mj, sensors_in(mj, name))
+    has_ties = (ties_bodies(mj) & mj.eq_active0.astype(bool)).any()
+    has_cords = (mj.tendon_type == mujoco.mjtTendon.mjTENDON_SPATIAL).any()
+    if "cfrc_ext" in names and (has_ties or has_cords):
+        yield "the forces of connects, welds and spatial tendons in cfrc_ext"
