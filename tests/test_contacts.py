@@ -1,17 +1,27 @@
 """Which geoms touch, and the rows that they make, against C MuJoCo."""
 
+import copy
+
+import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
+from symbolic_programs import kernels_of
 
 from rbench_jax.physics.fast import constraint
 from rbench_jax.physics.fast.algebra import constant
 from rbench_jax.physics.fast.cones import CONES
+from rbench_jax.physics.fast.contact_pool import LEAST_SLOTS
 from rbench_jax.physics.fast.engine import FastEngine
 from rbench_jax.physics.fast.kinematics import kinematics
 from rbench_jax.physics.fast.model import SymbolicModel
+from rbench_jax.symbolic import cpu, llvm_ir
 
 FLAGS = mujoco.mjtDisableBit
+LANES = 24
+SUBSTEPS = 2
+READS = ("cfrc_ext", "qfrc_constraint")
 
 
 def random_solref(rng):
@@ -161,3 +171,110 @@ def test_rows_match_c_at_the_ends_of_their_parameters(model):
 )
 def test_what_the_rows_do_not_follow_is_refused(model, feature):
     assert feature in ", ".join(FastEngine.lacks(model))
+
+
+def stepped_in_c(model, qpos, qvel):
+    data = mujoco.MjData(model)
+    data.qpos = qpos
+    data.qvel = qvel
+    mujoco.mj_step(model, data, SUBSTEPS)
+    mujoco.mj_rnePostConstraint(model, data)
+    return np.hstack([getattr(data, name).ravel() for name in ("qvel", *READS)])
+
+
+def stepper(model, pattern):
+    """From shifted fields and states to what `stepped_in_c` gives, and the doubts."""
+    engine = FastEngine(model, pattern, np.dtype(float), READS)
+
+    def step(params, qpos, qvel):
+        lanes = len(qpos)
+        start = engine.start(qpos, qvel)
+        end, doubt = engine.step(
+            params, start, jnp.zeros((lanes, 0)), jnp.full(lanes, SUBSTEPS), SUBSTEPS
+        )
+        readings = (end.readings[name].reshape(lanes, -1) for name in READS)
+        return jnp.hstack([end.qvel, *readings]), doubt
+
+    return step
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "width"), [(1, 8), (2, 1), (3, 4)])
+def test_steps_match_c_while_each_lane_has_its_own_friction(seed, width, monkeypatch):
+    monkeypatch.setattr(cpu, "vector_width", lambda *_: width)
+    rng = np.random.default_rng(seed)
+    model = random_model(rng)
+    states = [random_state(model, rng) for _ in range(LANES)]
+    params = {
+        name: getattr(model, name) * rng.uniform(0.5, 2, (LANES, *getattr(model, name).shape))
+        for name in ("geom_friction", "pair_friction")
+    }
+    expected = []
+    for lane, state in enumerate(states):
+        shifted = copy.copy(model)
+        for name, values in params.items():
+            getattr(shifted, name)[:] = values[lane]
+        expected.append(stepped_in_c(shifted, *state))
+    with jax.enable_x64():
+        step = stepper(model, {name: values[0] != 0 for name, values in params.items()})
+        found, doubt = map(
+            np.asarray, jax.jit(step)(params, *map(np.array, zip(*states, strict=True)))
+        )
+    trusted = doubt == 0
+    assert trusted.mean() > 0.8
+    np.testing.assert_allclose(found[trusted], np.array(expected)[trusted], rtol=1e-5, atol=1e-5)
+
+
+def comb(teeth):
+    """A ball that slides into a row of others, and touches one more for each millimetre."""
+    others = "".join(
+        f'<geom size=".1" pos="{0.2 + 0.001 * (tooth + 0.5)} 0 0"/>' for tooth in range(teeth)
+    )
+    return mujoco.MjModel.from_xml_string(f"""<mujoco><option tolerance="1e-14"/>
+        <default><geom condim="1"/></default><worldbody>{others}
+        <body><joint type="slide" axis="1 0 0"/><geom size=".1"/></body></worldbody></mujoco>""")
+
+
+def test_more_contacts_than_slots_are_a_doubt():
+    model = comb(LEAST_SLOTS + 3)
+    touching = np.arange(LEAST_SLOTS + 4)
+    qpos = 0.001 * touching[:, None]
+    with jax.enable_x64():
+        found, doubt = map(np.asarray, jax.jit(stepper(model, {}))({}, qpos, 0 * qpos))
+    fits = touching <= LEAST_SLOTS
+    np.testing.assert_array_equal(doubt == 0, fits)
+    expected = [stepped_in_c(model, position, 0) for position in qpos[fits]]
+    np.testing.assert_allclose(found[fits], expected, rtol=1e-7, atol=1e-9)
+
+
+def test_the_kernel_hardly_grows_with_the_number_of_pairs():
+    def size(teeth):
+        engine = FastEngine(comb(teeth), {}, np.dtype(np.float32))
+        lane = jnp.zeros((1, 1))
+        state = engine.start(lane, lane)
+        (kernel,) = kernels_of(lambda: engine.step({}, state, lane[:, :0], lane[0]))
+        return llvm_ir.one_lane(kernel.routine).size
+
+    assert size(120) - size(20) < 5 * 100
+
+
+@pytest.mark.slow
+def test_derivatives_pass_through_the_slots():
+    rng = np.random.default_rng(4)
+    model = random_model(rng, bodies=2)
+    states = [random_state(model, rng) for _ in range(LANES)]
+    flat = np.array(list(map(np.concatenate, states)))
+    direction = rng.normal(size=flat.shape)
+    with jax.enable_x64():
+        step = stepper(model, {})
+
+        def outcome(flat):
+            return step({}, *jnp.split(flat, [model.nq], axis=1))[0].sum(axis=1)
+
+        forward = jax.jit(lambda at: jax.jvp(outcome, (at,), (direction,)))
+        above, _ = forward(flat + 1e-7 * direction)
+        below, _ = forward(flat - 1e-7 * direction)
+        central = np.asarray((above - below) / 2e-7)
+        gradient = np.asarray(jax.jit(jax.grad(lambda at: outcome(at).sum()))(flat))
+        for derivative in (forward(flat)[1], (gradient * direction).sum(axis=1)):
+            np.testing.assert_allclose(derivative, central, rtol=1e-4)

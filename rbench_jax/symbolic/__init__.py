@@ -10,23 +10,29 @@ from rbench_jax.symbolic.control import loop, map_rows, row_of_tables, skippable
 from rbench_jax.symbolic.functions import (
     absolute,
     clip,
+    flattened,
     floor,
     less,
     maximum,
     minimum,
     sqrt,
+    unflattened,
     vector,
     where,
 )
 from rbench_jax.symbolic.ir import Graph, Routine, Scalar, Term, Variable, Vector, is_zero
 from rbench_jax.symbolic.kernel import Kernel, LaneFunction, as_function, as_matrix
+from rbench_jax.symbolic.search import Candidate, Found, Source, search
 
 __all__ = [
+    "Candidate",
+    "Found",
     "Graph",
     "Kernel",
     "LaneFunction",
     "Routine",
     "Scalar",
+    "Source",
     "Term",
     "Variable",
     "Vector",
@@ -34,6 +40,7 @@ __all__ = [
     "as_function",
     "as_matrix",
     "clip",
+    "flattened",
     "floor",
     "is_zero",
     "jit",
@@ -43,10 +50,12 @@ __all__ = [
     "maximum",
     "minimum",
     "row_of_tables",
+    "search",
     "skippable",
     "sqrt",
     "table",
     "tables",
+    "unflattened",
     "vector",
     "where",
 ]

@@ -105,11 +105,13 @@ def build(routine: Routine, width: int) -> Module:
     """For vectors of `width` lanes. At width 1, the step is the very one that a GPU runs."""
     if width == 1:
         body = llvm_ir.one_lane(routine)
-        steps = _step(routine, "step", body.text)
+        steps = _step(routine, "step", f"{body.frame}\n{body.text}")
     else:
         body = llvm_ir.one_vector(routine, width)
-        steps = _step(routine, "staged", body.text) + "\n" + _staged_step(routine, width)
+        steps = _step(routine, "staged", f"{body.frame}\n{body.text}")
+        steps += _staged_step(routine, width)
     staged = sum(stage_size(size, width) for size in _sizes(routine))
     stack_bytes = (body.size + staged) * width * routine.dtype.itemsize + _SPARE_STACK
     handler = xla_ffi.handler(len(routine.operands), len(routine.results) + 1, routine.lane_axis)
-    return Module("\n".join([steps, _run(routine, width, stack_bytes), handler]), stack_bytes)
+    parts = [body.constants, steps, _run(routine, width, stack_bytes), handler]
+    return Module("\n".join(parts), stack_bytes)

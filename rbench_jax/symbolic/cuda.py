@@ -24,8 +24,10 @@ _ENTRY = "__gpu$xla.gpu.ptx"
 def _module(routine: Routine) -> str:
     """The number of lanes is an argument, so that the code that was checked serves any number."""
     arrays = ", ".join(f"ptr noalias {array}" for array in llvm_ir.array_names(routine))
-    return f"""
+    body = llvm_ir.one_lane(routine)
+    return f"""{body.constants}
 define ptx_kernel void @step(ptr %count, {arrays}) "nvvm.maxntid"="{_THREADS}" {{
+{body.frame}
   %thread = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
   %block = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
   %first = mul i32 %block, {_THREADS}
@@ -36,7 +38,7 @@ define ptx_kernel void @step(ptr %count, {arrays}) "nvvm.maxntid"="{_THREADS}" {
   %is_lane = icmp ult i64 %lane, %lanes
   br i1 %is_lane, label %work, label %end
 work:
-{llvm_ir.one_lane(routine).text}
+{body.text}
   br label %end
 end:
   ret void

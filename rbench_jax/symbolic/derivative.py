@@ -7,8 +7,10 @@ from rbench_jax.symbolic.functions import less, vector, where
 from rbench_jax.symbolic.ir import (
     Graph,
     Op,
+    Part,
     Routine,
     Scalar,
+    Search,
     Term,
     Variable,
     Vector,
@@ -47,12 +49,35 @@ _RULES: dict[Op, Callable[..., Sequence[Linear | None]]] = {
 }
 
 
+def _unrolled(term: Term) -> Scalar | None:
+    """For a part of a search, an equal scalar that has a derivative."""
+    if isinstance(term, Part) and isinstance(term.whole, Search):
+        return term.whole.unrolled()[term.index]
+    return None
+
+
 def _smooth_terms(outputs: Sequence[Scalar]) -> list[Term]:
-    return needed_for(outputs, lambda term: term.op not in _RULES)
+    """Each after those that it changes with."""
+    ordered: dict[Term, None] = {}
+
+    def is_given(term: Term) -> bool:
+        return term in ordered or (term.op not in _RULES and _unrolled(term) is None)
+
+    def add(roots: Sequence[Scalar]) -> None:
+        for term in needed_for(roots, is_given):
+            if (equal := _unrolled(term)) is not None:
+                add([equal])
+            ordered[term] = None
+
+    add(outputs)
+    return list(ordered)
 
 
 def _edges(term: Term) -> Iterator[tuple[Term, Linear]]:
-    for arg, linear in zip(term.args, _RULES[term.op](term, *term.args), strict=True):
+    equal = _unrolled(term)
+    args = term.args if equal is None else [equal]
+    linears = _RULES[term.op](term, *args) if equal is None else [_times(1.0)]
+    for arg, linear in zip(args, linears, strict=True):
         if linear and isinstance(arg, Term):
             yield arg, linear
 

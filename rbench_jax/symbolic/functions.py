@@ -3,15 +3,33 @@
 import math
 import operator
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
+import jax
 import numpy as np
 
 from rbench_jax.symbolic.ir import Op, Scalar, Term, Vector
+
+Tree = TypeVar("Tree")
 
 
 def vector(scalars: Iterable[Scalar]) -> Vector:
     """An object array of these scalars."""
     return np.fromiter(scalars, object)
+
+
+def flattened(tree: object) -> Vector:
+    """All the scalars in nested tuples of scalars and arrays."""
+    return vector(x for leaf in jax.tree.leaves(tree) for x in np.asarray(leaf, object).flat)
+
+
+def unflattened(like: Tree, scalars: Vector) -> Tree:
+    """The inverse of `flattened`, for a tree that is shaped as `like` is."""
+    leaves, structure = jax.tree.flatten(like)
+    parts = np.split(scalars, np.cumsum([np.size(leaf) for leaf in leaves])[:-1])
+    # Indexing with nothing takes a lone scalar out of its array.
+    shaped = (part.reshape(np.shape(leaf))[()] for part, leaf in zip(parts, leaves, strict=True))
+    return jax.tree.unflatten(structure, shaped)
 
 
 def _apply(op: Op, on_floats: Callable[..., float], *args: Scalar) -> Scalar:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -39,6 +40,7 @@ class Op(enum.Enum):
     BRANCH = enum.auto()
     LOOP = enum.auto()
     MAP = enum.auto()
+    SEARCH = enum.auto()
 
 
 _ON_NUMBERS: dict[Op, np.ufunc] = {
@@ -57,8 +59,8 @@ _ON_NUMBERS: dict[Op, np.ufunc] = {
 class Term:
     """One operation.
 
-    `depth` counts the loops and maps whose variables it depends on, and `order` its place among all
-    terms. A table is a term with `rows`, each a value per lane, and operations act on every row.
+    `depth` counts the loops, maps and searches whose variables it depends on, and `order` its place
+    among all terms. A table has `rows`, each a value per lane, and operations act on every row.
     """
 
     __slots__ = ("args", "depth", "graph", "op", "order", "rows")
@@ -124,7 +126,7 @@ class Typical(NamedTuple):
 
 
 class Variable(Term):
-    """An input of the computation, or the value that a loop or a map is working on."""
+    """An input of the computation, or the value that a loop, a map or a search is working on."""
 
     __slots__ = ("typical",)
 
@@ -135,7 +137,7 @@ class Variable(Term):
 
 
 class Part(Term):
-    """A row of a table, or one result of a loop or a map."""
+    """A row of a table, or one result of a loop, a map or a search."""
 
     __slots__ = ("index", "whole")
 
@@ -209,6 +211,45 @@ class Map(Term):
         self.parts = [Part(self, index, body.wanted.rows) for index in range(len(body.outputs))]
 
 
+@dataclass(frozen=True)
+class SearchBody:
+    """The work on each row of one table. Its flags are numbers, 1 or 0."""
+
+    rows: int
+    #: For each variable that stands for an entry of the row at hand, that entry of every row.
+    columns: dict[Term, list[Scalar]]
+    #: Where this is 0, so is every `kept`.
+    wanted: Scalar
+    #: For each of a row's candidates, whether it is kept, and its fields.
+    kept: list[Scalar]
+    fields: list[list[Scalar]]
+
+    @property
+    def outputs(self) -> list[Scalar]:
+        """All that is computed for a row."""
+        return [self.wanted, *self.kept, *itertools.chain(*self.fields)]
+
+
+class Search(Term):
+    """Each lane's first kept candidates, in `capacity` slots that are otherwise zero.
+
+    Its parts are the count of all that were kept, and then each slot's fields.
+    """
+
+    __slots__ = ("bodies", "capacity", "fields", "parts", "unrolled")
+
+    def __init__(self, graph: Graph, bodies: list[SearchBody], capacity: int) -> None:
+        outer = graph.read_from_outside([output for body in bodies for output in body.outputs])
+        entries = [x for body in bodies for column in body.columns.values() for x in column]
+        super().__init__(graph, Op.SEARCH, tuple(dict.fromkeys([*entries, *outer])), graph.depth)
+        self.bodies = bodies
+        self.capacity = capacity
+        self.fields = len(bodies[0].fields[0])
+        self.parts = [Part(self, index) for index in range(1 + capacity * self.fields)]
+        #: Builds the same parts without a loop, and so with a derivative.
+        self.unrolled: Callable[[], list[Scalar]]
+
+
 class Graph:
     """Owns the terms of one computation, for one floating-point type."""
 
@@ -237,7 +278,7 @@ class Graph:
 
     def apply(self, op: Op, *args: Scalar) -> Scalar:
         """As `term`, but arithmetic on constants alone is done now."""
-        if op not in _ON_NUMBERS or not all(map(_is_number, args)):
+        if op not in _ON_NUMBERS or not all(map(is_number, args)):
             return self.term(op, *args)
         with np.errstate(all="ignore"):
             result = _ON_NUMBERS[op](*(self.dtype.type(_number(arg)) for arg in args))
@@ -265,7 +306,7 @@ class Graph:
 
     @contextmanager
     def nested(self) -> Iterator[None]:
-        """Variables made within belong to a loop or a map."""
+        """Variables made within belong to a loop, a map or a search."""
         self.depth += 1
         try:
             yield
@@ -356,7 +397,8 @@ def _ancestors(roots: Iterable[Scalar]) -> set[Term]:
     return set(needed_for(roots, lambda _: False))
 
 
-def _is_number(scalar: Scalar) -> bool:
+def is_number(scalar: Scalar) -> bool:
+    """True for a float or a `Constant`."""
     return isinstance(scalar, Constant) or not isinstance(scalar, Term)
 
 
@@ -385,9 +427,9 @@ def _product(term: Term, other: Scalar) -> Scalar:
         return 0.0
     a, a_negative = _split_sign(term)
     b, b_negative = _split_sign(other)
-    if _number(b) == 1 and not _is_number(a):
+    if _number(b) == 1 and not is_number(a):
         product = a
-    elif _number(a) == 1 and not _is_number(b):
+    elif _number(a) == 1 and not is_number(b):
         product = b
     else:
         product = term.graph.apply(Op.MUL, *_ordered(a, b))

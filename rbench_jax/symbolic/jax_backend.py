@@ -10,7 +10,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rbench_jax.symbolic.ir import Constant, Loop, Map, Op, Part, Routine, Scalar, Term, needed_for
+from rbench_jax.symbolic.ir import (
+    Constant,
+    Loop,
+    Map,
+    Op,
+    Part,
+    Routine,
+    Scalar,
+    Search,
+    SearchBody,
+    Term,
+    needed_for,
+)
 
 _OPERATIONS: dict[Op, Callable[..., Array]] = {
     Op.ADD: lax.add,
@@ -60,6 +72,8 @@ class _Evaluator:
                 scope.update(zip(term.parts, self._loop(term, scope), strict=True))
             elif isinstance(term, Map):
                 scope.update(zip(term.parts, self._map(term, scope), strict=True))
+            elif isinstance(term, Search):
+                scope.update(zip(term.parts, self._search(term, scope), strict=True))
             elif isinstance(term, Constant):
                 scope[term] = lax.full_like(self._like, term.value)
             elif isinstance(term, Part):
@@ -82,6 +96,24 @@ class _Evaluator:
             return self.evaluate(body.outputs, outer | at_hand)
 
         return jax.vmap(on_row)(*(outer[table] for table in body.row_of))
+
+    def _candidates(self, body: SearchBody, outer: Scope) -> Array:
+        """Candidates by entries by lanes. The first entry is 1 for those that are kept."""
+
+        def on_row(row: list[Array]) -> Array:
+            scope = outer | dict(zip(body.columns, row, strict=True))
+            pairs = zip(body.kept, body.fields, strict=True)
+            return jnp.array([self.evaluate([kept, *fields], scope) for kept, fields in pairs])
+
+        columns = [jnp.stack(self._arrays(column, outer)) for column in body.columns.values()]
+        return lax.collapse(jax.vmap(on_row)(columns), 0, 2)
+
+    def _search(self, term: Search, outer: Scope) -> list[Array]:
+        candidates = jnp.concatenate([self._candidates(body, outer) for body in term.bodies])
+        kept, fields = jnp.split(candidates, [1], axis=1)
+        ranks = kept * jnp.cumsum(kept, axis=0)
+        slots = [jnp.where(ranks == slot + 1, fields, 0).sum(0) for slot in range(term.capacity)]
+        return list(jnp.concatenate([kept.sum(0), *slots]))
 
     def _loop(self, term: Loop, outer: Scope) -> list[Array]:
         body = term.body

@@ -8,7 +8,8 @@ folded, and so on what other lanes shift.
 
 import itertools
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from rbench_jax.symbolic.ir import (
     Part,
     Routine,
     Scalar,
+    Search,
+    SearchBody,
     Term,
     needed_for,
 )
@@ -48,6 +51,10 @@ class Body(NamedTuple):
     text: str
     #: How many values it computes, which bounds how many it can spill to the stack.
     size: int
+    #: The memory that it works in, which must be reserved at the very start of its function.
+    frame: str
+    #: The tables that it reads, which belong outside any function.
+    constants: str
 
 
 def element_type(dtype: np.dtype) -> str:
@@ -92,6 +99,11 @@ class _Emitter:
         self._lines: list[str] = []
         self._serial = itertools.count()
         self._block = ""
+        self._frame: list[str] = []
+        self._frame_size = 0
+        self._constants: list[str] = []
+        #: For the variables of a search, which are loaded only in the branch that needs them.
+        self._loaders: dict[Term, Callable[[], str]] = {}
 
     def body(self, routine: Routine, index: Callable[[int, int], str]) -> Body:
         """`index` gives the place of an entry in its array, from its number and their count."""
@@ -113,7 +125,12 @@ class _Emitter:
             for entry, scalar in enumerate(result):
                 target = pointer(array, entry, len(result))
                 self._lines.append(f"store {self._number} {self._read(scalar, scope)}, {target}")
-        return Body("\n".join(["br label %body", *self._lines]), len(self._lines))
+        return Body(
+            text="\n".join(["br label %body", *self._lines]),
+            size=len(self._lines) + self._frame_size,
+            frame="\n".join(self._frame),
+            constants="\n".join(self._constants),
+        )
 
     def value(self, instruction: str) -> str:
         """Append an instruction, and name its result."""
@@ -150,10 +167,14 @@ class _Emitter:
                 scope.update(zip(term.parts, self._loop(term, scope), strict=True))
             elif isinstance(term, Map):
                 scope.update(zip(term.parts, self._map(term, scope), strict=True))
+            elif isinstance(term, Search):
+                scope.update(zip(term.parts, self._search(term, scope), strict=True))
             else:
                 scope[term] = self._values(term, scope)
 
     def _values(self, term: Term, scope: Scope) -> Values:
+        if term in self._loaders:
+            return [self._loaders[term]()]
         if isinstance(term, Constant):
             return [self._constant(term.value)]
         if isinstance(term, Part):
@@ -225,6 +246,111 @@ class _Emitter:
             compute = partial(self._evaluate, body.outputs, outer | at_hand)
             rows.append(self._if_any(flags, compute, otherwise))
         return [list(column) for column in zip(*rows, strict=True)]
+
+    def _reserve(self, size: int) -> str:
+        name = self._fresh("%memory")
+        self._frame.append(f"{name} = alloca {self._number}, i32 {size}")
+        self._frame_size += size
+        return name
+
+    def _address(self, memory: str, place: int | str) -> str:
+        return self.value(f"getelementptr {self._number}, ptr {memory}, i32 {place}")
+
+    def _load(self, address: str) -> str:
+        return self.value(f"load {self._number}, ptr {address}")
+
+    def _store(self, value: str, address: str) -> None:
+        self._lines.append(f"store {self._number} {value}, ptr {address}")
+
+    @contextmanager
+    def _repeated(self, times: int) -> Iterator[str]:
+        """What is emitted within runs that many times. It gives the integer that counts them."""
+        before = self._block
+        each, last, after, count, following = map(
+            self._fresh, ("each", "last", "after", "%v", "%v")
+        )
+        self._lines.append(f"br label %{each}")
+        self._enter(each)
+        self._lines.append(f"{count} = phi i32 [0, %{before}], [{following}, %{last}]")
+        yield count
+        self._lines.append(f"br label %{last}")
+        self._enter(last)
+        self._lines.append(f"{following} = add i32 {count}, 1")
+        is_more = self.value(f"icmp ult i32 {following}, {times}")
+        self._lines.append(f"br i1 {is_more}, label %{each}, label %{after}")
+        self._enter(after)
+
+    @contextmanager
+    def _where_any(self, flags: str) -> Iterator[None]:
+        """What is emitted within is skipped if no lane has its flag set."""
+        taken, after = map(self._fresh, ("taken", "after"))
+        self._jump_if_any(flags, taken, after)
+        self._enter(taken)
+        yield
+        self._lines.append(f"br label %{after}")
+        self._enter(after)
+
+    def _is_positive(self, scalar: Scalar, scope: Scope) -> str:
+        return self._operate(Op.LESS, self._constant(0.0), *self._evaluate([scalar], scope))
+
+    def _search(self, term: Search, outer: Scope) -> list[Values]:
+        """The tables' distinct entries go to memory, where constant tables of places find them."""
+        columns = [column for body in term.bodies for column in body.columns.values()]
+        places = {x: place for place, x in enumerate(dict.fromkeys(itertools.chain(*columns)))}
+        entries = self._reserve(len(places))
+        for entry, place in places.items():
+            self._store(self._read(entry, outer), self._address(entries, place))
+        parts = self._reserve(len(term.parts))
+        for place in range(len(term.parts)):
+            self._store(self._constant(0.0), self._address(parts, place))
+        for body in term.bodies:
+            with self._repeated(body.rows) as row:
+                for variable, column in body.columns.items():
+                    table = self._integers([places[entry] for entry in column])
+                    self._loaders[variable] = partial(self._load_entry, entries, table, row)
+                self._search_row(term, body, parts, dict(outer))
+        return [[self._load(self._address(parts, place))] for place in range(len(term.parts))]
+
+    def _integers(self, integers: list[int]) -> str:
+        name = self._fresh("@table")
+        listed = ", ".join(f"i32 {integer}" for integer in integers)
+        self._constants.append(f"{name} = internal constant [{len(integers)} x i32] [{listed}]")
+        return name
+
+    def _load_entry(self, entries: str, table: str, row: str) -> str:
+        address = self.value(f"getelementptr i32, ptr {table}, i32 {row}")
+        return self._load(self._address(entries, self.value(f"load i32, ptr {address}")))
+
+    def _search_row(self, term: Search, body: SearchBody, parts: str, scope: Scope) -> None:
+        with self._where_any(self._is_positive(body.wanted, scope)):
+            for kept, fields in zip(body.kept, body.fields, strict=True):
+                is_kept = self._is_positive(kept, scope)
+                with self._where_any(is_kept):
+                    self._append(term, parts, is_kept, self._evaluate(fields, dict(scope)))
+
+    def _append(self, term: Search, parts: str, is_kept: str, fields: Values) -> None:
+        """Put the fields in the first free slot of each lane that keeps them, and count them."""
+        count = self._load(parts)
+        more = self._operate(Op.ADD, count, self._constant(1.0))
+        self._store(self._operate(Op.WHERE, is_kept, more, count), parts)
+        free = self._operate(Op.WHERE, is_kept, count, self._constant(-1.0))
+        with self._repeated(term.capacity) as slot:
+            is_free = self.value(f"fcmp oeq {self._number} {free}, {self._in_every_lane(slot)}")
+            with self._where_any(is_free):
+                start = self._address(parts, self.value(f"mul i32 {slot}, {term.fields}"))
+                for place, field in enumerate(fields, start=1):
+                    address = self._address(start, place)
+                    old = self._load(address)
+                    self._store(self._operate(Op.WHERE, is_free, field, old), address)
+
+    def _in_every_lane(self, integer: str) -> str:
+        number = self.value(f"sitofp i32 {integer} to {self._element}")
+        if self._width == 1:
+            return number
+        blank = f"{self._number} poison"
+        first = self.value(f"insertelement {blank}, {self._element} {number}, i32 0")
+        picks = f"<{self._width} x i32> zeroinitializer"
+        return self.value(f"shufflevector {self._number} {first}, {blank}, {picks}")
 
     def _loop(self, term: Loop, outer: Scope) -> list[Values]:
         body = term.body

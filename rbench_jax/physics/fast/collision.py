@@ -1,5 +1,6 @@
 """`mj_collision`: each pair of geoms that can touch goes to the function for its two types."""
 
+import functools
 from collections.abc import Iterator
 
 import mujoco
@@ -8,11 +9,15 @@ from rbench_jax.physics.fast.algebra import quaternion_rotation
 from rbench_jax.physics.fast.colliders import COLLIDERS
 from rbench_jax.physics.fast.collision_primitive import Contact, Geom
 from rbench_jax.physics.fast.kinematics import Pose
+from rbench_jax.physics.fast.model import SymbolicModel
 from rbench_jax.physics.pairs import GeomPair, Pair, checked_pairs
-from rbench_jax.symbolic import Scalar
+from rbench_jax.symbolic import Scalar, Vector, maximum, sqrt
+
+_ROOM_FOR_ROUNDING = 1.001
 
 
-def _types(mj: mujoco.MjModel, geoms: GeomPair) -> tuple[str, str]:
+def types_of(mj: mujoco.MjModel, geoms: GeomPair) -> tuple[str, str]:
+    """The pair's key in `COLLIDERS`."""
     first, second = (
         mujoco.mjtGeom(mj.geom_type[geom]).name.removeprefix("mjGEOM_").lower() for geom in geoms
     )
@@ -27,7 +32,8 @@ def moving_pairs(mj: mujoco.MjModel) -> Iterator[Pair]:
             yield pair._replace(geoms=(first, second))
 
 
-def _placed(pose: Pose, geom: int) -> Geom:
+def placed(pose: Pose, geom: int) -> Geom:
+    """The geom in this pose."""
     model = pose.model
     body = model.mj.geom_bodyid[geom]
     position = pose.place(body, model["geom_pos"][geom])
@@ -35,17 +41,39 @@ def _placed(pose: Pose, geom: int) -> Geom:
     return Geom(position, rotation, model["geom_size"][geom])
 
 
+def _bounding_radius(kind: str, size: Vector) -> Scalar:
+    if kind == "sphere":
+        return size[0]
+    if kind == "capsule":
+        return size[0] + size[1]
+    extents = size[:2] if kind == "cylinder" else size
+    return sqrt(extents @ extents)
+
+
+def bounding_distance(model: SymbolicModel, geoms: GeomPair, reach: Scalar) -> Scalar:
+    """Geoms whose centres are farther apart than this have no contact. Neither is a plane."""
+    first, second = map(
+        _bounding_radius, types_of(model.mj, geoms), model["geom_size"][list(geoms)]
+    )
+    return (first + second + reach) * _ROOM_FOR_ROUNDING
+
+
 def collide(pose: Pose, geoms: GeomPair, reach: Scalar) -> list[Contact]:
     """The candidate contacts of two geoms. Those nearer than `reach` are C's."""
-    first, second = (_placed(pose, geom) for geom in geoms)
-    contacts = COLLIDERS[_types(pose.model.mj, geoms)](first, second, reach)
+    first, second = (placed(pose, geom) for geom in geoms)
+    contacts = COLLIDERS[types_of(pose.model.mj, geoms)](first, second, reach)
     return [contact._replace(geoms=geoms) for contact in contacts]
+
+
+def any_ambiguous(contacts: list[Contact]) -> Scalar:
+    """1 where C's contacts, if the geoms touch, may not be these."""
+    return functools.reduce(maximum, (contact.ambiguous for contact in contacts))
 
 
 def lacks(mj: mujoco.MjModel) -> Iterator[str]:
     """The pairs that are not in the table, or that no joint can part."""
     for pair in moving_pairs(mj):
-        first, second = _types(mj, pair.geoms)
+        first, second = types_of(mj, pair.geoms)
         if (first, second) not in COLLIDERS:
             yield f"{first}-{second} contacts"
         if len(set(mj.body_weldid[mj.geom_bodyid[list(pair.geoms)]])) == 1:

@@ -8,6 +8,7 @@ import numpy as np
 from rbench_jax.physics.fast.collision_primitive import Contact
 from rbench_jax.physics.fast.contact_parameters import ContactParameters, Material
 from rbench_jax.physics.fast.model import SymbolicModel
+from rbench_jax.physics.fast.row import Row
 from rbench_jax.physics.fast.softness import LEAST_COMPLIANCE, Softness, one_sided, stiffest
 from rbench_jax.symbolic import Scalar, Vector, is_zero, maximum
 
@@ -17,6 +18,11 @@ class Edge(NamedTuple):
 
     push: Vector
     rows: int = 1
+
+    def row(self, contact: Contact, soft: Softness, direction: Vector, velocity: Vector) -> Row:
+        """From the edge's direction and the velocity, in one space."""
+        target = soft.target(direction @ velocity)
+        return Row(direction, soft.weight * self.rows, target, contact=contact, push=self.push)
 
 
 #: By condim, the axes along which a contact has friction.

@@ -1,6 +1,7 @@
 """`mj_makeConstraint`: soft constraints as rows."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,22 +10,17 @@ import numpy as np
 
 from rbench_jax.physics.fast import contact_parameters
 from rbench_jax.physics.fast.algebra import at_point
-from rbench_jax.physics.fast.collision import collide, moving_pairs
-from rbench_jax.physics.fast.collision_primitive import Contact
+from rbench_jax.physics.fast.collision import any_ambiguous, collide, moving_pairs
 from rbench_jax.physics.fast.cones import CONES, contact_softness, edges
 from rbench_jax.physics.fast.contact_parameters import condim_of, material_of, parameters_of
+from rbench_jax.physics.fast.contact_pool import ContactPool
 from rbench_jax.physics.fast.joint_rows import JOINT_ROWS
 from rbench_jax.physics.fast.kinematics import Pose
-from rbench_jax.physics.fast.row import Row
-from rbench_jax.physics.fast.softness import (
-    Softness,
-)
+from rbench_jax.physics.fast.row import ContactPair, Row
 from rbench_jax.physics.pairs import Pair
 from rbench_jax.symbolic import (
-    Scalar,
     Vector,
     less,
-    maximum,
     minimum,
     skippable,
     where,
@@ -38,23 +34,17 @@ DISABLE_FLAGS = (
 )
 
 
-class ContactPair(NamedTuple):
-    """The rows between two geoms. Most pairs are apart in every lane, and cost almost nothing."""
-
-    closed: Scalar  # whether any of them is
-    rows: list[Row]
-    #: The second geom's, if the first is fixed in the world. The rows then act at points on it,
-    #: which is far cheaper than in joint space.
-    body: int | None
-    #: 1 where the geoms touch in a way that C may resolve otherwise.
-    ambiguous: Scalar
-
-
 class Constraints(NamedTuple):
     """All the rows of a model, whether open or closed."""
 
     joint_rows: list[Row]
-    pairs: list[ContactPair]
+    on_planes: list[ContactPair]
+    pools: list[ContactPool]
+
+    @property
+    def pairs(self) -> list[ContactPair]:
+        """Those on planes, then each pool's slots."""
+        return [*self.on_planes, *(slot for pool in self.pools for slot in pool.slots)]
 
     @property
     def rows(self) -> list[Row]:
@@ -62,45 +52,42 @@ class Constraints(NamedTuple):
         return [*self.joint_rows, *(row for pair in self.pairs for row in pair.rows)]
 
 
-def _contact_rows(
-    contact: Contact, friction: Vector, soft: Softness, jacobian: np.ndarray, velocity: Vector
-) -> Iterator[Row]:
-    """With their directions in the world."""
-    for edge in edges(contact, friction, jacobian):
-        target = soft.target(edge.push @ velocity)
-        yield Row(edge.push, soft.weight * edge.rows, target, contact=contact, push=edge.push)
-
-
-def _contact_pair(pose: Pose, qvel: Vector, pair: Pair) -> ContactPair:
+def _on_plane(pose: Pose, qvel: Vector, pair: Pair) -> ContactPair:
+    """No joint moves a plane, so the rows act at points on the second geom's body."""
     model = pose.model
     material = material_of(model.mj, pair)
     parameters = parameters_of(model, pair)
     contacts = collide(pose, pair.geoms, parameters.margin + parameters.gap)
-    first, second = model.mj.geom_bodyid[list(pair.geoms)].tolist()
+    body = int(model.mj.geom_bodyid[pair.geoms[1]])
+    motion = pose.motions(qvel)[body]
     rows = []
     for contact in contacts:
         soft = contact_softness(model, material, parameters, contact)
-        jacobian = pose.jacobian(second, contact.position) - pose.jacobian(first, contact.position)
-        if first == 0:
-            velocity = at_point(pose.motions(qvel)[second], contact.position)
-            for row in _contact_rows(contact, parameters.friction, soft, jacobian, velocity):
-                rows.append(row._replace(point=tuple(contact.position)))
-        else:
-            for row in _contact_rows(contact, parameters.friction, soft, jacobian, jacobian @ qvel):
-                rows.append(row._replace(direction=row.direction @ jacobian))
-    costly = [row.numbers() if first else [row.weight, row.target] for row in rows]
+        jacobian = pose.jacobian(body, contact.position)
+        for edge in edges(contact, parameters.friction, jacobian):
+            row = edge.row(contact, soft, edge.push, at_point(motion, contact.position))
+            rows.append(row._replace(point=tuple(contact.position)))
     nearest = functools.reduce(minimum, (contact.distance for contact in contacts))
     closed = less(nearest, parameters.margin)
-    rows = list(map(Row.with_numbers, rows, skippable(closed, np.array(costly, object))))
-    ambiguous = functools.reduce(maximum, (contact.ambiguous for contact in contacts))
-    return ContactPair(closed, rows, None if first else second, where(closed, ambiguous, 0.0))
+    # Their directions and points cost nothing more, and are mostly constants that fold.
+    costly = np.array([[row.weight, row.target] for row in rows], object)
+    rows = list(map(Row.with_numbers, rows, skippable(closed, costly)))
+    return ContactPair(closed, rows, body, where(closed, any_ambiguous(contacts), 0.0))
 
 
 def make_constraints(pose: Pose, qpos: Vector, qvel: Vector) -> Constraints:
     """Every row that the model can have."""
+    mj = pose.model.mj
     joint_rows = [row for kind in JOINT_ROWS.values() for row in kind(pose, qpos, qvel)]
-    pairs = [_contact_pair(pose, qvel, pair) for pair in moving_pairs(pose.model.mj)]
-    return Constraints(joint_rows, pairs)
+    on_planes = []
+    by_condim = defaultdict(list)
+    for pair in moving_pairs(mj):
+        if mj.geom_type[pair.geoms[0]] == mujoco.mjtGeom.mjGEOM_PLANE:
+            on_planes.append(_on_plane(pose, qvel, pair))
+        else:
+            by_condim[condim_of(mj, pair)].append(pair)
+    pools = [ContactPool(pose, qvel, pairs) for pairs in by_condim.values()]
+    return Constraints(joint_rows, on_planes, pools)
 
 
 def lacks(mj: mujoco.MjModel) -> Iterator[str]:

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from rbench_jax.physics.fast.constraint import ContactPair
-from rbench_jax.physics.fast.row import Row
+from rbench_jax.physics.fast.row import ContactPair, Row
 from rbench_jax.symbolic import (
     Graph,
     Term,
@@ -26,6 +25,7 @@ class ContactGroup:
     def __init__(self, graph: Graph, all_pairs: list[ContactPair], members: list[int]) -> None:
         pairs = [all_pairs[member] for member in members]
         self.members = members
+        self.is_on_planes = pairs[0].body is not None
         self._graph = graph
         self._template = pairs[0].rows
         self._closed = table(graph, [where(pair.closed, 1.0, 0.0) for pair in pairs])

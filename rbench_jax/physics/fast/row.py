@@ -34,3 +34,15 @@ class Row(NamedTuple):
             direction=direction if len(direction) else self.direction,
             point=tuple(point) or self.point,
         )
+
+
+class ContactPair(NamedTuple):
+    """The rows between a plane and a geom, or of a pool's slot. Open ones cost almost nothing."""
+
+    closed: Scalar  # whether any of them is
+    rows: list[Row]
+    #: On a plane, the geom's body. The rows then act at points on it, which is far cheaper than in
+    #: joint space.
+    body: int | None
+    #: 1 where C may have other contacts than these.
+    ambiguous: Scalar

@@ -23,7 +23,7 @@ from rbench_jax.physics.fast.algebra import (
 from rbench_jax.physics.fast.constraint import Constraints
 from rbench_jax.physics.fast.contact_group import by_pair, group_by_shape
 from rbench_jax.physics.fast.kinematics import Pose
-from rbench_jax.physics.fast.row import Row
+from rbench_jax.physics.fast.row import ContactPair, Row
 from rbench_jax.symbolic import (
     Scalar,
     Term,
@@ -33,6 +33,7 @@ from rbench_jax.symbolic import (
     less,
     loop,
     maximum,
+    skippable,
     tables,
     vector,
     where,
@@ -145,47 +146,73 @@ def _split_rows(constraints: Constraints, per_row: Vector) -> list[Vector]:
     return np.split(per_row, np.cumsum(sizes)[:-1])
 
 
-def _minimise(problem: Problem, of_joints: Vector, loads: Iterable[np.ndarray]) -> Vector:
+def _load_of_slots(slots: list[ContactPair], residuals: Iterator[Vector]) -> np.ndarray:
+    """Slots fill in order, so the first that is empty in every lane ends the work."""
+    loads = [_load(slot.rows, next(residuals)) for slot in slots]
+    total = zeros(*loads[0].shape)
+    for slot, load in zip(reversed(slots), reversed(loads), strict=True):
+        total = skippable(slot.closed, load + total)
+    return total
+
+
+def _minimise(
+    problem: Problem, of_joints: Vector, of_pairs: list[Vector], loads: Sequence[np.ndarray]
+) -> Vector:
     """Solve (M + JᵀDJ) qacc = f + JᵀD target, over the rows that are on their quadratic pieces.
 
-    It takes the residuals of the joints' rows, and each pair's `_load`.
+    It takes the residuals of the joints' rows and of each pair's, and the `_load` of each pair that
+    is on a plane.
     """
     pose = problem.pose
-    joint_rows, pairs = problem.constraints
+    joint_rows, on_planes, pools = problem.constraints
     size = len(problem.joint_forces)
     on_joints = _load(joint_rows, of_joints) if joint_rows else zeros(size + 1, size)
     on_bodies = np.concatenate([problem.inertias, problem.wrenches[:, None]], axis=1)
-    for pair, load in zip(pairs, loads, strict=True):
-        if pair.body is None:
-            on_joints += load
-        else:
-            on_bodies[pair.body] += load
+    for pair, load in zip(on_planes, loads, strict=True):
+        on_bodies[pair.body] += load
+    of_slots = iter(of_pairs[len(on_planes) :])
+    for pool in pools:
+        on_joints += _load_of_slots(pool.slots, of_slots)
     forces = pose.joint_forces(on_bodies[:, -1]) + problem.joint_forces + on_joints[-1]
     return Factored(pose.joint_inertia(on_bodies[:, :-1]) + on_joints[:-1]).solve(forces)
 
 
-def row_forces(problem: Problem, solution: Solution) -> Iterator[tuple[Row, Scalar]]:
-    """`efc_force`, with each force's row."""
-    joint_rows, pairs = problem.constraints
-    groups = [joint_rows, *(pair.rows for pair in pairs)]
-    accelerations = [solution.qacc, *_accelerations(problem, solution.qacc)]
-    residuals = itertools.chain(*map(_residuals, groups, accelerations))
-    for row, residual in zip(problem.constraints.rows, residuals, strict=True):
+def _forces(rows: list[Row], acceleration: Vector) -> Iterator[Scalar]:
+    for row, residual in zip(rows, _residuals(rows, acceleration), strict=True):
         force = -row.weight * residual
         if row.two_sided:
-            yield row, force
+            yield force
         elif row.dry_friction is None:
-            yield row, maximum(force, 0.0)
+            yield maximum(force, 0.0)
         else:
-            yield row, clip(force, -row.dry_friction, row.dry_friction)
+            yield clip(force, -row.dry_friction, row.dry_friction)
+
+
+def row_forces(problem: Problem, solution: Solution) -> Iterator[tuple[Row, Scalar]]:
+    """`efc_force`, with each force's row.
+
+    A slot's geoms differ between lanes. So its force comes twice: with its `direction` and no
+    `contact`, and then with a `contact` of known geoms and a `direction` of zero.
+    """
+    joint_rows, on_planes, pools = problem.constraints
+    yield from zip(joint_rows, _forces(joint_rows, solution.qacc), strict=True)
+    motions = problem.pose.motions(solution.qacc)
+    for pair in on_planes:
+        assert pair.body is not None
+        yield from zip(pair.rows, _forces(pair.rows, motions[pair.body]), strict=True)
+    for pool in pools:
+        forces = np.array([vector(_forces(slot.rows, solution.qacc)) for slot in pool.slots])
+        rows = (row._replace(contact=None) for slot in pool.slots for row in slot.rows)
+        yield from zip(rows, forces.flat, strict=True)
+        yield from pool.by_geoms(forces)
 
 
 def solve_smoothly(problem: Problem, warm_start: Vector, wanted: Scalar) -> Solution:
     """The same answer as one linear solve on its pieces, whose derivative is the implicit one."""
     solution = solve_constraints(problem, warm_start, wanted)
     of_joints, *of_pairs = _split_rows(problem.constraints, solution.warm_start)
-    loads = map(_load, (pair.rows for pair in problem.constraints.pairs), of_pairs)
-    return solution._replace(qacc=_minimise(problem, of_joints, loads) * wanted)
+    loads = list(map(_load, (pair.rows for pair in problem.constraints.on_planes), of_pairs))
+    return solution._replace(qacc=_minimise(problem, of_joints, of_pairs, loads) * wanted)
 
 
 def _checked(rows: list[Row], old: Vector, acceleration: Vector, stride: Vector) -> Vector:
@@ -208,8 +235,9 @@ def _first_guesses(weights: Iterable[Scalar], warm_start: Vector) -> Vector:
 def solve_constraints(problem: Problem, warm_start: Vector, wanted: Scalar) -> Solution:
     """`mj_fwdConstraint`, where `wanted` is 1."""
     graph = problem.pose.model.graph
-    joint_rows, pairs = problem.constraints
-    groups = group_by_shape(graph, pairs)
+    joint_rows = problem.constraints.joint_rows
+    groups = group_by_shape(graph, problem.constraints.pairs)
+    on_planes = [group for group in groups if group.is_on_planes]
 
     def unfinished(count: Term, unsettled: Vector, *_: Vector) -> Scalar:
         return less(count, unsettled[0] * MAX_ITERATIONS)
@@ -220,8 +248,13 @@ def solve_constraints(problem: Problem, warm_start: Vector, wanted: Scalar) -> S
         moving = unsettled[0]
         stride = vector([where(less(count, _WHOLE_STEPS), 1.0, 0.5)])
         guessed = list(zip(groups, of_groups, strict=True))
-        loads = (group.on_closed(moving, _load, guesses) for group, guesses in guessed)
-        minimum = _minimise(problem, of_joints, by_pair(groups, loads))
+        loads = (
+            group.on_closed(moving, _load, guesses)
+            for group, guesses in guessed
+            if group.is_on_planes
+        )
+        of_pairs = by_pair(groups, of_groups)
+        minimum = _minimise(problem, of_joints, of_pairs, by_pair(on_planes, loads))
         accelerations = _accelerations(problem, minimum)
         on_joints = _checked(joint_rows, of_joints, minimum, stride)
         on_groups = []
