@@ -8,7 +8,7 @@ from jax.extend.core import jaxprs_in_params
 
 from rbench_jax import symbolic
 from rbench_jax.symbolic import Graph, Kernel, Routine, Term, less, vector, where
-from rbench_jax.symbolic.ir import Branch, Constant, Loop, Map, Op, Part
+from rbench_jax.symbolic.ir import Branch, Constant, Loop, Map, Op, Part, Search
 
 INPUTS = 5
 
@@ -48,6 +48,8 @@ def _compute(term, known):
         return _loop(term.body, known)
     if isinstance(term, Map):
         return _map(term.body, known)
+    if isinstance(term, Search):
+        return _search(term, known)
     return _NUMPY[term.op](*args)
 
 
@@ -68,6 +70,18 @@ def _map(body, outer):
         known = outer | {variable: outer[table][row] for table, variable in body.row_of.items()}
         rows.append([_value(output, known) for output in body.outputs])
     return np.array(rows).T
+
+
+def _search(term, outer):
+    found = []
+    for body in term.bodies:
+        for row in range(body.rows):
+            known = outer | {x: _value(column[row], outer) for x, column in body.columns.items()}
+            for kept, fields in zip(body.kept, body.fields, strict=True):
+                if _value(kept, known):
+                    found.append([_value(field, known) for field in fields])
+    slots = found + [[0.0] * term.fields] * term.capacity
+    return [len(found), *np.ravel(slots[: term.capacity])]
 
 
 def interpret(kernel, rows):
@@ -132,6 +146,26 @@ def _mapped(rng, graph, scalars, columns):
     )
 
 
+def _searched(rng, graph, scalars):
+    """Lanes keep from none of eight candidates to more than the three that fit."""
+
+    def source(rows):
+        seed = rng.integers(1000)
+
+        def candidates(row):
+            made = _arithmetic(np.random.default_rng(seed), [*row, scalars[2]], 4)
+            return [
+                symbolic.Candidate(less(-0.513, row[1]), vector([*made[2:], 0.5])),
+                symbolic.Candidate(less(row[1], 0.317), vector([made[1], row[0], 0.5])),
+            ]
+
+        return symbolic.Source(rows, lambda row: less(0.071, row[0]), candidates)
+
+    rows = np.array([[scalars[n], scalars[n + 1], n * 0.25, 0.75] for n in range(4)], object)
+    found = symbolic.search(graph, [source(rows[:3]), source(rows[3:])], 3)
+    return [found.count * 0.25, found.numbers[1] * 0.25, *found.slots.sum(axis=0)]
+
+
 def _looped(rng, graph, scalars, nests):
     """Lanes take from 0 to 3 rounds, on scalars and on tables."""
     rounds = symbolic.clip(symbolic.floor(scalars[0] + 2), 0.0, 3.0)
@@ -148,7 +182,7 @@ def _looped(rng, graph, scalars, nests):
 
 
 def random_kernel(seed, dtype, smooth=False, lane_axis=0):
-    """With branches and, unless it must have a derivative, loops, maps and tables."""
+    """With branches, a search and, unless it must have a derivative, loops, maps and tables."""
     rng = np.random.default_rng(seed)
     graph = Graph(np.dtype(dtype))
     inputs = graph.inputs("x", np.ones(INPUTS, bool))
@@ -157,8 +191,9 @@ def random_kernel(seed, dtype, smooth=False, lane_axis=0):
     if not smooth:
         scalars += _looped(rng, graph, scalars, nests=seed % 2)
     last = _arithmetic(rng, scalars, 4)
+    searched = _searched(rng, graph, scalars)
     products = map(operator.mul, last, last[1:])
-    result = vector([*scalars[-8:], *products, inputs[0], 0.25])
+    result = vector([*scalars[-8:], *products, *searched, inputs[0], 0.25])
     return Kernel(Routine([inputs], [result], lane_axis))
 
 

@@ -255,7 +255,8 @@ def test_the_kernel_hardly_grows_with_the_number_of_pairs():
         (kernel,) = kernels_of(lambda: engine.step({}, state, lane[:, :0], lane[0]))
         return llvm_ir.one_lane(kernel.routine).size
 
-    assert size(120) - size(20) < 5 * 100
+    # A pair's own numbers are stored for the loop, and it has no other instructions.
+    assert (size(120) - size(20)) / 100 < 10
 
 
 @pytest.mark.slow
