@@ -114,6 +114,9 @@ def sums_on_floats(model, qpos, qvel):
             direction = row.direction
             if row.point:
                 direction = direction @ pose.jacobian(pair.body, np.array(row.point))
+            elif pair.body is not None:
+                is_moved = np.isin(range(model.nv), pose.model.chains[pair.body])
+                direction = pose.cdof @ direction * is_moved
             rows.append((direction, row.weight, row.target))
     return sums(*(np.array(column, float) for column in zip(*rows, strict=True)))
 
@@ -203,7 +206,7 @@ def stepper(model, pattern):
 def test_steps_match_c_while_each_lane_has_its_own_friction(seed, width, monkeypatch):
     monkeypatch.setattr(cpu, "vector_width", lambda *_: width)
     rng = np.random.default_rng(seed)
-    model = random_model(rng)
+    model = random_model(rng, condims=(1, 3))
     states = [random_state(model, rng) for _ in range(LANES)]
     params = {
         name: getattr(model, name) * rng.uniform(0.5, 2, (LANES, *getattr(model, name).shape))

@@ -16,7 +16,9 @@ class Doubt(enum.IntEnum):
 #: By the name that results record.
 EXPLANATIONS = {
     "capped_solve": "the contact solver reached its iteration cap",
-    "ambiguous_contact": "two capsules touched in parallel, or their centre lines met",
+    "ambiguous_contact": (
+        "geoms touched in a way that C may resolve otherwise, or in too many places at once"
+    ),
     "out_of_range": "the state blew up, or grew too large for the precision",
     "ill_conditioned": "the model is too ill-conditioned for the precision",
 }

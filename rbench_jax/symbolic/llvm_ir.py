@@ -266,9 +266,8 @@ class _Emitter:
     def _repeated(self, times: int) -> Iterator[str]:
         """What is emitted within runs that many times. It gives the integer that counts them."""
         before = self._block
-        each, last, after, count, following = map(
-            self._fresh, ("each", "last", "after", "%v", "%v")
-        )
+        each, last, after = map(self._fresh, ("each", "last", "after"))
+        count, following = map(self._fresh, ("%v", "%v"))
         self._lines.append(f"br label %{each}")
         self._enter(each)
         self._lines.append(f"{count} = phi i32 [0, %{before}], [{following}, %{last}]")
@@ -323,6 +322,9 @@ class _Emitter:
 
     def _search_row(self, term: Search, body: SearchBody, parts: str, scope: Scope) -> None:
         with self._where_any(self._is_positive(body.wanted, scope)):
+            # Siblings are computed together, or each candidate would repeat the work they share.
+            needed = needed_for(body.outputs, scope.__contains__, _always_reads)
+            self._compute([*body.kept, *(x for x in needed if isinstance(x, Branch))], scope)
             for kept, fields in zip(body.kept, body.fields, strict=True):
                 is_kept = self._is_positive(kept, scope)
                 with self._where_any(is_kept):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import mujoco
 
+from rbench_jax.physics.fast import colliders
 from rbench_jax.physics.fast.algebra import quaternion_rotation
 from rbench_jax.physics.fast.colliders import COLLIDERS
 from rbench_jax.physics.fast.collision_primitive import Contact, Geom
@@ -73,8 +74,6 @@ def any_ambiguous(contacts: list[Contact]) -> Scalar:
 def lacks(mj: mujoco.MjModel) -> Iterator[str]:
     """The pairs that are not in the table, or that no joint can part."""
     for pair in moving_pairs(mj):
-        first, second = types_of(mj, pair.geoms)
-        if (first, second) not in COLLIDERS:
-            yield f"{first}-{second} contacts"
+        yield from colliders.lacks(mj.opt, types_of(mj, pair.geoms))
         if len(set(mj.body_weldid[mj.geom_bodyid[list(pair.geoms)]])) == 1:
             yield "a listed pair of geoms that are welded together"

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rbench_jax.physics.fast.algebra import at_point, zeros
 from rbench_jax.physics.fast.collision_primitive import Contact
 from rbench_jax.physics.fast.contact_parameters import ContactParameters, Material
 from rbench_jax.physics.fast.model import SymbolicModel
@@ -16,31 +17,58 @@ from rbench_jax.symbolic import Scalar, Vector, is_zero, maximum
 class Edge(NamedTuple):
     """A direction in which a contact can push, and how many of MuJoCo's rows it stands for."""
 
-    push: Vector
+    wrench: Vector  # the torque about the contact's position, then the force
     rows: int = 1
 
     def row(self, contact: Contact, soft: Softness, direction: Vector, velocity: Vector) -> Row:
         """From the edge's direction and the velocity, in one space."""
+        twist, push = np.split(self.wrench, 2)
         target = soft.target(direction @ velocity)
-        return Row(direction, soft.weight * self.rows, target, contact=contact, push=self.push)
+        weight = soft.weight * self.rows
+        return Row(direction, weight, target, contact=contact, push=push, twist=twist)
 
 
-#: By condim, the axes along which a contact has friction.
-CONES: dict[int, Callable[[Contact], tuple[Vector, ...]]] = {
-    1: lambda _: (),
-    3: lambda contact: contact.tangents,
+def _along(axis: Vector) -> Vector:
+    return np.concatenate([zeros(3), axis])
+
+
+def _about(axis: Vector) -> Vector:
+    return np.concatenate([axis, zeros(3)])
+
+
+def _sliding(contact: Contact) -> list[Vector]:
+    return list(map(_along, contact.tangents))
+
+
+#: By condim, the motions that a contact's friction resists.
+CONES: dict[int, Callable[[Contact], list[Vector]]] = {
+    1: lambda _: [],
+    3: _sliding,
+    4: lambda contact: [*_sliding(contact), _about(contact.normal)],
+    6: lambda contact: [*_sliding(contact), *map(_about, (contact.normal, *contact.tangents))],
 }
 
 
-def edges(contact: Contact, friction: Vector, jacobian: np.ndarray) -> Iterator[Edge]:
-    """normal ± friction x axis. Along an axis that no joint can move, the two are one."""
+def edges(contact: Contact, friction: Vector, motions: np.ndarray) -> Iterator[Edge]:
+    """normal ± friction x axis. On an axis that no joint can move, the two are one.
+
+    `motions` has what each dof does to the second geom against the first, at the contact.
+    """
+    normal = _along(contact.normal)
     if not len(friction):
-        yield Edge(contact.normal)
+        yield Edge(normal)
     for axis, coefficient in zip(CONES[len(friction) + 1](contact), friction, strict=True):
-        if all(map(is_zero, axis @ jacobian)):
-            yield Edge(contact.normal, 2)
+        if all(map(is_zero, motions @ axis)):
+            yield Edge(normal, 2)
         else:
-            yield from (Edge(contact.normal + axis * (sign * coefficient)) for sign in (1, -1))
+            yield from (Edge(normal + axis * (sign * coefficient)) for sign in (1, -1))
+
+
+def motions_at(contact: Contact, motions: np.ndarray) -> np.ndarray:
+    """Spatial motions, moved from the origin to the contact."""
+    return np.array(
+        [[*motion[:3], *at_point(motion, contact.position)] for motion in motions], object
+    )
 
 
 def _compliance(model: SymbolicModel, parameters: ContactParameters) -> Scalar:

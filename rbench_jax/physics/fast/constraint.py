@@ -9,9 +9,9 @@ import mujoco
 import numpy as np
 
 from rbench_jax.physics.fast import contact_parameters
-from rbench_jax.physics.fast.algebra import at_point
+from rbench_jax.physics.fast.algebra import at_point, wrench
 from rbench_jax.physics.fast.collision import any_ambiguous, collide, moving_pairs
-from rbench_jax.physics.fast.cones import CONES, contact_softness, edges
+from rbench_jax.physics.fast.cones import CONES, contact_softness, edges, motions_at
 from rbench_jax.physics.fast.contact_parameters import condim_of, material_of, parameters_of
 from rbench_jax.physics.fast.contact_pool import ContactPool
 from rbench_jax.physics.fast.joint_rows import JOINT_ROWS
@@ -26,6 +26,7 @@ from rbench_jax.symbolic import (
     where,
 )
 
+_ONLY_FORCES = 3  # the largest condim that makes no torque
 #: The bits of `disableflags` that this stage answers for.
 DISABLE_FLAGS = (
     int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
@@ -53,7 +54,7 @@ class Constraints(NamedTuple):
 
 
 def _on_plane(pose: Pose, qvel: Vector, pair: Pair) -> ContactPair:
-    """No joint moves a plane, so the rows act at points on the second geom's body."""
+    """No joint moves a plane, so the rows act on the second geom's body."""
     model = pose.model
     material = material_of(model.mj, pair)
     parameters = parameters_of(model, pair)
@@ -63,10 +64,16 @@ def _on_plane(pose: Pose, qvel: Vector, pair: Pair) -> ContactPair:
     rows = []
     for contact in contacts:
         soft = contact_softness(model, material, parameters, contact)
-        jacobian = pose.jacobian(body, contact.position)
-        for edge in edges(contact, parameters.friction, jacobian):
-            row = edge.row(contact, soft, edge.push, at_point(motion, contact.position))
-            rows.append(row._replace(point=tuple(contact.position)))
+        motions = motions_at(contact, pose.cdof[model.chains[body]])
+        for edge in edges(contact, parameters.friction, motions):
+            twist, push = np.split(edge.wrench, 2)
+            if material.condim <= _ONLY_FORCES:
+                row = edge.row(contact, soft, push, at_point(motion, contact.position))
+                rows.append(row._replace(point=tuple(contact.position)))
+            else:
+                direction = wrench(push, contact.position)
+                direction[:3] += twist
+                rows.append(edge.row(contact, soft, direction, motion))
     nearest = functools.reduce(minimum, (contact.distance for contact in contacts))
     closed = less(nearest, parameters.margin)
     # Their directions and points cost nothing more, and are mostly constants that fold.
@@ -94,5 +101,6 @@ def lacks(mj: mujoco.MjModel) -> Iterator[str]:
     """What of the model's contacts the rows do not follow."""
     yield from contact_parameters.lacks(mj)
     for pair in moving_pairs(mj):
-        if condim_of(mj, pair) not in CONES:
+        # `cfrc_ext` leaves out a row's `twist`.
+        if condim_of(mj, pair) not in CONES or condim_of(mj, pair) > _ONLY_FORCES:
             yield f"contacts with condim {condim_of(mj, pair)}"

@@ -70,7 +70,7 @@ def group_by_shape(graph: Graph, pairs: list[ContactPair]) -> list[ContactGroup]
     """Pairs have one shape if they have as many rows, in the same space."""
     shapes = defaultdict(list)
     for number, pair in enumerate(pairs):
-        shapes[pair.body is None, len(pair.rows)].append(number)
+        shapes[pair.body is None, len(pair.rows), len(pair.rows[0].direction)].append(number)
     return [ContactGroup(graph, pairs, members) for members in shapes.values()]
 
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbench_jax.physics.fast.algebra import IDENTITY, at_point, zeros
+from rbench_jax.physics.fast.algebra import IDENTITY, zeros
 from rbench_jax.physics.fast.colliders import COLLIDERS
 from rbench_jax.physics.fast.collision import any_ambiguous, bounding_distance, placed, types_of
 from rbench_jax.physics.fast.collision_primitive import Contact, Geom
-from rbench_jax.physics.fast.cones import contact_softness, edges
+from rbench_jax.physics.fast.cones import contact_softness, edges, motions_at
 from rbench_jax.physics.fast.contact_parameters import (
     ContactParameters,
     material_of,
@@ -181,11 +181,11 @@ class ContactPool:
     def _slot(self, number: int, qvel: Vector) -> ContactPair:
         touch = self._touches[number]
         contact = _contact(touch)
-        motions = self._pose.cdof * self._signs(touch.bodies)[:, None]
-        jacobian = np.array([at_point(motion, contact.position) for motion in motions]).T
+        signs = self._signs(touch.bodies)
+        motions = motions_at(contact, self._pose.cdof)
         rows = [
-            edge.row(contact, touch.softness, edge.push @ jacobian, qvel)
-            for edge in edges(contact, touch.friction, jacobian)
+            edge.row(contact, touch.softness, motions @ edge.wrench * signs, qvel)
+            for edge in edges(contact, touch.friction, motions * signs[:, None])
         ]
         closed = less(number, self._found.count)
         numbers = skippable(closed, np.array([row.numbers() for row in rows], object))
@@ -199,10 +199,10 @@ class ContactPool:
         These rows tell only where and which way a contact pushes. Their `direction` is zero.
         """
         held = [
-            (touch, np.array([row.push for row in slot.rows]), of_slot)
+            (touch, np.array([(row.twist, row.push) for row in slot.rows]), of_slot)
             for touch, slot, of_slot in zip(self._touches, self.slots, forces, strict=True)
         ]
-        blank = (self._blank, zeros(forces.shape[1], 3), zeros(forces.shape[1]))
+        blank = (self._blank, zeros(forces.shape[1], 2, 3), zeros(forces.shape[1]))
         contents = list(map(flattened, held))
         nowhere = zeros(self._pose.model.mj.nv)
         for place, geoms in enumerate(self._geoms):
@@ -211,7 +211,7 @@ class ContactPool:
                 picked = vector(
                     map(partial(where, self._found.holds(slot, place + 1)), content, picked)
                 )
-            touch, pushes, sizes = unflattened(blank, picked)
+            touch, wrenches, sizes = unflattened(blank, picked)
             contact = _contact(touch)._replace(geoms=geoms)
-            for push, size in zip(pushes, sizes, strict=True):
-                yield Row(nowhere, 0.0, 0.0, contact=contact, push=push), size
+            for (twist, push), size in zip(wrenches, sizes, strict=True):
+                yield Row(nowhere, 0.0, 0.0, contact=contact, push=push, twist=twist), size

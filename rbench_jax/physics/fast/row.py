@@ -11,7 +11,8 @@ from rbench_jax.symbolic import Scalar, Vector
 class Row(NamedTuple):
     """Pushes only, unless it is `two_sided` or has `dry_friction`, which bounds it both ways."""
 
-    direction: Vector  # in joint space, or in world space when the row acts at a `point`
+    #: In joint space. On a plane it is in the world: at a `point`, or else a spatial force.
+    direction: Vector
     weight: Scalar  # zero while the constraint is open
     target: Scalar
     dry_friction: Scalar | None = None
@@ -20,6 +21,8 @@ class Row(NamedTuple):
     contact: Contact | None = None
     #: For a contact, the direction in the world of the force on its second geom.
     push: Vector | None = None
+    #: And of the torque that comes with it, about the contact's position.
+    twist: Vector | None = None
 
     def numbers(self) -> list[Scalar]:
         """All that the solver reads of a contact's row."""
@@ -41,8 +44,7 @@ class ContactPair(NamedTuple):
 
     closed: Scalar  # whether any of them is
     rows: list[Row]
-    #: On a plane, the geom's body. The rows then act at points on it, which is far cheaper than in
-    #: joint space.
+    #: On a plane, the geom's body. Rows that act on it are far cheaper than those in joint space.
     body: int | None
     #: 1 where C may have other contacts than these.
     ambiguous: Scalar

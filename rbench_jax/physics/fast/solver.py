@@ -114,7 +114,7 @@ def _stiffness_and_force(
 
 
 def _load(rows: list[Row], residuals: Vector) -> np.ndarray:
-    """What the rows add to the inertia, with their force as a last row; spatial, at points."""
+    """What the rows add to the inertia, with their force as a last row; spatial, on a plane."""
     if not rows[0].point:
         return np.vstack(_stiffness_and_force(rows, residuals))
     total = zeros(7, 6)
@@ -126,7 +126,7 @@ def _load(rows: list[Row], residuals: Vector) -> np.ndarray:
 
 
 def _residuals(rows: list[Row], acceleration: Vector) -> Vector:
-    """`acceleration` is of the joints or, for rows that act at points, of their body."""
+    """`acceleration` is of the joints or, for rows on a plane, of their body."""
     return vector(
         row.direction @ (at_point(acceleration, vector(row.point)) if row.point else acceleration)
         - row.target
@@ -188,6 +188,16 @@ def _forces(rows: list[Row], acceleration: Vector) -> Iterator[Scalar]:
             yield clip(force, -row.dry_friction, row.dry_friction)
 
 
+def _for_readings(pose: Pose, body: int, row: Row) -> Row:
+    """A row on a plane, with its direction at a point or else in joint space."""
+    if row.point:
+        return row
+    chain = pose.model.chains[body]
+    direction = zeros(len(pose.cdof))
+    direction[chain] = pose.cdof[chain] @ row.direction
+    return row._replace(direction=direction)
+
+
 def row_forces(problem: Problem, solution: Solution) -> Iterator[tuple[Row, Scalar]]:
     """`efc_force`, with each force's row.
 
@@ -199,7 +209,8 @@ def row_forces(problem: Problem, solution: Solution) -> Iterator[tuple[Row, Scal
     motions = problem.pose.motions(solution.qacc)
     for pair in on_planes:
         assert pair.body is not None
-        yield from zip(pair.rows, _forces(pair.rows, motions[pair.body]), strict=True)
+        rows = (_for_readings(problem.pose, pair.body, row) for row in pair.rows)
+        yield from zip(rows, _forces(pair.rows, motions[pair.body]), strict=True)
     for pool in pools:
         forces = np.array([vector(_forces(slot.rows, solution.qacc)) for slot in pool.slots])
         rows = (row._replace(contact=None) for slot in pool.slots for row in slot.rows)
