@@ -1,5 +1,6 @@
 """Each collider against `mj_collision`. On floats they fold, so most of this compiles nothing."""
 
+import copy
 import itertools
 
 import jax
@@ -17,7 +18,7 @@ from rbench_jax.symbolic import Graph, as_function, vector
 
 BOUNDED = ("cylinder", "cylinder")
 MATCHED = [types for types in COLLIDERS if types != BOUNDED]
-# C iterates for this pair. Measured, its normals are within 1e-4 of those at the nearest points.
+# C iterates for this pair, and in these scenes is told to go on until it has converged.
 TOLERANCES = {("capsule", "cylinder"): 1e-4}
 #: The 24 rotations of a cube, each twice.
 QUARTER_TURNS = [
@@ -30,7 +31,7 @@ QUARTER_TURNS = [
 def scene(first, second):
     """Two geoms, given by their attributes, of which the second is free."""
     model = mujoco.MjModel.from_xml_string(f"""<mujoco>
-        <option><flag midphase="disable"/></option>
+        <option ccd_tolerance="1e-12" ccd_iterations="1000"><flag midphase="disable"/></option>
         <worldbody>
           <body mocap="true"><geom {first}/></body><body><freejoint/><geom {second}/></body>
         </worldbody></mujoco>""")
@@ -120,6 +121,26 @@ def test_contacts_are_those_of_c(types, tilts):
     assert compared > count * (0.4 if tilts else 0.6)
 
 
+def test_a_capsule_deep_in_a_cylinder_is_near_where_c_stops_by_default():
+    rng = np.random.default_rng(1)
+    default = mujoco.MjOption()
+    errors = []
+    for model, data in poses(("capsule", "cylinder"), 500):
+        data.qpos[:3] = data.mocap_pos[0] + rng.normal(0, 0.07, 3)
+        collide_in_c(model, data)
+        rows = contacts_of(model, data)
+        if rows is not None and data.ncon:
+            assert_same_contacts(rows, data, 1e-4)
+            hasty = copy.copy(model)
+            hasty.opt.ccd_tolerance = default.ccd_tolerance
+            hasty.opt.ccd_iterations = default.ccd_iterations
+            collide_in_c(hasty, data)
+            errors.append(abs(rows[0, 5:8] - data.contact[0].frame[:3]).max())
+    assert len(errors) > 300
+    assert np.percentile(errors, 90) < 0.002
+    assert max(errors) < 0.1
+
+
 FLOOR = 'type="plane" size="1 1 1"'
 RAMP = f'{FLOOR} euler="20 30 0"'
 TABLE = 'type="box" size=".3 .2 .1"'
@@ -144,6 +165,7 @@ ROD = 'type="capsule" size=".05 .1"'
         (f'{ROD} pos="0 0 .249"', TABLE, 1),
         (f'{ROD} pos=".149 0 0" euler="90 0 0"', POST, 1),
         (f'{ROD} pos=".02 0 .349"', POST, 1),
+        (f'{ROD} pos=".02 0 0" euler="90 0 0"', POST, 1),
         (TABLE, 'type="box" size=".1 .1 .1" pos="0 0 .199"', 4),
         (TABLE, f'{TABLE} pos=".1 .1 .199"', 4),
         (TABLE, f'{TABLE} pos="0 0 .199" euler="0 0 30"', 8),
@@ -165,7 +187,8 @@ def test_geoms_at_rest_get_the_contacts_of_c(first, second, count):
         (ROD, f'{ROD} euler="90 0 0"'),
         (f'{ROD} pos="0 0 .249" euler="88 0 0"', POST),
         (f'{ROD} pos=".149 0 0"', POST),
-        (f'{ROD} pos=".09 0 0" euler="90 0 0"', POST),
+        (f'{ROD} euler="90 0 0"', POST),
+        (f'{ROD} pos=".11 0 0" euler="0 90 0"', POST),
         (f'{ROD} pos=".3 0 .149" euler="0 90 0"', TABLE),
         (f'{ROD} pos="0 0 .1" euler="10 20 0"', TABLE),
         (TABLE, f'{TABLE} pos="0 0 .199"'),
@@ -233,10 +256,12 @@ def test_kernels_match_in_float32_and_have_finite_derivatives(types):
 
 
 @pytest.mark.slow
-def test_the_searched_point_on_a_cylinder_has_the_derivative_of_the_true_one():
+def test_searched_points_on_a_cylinder_have_the_derivatives_of_the_true_ones():
     types = ("capsule", "cylinder")
     lanes = np.array([numbers_of(*pose) for pose in poses(types, 64)])
-    change = np.random.default_rng(0).normal(size=lanes.shape)
+    rng = np.random.default_rng(0)
+    lanes[::2, 15:18] = lanes[::2, :3] + rng.normal(0, 0.07, (32, 3))  # deep
+    change = rng.normal(size=lanes.shape)
     with jax.enable_x64():
         function = compiled(types, np.float64)
         rows, slopes = map(np.asarray, jax.jvp(function, [jnp.array(lanes)], [jnp.array(change)]))

@@ -8,6 +8,7 @@ from rbench_jax.physics.fast import collision_box as box
 from rbench_jax.physics.fast import collision_cylinder as cylinder
 from rbench_jax.physics.fast import collision_primitive as primitive
 from rbench_jax.physics.fast.collision_box_box import box_box
+from rbench_jax.physics.fast.collision_capsule_cylinder import capsule_cylinder
 from rbench_jax.physics.fast.collision_primitive import Contact, Geom
 from rbench_jax.symbolic import Scalar
 
@@ -27,7 +28,7 @@ COLLIDERS: dict[tuple[str, str], Collider] = {
     ("sphere", "cylinder"): cylinder.sphere_cylinder,
     ("sphere", "box"): box.sphere_box,
     ("capsule", "capsule"): primitive.capsule_capsule,
-    ("capsule", "cylinder"): cylinder.capsule_cylinder,
+    ("capsule", "cylinder"): capsule_cylinder,
     ("capsule", "box"): box.capsule_box,
     ("cylinder", "cylinder"): cylinder.cylinder_cylinder,
     ("box", "box"): box_box,
