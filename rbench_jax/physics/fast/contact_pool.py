@@ -22,6 +22,7 @@ from rbench_jax.physics.fast.contact_parameters import (
     parameters_of,
 )
 from rbench_jax.physics.fast.kinematics import Pose
+from rbench_jax.physics.fast.model import SymbolicModel
 from rbench_jax.physics.fast.row import ContactPair, Row
 from rbench_jax.physics.fast.softness import Softness
 from rbench_jax.physics.pairs import Pair
@@ -138,6 +139,15 @@ def _contact(touch: _Touch) -> Contact:
     return Contact(touch.distance, touch.position, touch.normal, touch.tangents)
 
 
+def _dofs_between(model: SymbolicModel, pairs: list[Pair]) -> np.ndarray:
+    """For each pair and dof, whether the dof moves one geom and not the other."""
+    between = np.zeros((len(pairs), model.mj.nv), bool)
+    for dofs, pair in zip(between, pairs, strict=True):
+        for body in model.mj.geom_bodyid[list(pair.geoms)]:
+            dofs[model.chains[body]] ^= True
+    return between
+
+
 class ContactPool:
     """For pairs of one condim. A lane that has more contacts than `slots` is marked ambiguous."""
 
@@ -157,6 +167,9 @@ class ContactPool:
             for pair in group
             for _ in range(candidates)
         ]
+        between = _dofs_between(pose.model, pairs)
+        #: For each two dofs, whether one contact can bear on both.
+        self.couples = between.T @ between
         self._blank = _blank_touch(material_of(mj, pairs[0]).condim - 1)
         self._touches = [unflattened(self._blank, fields) for fields in self._found.slots]
         #: In the order in which they fill.
@@ -165,12 +178,10 @@ class ContactPool:
     def _signs(self, bodies: Vector) -> Vector:
         """For each dof, 1 if it moves only the second body, -1 if only the first, and else 0."""
         model = self._pose.model
-        chains = [set(chain) for chain in model.chains]
-        pairs = model.mj.geom_bodyid[np.array(self._geoms)]
         signs = zeros(model.mj.nv)
-        for dof in sorted(set().union(*(chains[one] ^ chains[other] for one, other in pairs))):
+        for dof in np.flatnonzero(self.couples.diagonal()):
             # The bodies of a subtree are numbered consecutively.
-            moved = [body for body, chain in enumerate(chains) if dof in chain]
+            moved = [body for body, chain in enumerate(model.chains) if dof in chain]
             first, second = (
                 where(less(body, moved[0]), 0.0, where(less(moved[-1], body), 0.0, 1.0))
                 for body in bodies

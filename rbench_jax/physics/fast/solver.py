@@ -22,8 +22,9 @@ from rbench_jax.physics.fast.algebra import (
 )
 from rbench_jax.physics.fast.constraint import Constraints
 from rbench_jax.physics.fast.contact_group import by_pair, group_by_shape
+from rbench_jax.physics.fast.contact_pool import ContactPool
 from rbench_jax.physics.fast.kinematics import Pose
-from rbench_jax.physics.fast.row import ContactPair, Row
+from rbench_jax.physics.fast.row import Row
 from rbench_jax.symbolic import (
     Scalar,
     Term,
@@ -146,11 +147,13 @@ def _split_rows(constraints: Constraints, per_row: Vector) -> list[Vector]:
     return np.split(per_row, np.cumsum(sizes)[:-1])
 
 
-def _load_of_slots(slots: list[ContactPair], residuals: Iterator[Vector]) -> np.ndarray:
+def _load_of_slots(pool: ContactPool, residuals: Iterator[Vector]) -> np.ndarray:
     """Slots fill in order, so the first that is empty in every lane ends the work."""
-    loads = [_load(slot.rows, next(residuals)) for slot in slots]
+    loads = [_load(slot.rows, next(residuals)) for slot in pool.slots]
     total = zeros(*loads[0].shape)
-    for slot, load in zip(reversed(slots), reversed(loads), strict=True):
+    for slot, load in zip(reversed(pool.slots), reversed(loads), strict=True):
+        # Zeros that are known keep the factorisation sparse.
+        load[:-1][~pool.couples] = 0.0
         total = skippable(slot.closed, load + total)
     return total
 
@@ -172,7 +175,7 @@ def _minimise(
         on_bodies[pair.body] += load
     of_slots = iter(of_pairs[len(on_planes) :])
     for pool in pools:
-        on_joints += _load_of_slots(pool.slots, of_slots)
+        on_joints += _load_of_slots(pool, of_slots)
     forces = pose.joint_forces(on_bodies[:, -1]) + problem.joint_forces + on_joints[-1]
     return Factored(pose.joint_inertia(on_bodies[:, :-1]) + on_joints[:-1]).solve(forces)
 
