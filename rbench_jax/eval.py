@@ -41,7 +41,8 @@ def parser() -> argparse.ArgumentParser:
         action="extend",
         default=[],
         metavar="NAME|FILE",
-        help="nominal, part1, part2, part3 or grid files (default: the run's own, else part1)",
+        help="nominal, part1, part2, part3, robot or grid files "
+        "(default: the run's own, else part1, or robot for a model with servos)",
     )
     add_flags(flags, Options)
     flags.add_plugin_flag()

@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
-from helpers import scale, shift
+from common import bundled_as_npz
+from gymnasium_loop import NumpyPolicy
+from helpers import grid_of, returns, scale, shift
 
 import rbench_jax
 from rbench_jax import InputError
-from rbench_jax.config.grid import load_grid
-from rbench_jax.evaluation.plan import Plan
+from rbench_jax.evaluation.plan import Plan, default_grid
 from rbench_jax.evaluation.policy_set import bundled_run
 from rbench_jax.files import bundled
 from rbench_jax.metrics.effort import effort
@@ -317,7 +318,7 @@ def test_a_task_may_allow_gears_on_its_servos(monkeypatch):
 def test_the_robot_grid_finds_the_base_whatever_its_name_and_number():
     scenery = '<body name="rock" pos="5 5 0"><geom type="sphere" size=".1"/></body>'
     card = card_with(XML.replace('<body name="trunk"', f'{scenery}<body name="pelvis"'))
-    plan = Plan.bind(card, load_grid("robot"))
+    plan = Plan.bind(card, default_grid(card))
     assert not list(plan.warnings())
     names = [condition.name for condition in plan.grid.conditions]
     for name, key in [("payload_2", "selected"), ("push_50", "body")]:
@@ -342,3 +343,59 @@ def test_the_probes_vary_what_the_robot_has():
     model, _ = shifted_model(task, *box.shifts(np.ones(box.shape)))
     np.testing.assert_allclose(model.actuator_gainprm[:, 0], 30 * 1.05**2)
     assert (model.body_ipos[1] > 0).all()
+
+
+@pytest.mark.parametrize("command", [(0.4, 0.2, 0.0), (0.9, 0.0, 0.0), (0.6, -0.2, -0.4)])
+def test_the_bundled_policy_steps_and_follows_its_command_on_plain_mujoco(command):
+    policy = NumpyPolicy(bundled_as_npz("quadruped", "policy.npz"))
+    model = mujoco.MjModel.from_xml_string(XML)
+    data = mujoco.MjData(model)
+    home = model.key("home").qpos
+    data.qpos = home
+    mujoco.mj_forward(model, data)
+    feet = [model.geom(name.replace("knee", "foot")).id for name in JOINTS[:4]]
+    action = np.zeros(12)
+    velocities = []
+    heights = []
+    for t in range(300):
+        velocity = np.zeros(6)
+        mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_SITE, 0, velocity, 1)
+        angular, linear = np.split(velocity, 2)
+        phase = 2 * np.pi * 2.5 * 0.02 * t + np.array([0, np.pi])
+        base = [linear, angular, -data.site_xmat[0, 6:], command]
+        legs = [data.qpos[7:] - home[7:], data.qvel[6:], action, np.cos(phase), np.sin(phase)]
+        action = policy(np.concatenate(base + legs)).clip(-1, 1)
+        data.ctrl = home[7:] + action / 2
+        mujoco.mj_step(model, data, 4)
+        velocities.append([*linear[:2], angular[2]])
+        heights.append(data.geom_xpos[feet, 2] - 0.025)
+    *speeds, turn = np.mean(velocities[50:], axis=0)
+    np.testing.assert_allclose(speeds, command[:2], atol=0.08)
+    # The reward weighs turning by half, and the policy turns about a quarter too slowly.
+    assert turn == pytest.approx(command[2], abs=0.08, rel=0.3)
+    is_lifted = np.array(heights[50:]) > 0.005
+    assert (np.diff(is_lifted, axis=0).sum(axis=0) >= 10).all()
+
+
+@pytest.mark.slow
+def test_fast_follows_c_under_each_hardware_parameter():
+    conditions = {
+        "nominal": [],
+        "kp": [scale("actuator_kp", 0.6, index="all")],
+        "kd": [scale("actuator_kd", 2, index="all")],
+        "strength": [scale("motor_strength", 0.6, index="all")],
+        "limit": [scale("force_limit", 0.2, index="all")],
+        "armature": [scale("dof_armature", 3, index="all")],
+        "friction": [scale("contact_friction", 0.3)],
+        "com": [shift("dynamics/translate", param="body_com", index="root", offset=[0.1, 0, 0])],
+    }
+    options = {"task": card_with(WITH_PAIR_AND_JOINT_LIMITS), "grid": grid_of(conditions)}
+    policy = bundled_as_npz("quadruped", "policy.npz")
+    fast, c = (
+        rbench_jax.evaluate(policy, engine=engine, horizon=10, **options)
+        for engine in ("fast", "mujoco")
+    )
+    for name, expected in returns(c).items():
+        assert "played_on_mujoco" not in fast[name]
+        np.testing.assert_allclose(returns(fast)[name], expected, atol=5e-3, err_msg=name)
+        assert name == "nominal" or np.abs(expected - returns(c)["nominal"]).max() > 0.05

@@ -4,15 +4,28 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
-from rbench_jax.config.grid import Grid
+from rbench_jax.config.grid import TASK_GRIDS, Grid, load_grid
 from rbench_jax.errors import located
 from rbench_jax.rollout.scenario import Scenario
-from rbench_jax.shifts import audit
+from rbench_jax.shifts import actuators, audit
 from rbench_jax.tasks.card import TaskCard
 from rbench_jax.tasks.registry import make_task, task_of
 from rbench_jax.tasks.task import Task
 
 _LISTED_CONDITIONS = 3
+
+
+def _nominal_task(card: TaskCard) -> Task:
+    with located(f"task {card.name or card.env_id!r}"):
+        return task_of(card)
+
+
+def default_grid(card: TaskCard) -> Grid:
+    """The task's Part 1. That scales gears, so a model with position servos gets `robot`."""
+    task = _nominal_task(card)
+    if actuators.position_servos(task.model).any() and not task.gears_servos:
+        return load_grid("robot")
+    return load_grid(TASK_GRIDS.get(card.env_id, {}).get("part1", "part1"))
 
 
 class Plan:
@@ -21,8 +34,7 @@ class Plan:
     def __init__(self, card: TaskCard, grid: Grid, horizon: int | None) -> None:
         self.card = card
         self.grid = grid
-        with located(f"task {card.name or card.env_id!r}"):
-            task = task_of(card)
+        task = _nominal_task(card)
         self._tasks = _tasks_by_condition(card, grid, task)
         self.nominal = Scenario.bind(task, (), horizon, card.max_episode_steps, card.collision)
         self._identity = (repr(card), grid.content, horizon, task, *self._tasks)

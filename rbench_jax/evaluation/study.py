@@ -15,7 +15,7 @@ from rbench_jax.errors import InputError, located
 from rbench_jax.evaluation.episodes import episode_chunks
 from rbench_jax.evaluation.header import header_of
 from rbench_jax.evaluation.job import Job
-from rbench_jax.evaluation.plan import Plan
+from rbench_jax.evaluation.plan import Plan, default_grid
 from rbench_jax.evaluation.policy_set import PolicySet
 from rbench_jax.evaluation.record import record_of
 from rbench_jax.evaluation.recorder import JobResults
@@ -31,7 +31,6 @@ from rbench_jax.rollout.request import Progress
 from rbench_jax.rollout.runner import Runner
 from rbench_jax.tasks.card import load_card
 
-DEFAULT_GRID = "part1"
 #: A job that takes step traces keeps a file open, and systems limit how many a process may have.
 _TRACED_AT_ONCE = 64
 
@@ -100,7 +99,7 @@ class Study:
         of_task = TASK_GRIDS.get(policy_set.card.env_id, {})
         if not self._grids:
             in_config = policy_set.run.grid() if policy_set.run else None
-            return [in_config or load_grid(of_task.get(DEFAULT_GRID, DEFAULT_GRID))]
+            return [in_config or default_grid(policy_set.card)]
         return [
             load_grid(of_task[source]) if isinstance(source, str) and source in of_task else grid
             for source, grid in self._grids

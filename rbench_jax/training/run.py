@@ -11,7 +11,7 @@ import yaml
 from rbench_jax.config.grid import Grid, checked_grid, load_grid
 from rbench_jax.config.run_directory import CONFIG
 from rbench_jax.errors import InputError, located
-from rbench_jax.evaluation.plan import Plan
+from rbench_jax.evaluation.plan import Plan, default_grid
 from rbench_jax.files.atomic import replacing
 from rbench_jax.files.yaml_text import read_yaml
 from rbench_jax.policies.formats.orbax import save_checkpoint
@@ -42,7 +42,7 @@ def load_training_shifts(source: str) -> Grid:
 def _config(
     name: str, card: TaskCard, shifts: Grid, seed: int, steps: int, settings: Hyperparameters
 ) -> dict[str, object]:
-    grid = load_grid("part1")
+    grid = default_grid(card)
     return {
         "name": name,
         "algorithm": {"name": "flax_ppo", "checkpoint": "last", "hparams": settings._asdict()},
