@@ -282,3 +282,25 @@ def test_derivatives_pass_through_the_slots():
         gradient = np.asarray(jax.jit(jax.grad(lambda at: outcome(at).sum()))(flat))
         for derivative in (forward(flat)[1], (gradient * direction).sum(axis=1)):
             np.testing.assert_allclose(derivative, central, rtol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("impedance", [0.95, 0.9999])
+def test_float32_is_trusted_with_an_equality_only_where_it_matches_c(impedance):
+    model = mujoco.MjModel.from_xml_string(f"""<mujoco>
+        <default><geom type="capsule" size=".03" fromto="0 0 0 .3 0 0" contype="0"/></default>
+        <worldbody><body><joint type="ball"/><geom/>
+        <body pos=".3 0 0" euler="0 40 30"><joint axis="0 1 0"/><joint/><geom/>
+        <body name="end" pos=".3 0 0" euler="20 -60 10"><joint type="ball"/><geom/>
+        </body></body></body></worldbody>
+        <equality><weld body1="end" solimp="{impedance} {impedance} .001"/></equality></mujoco>""")
+    data = mujoco.MjData(model)
+    mujoco.mj_step(model, data, 50)
+    dtype = np.dtype(np.float32)
+    engine = FastEngine(model, {}, dtype)
+    start = engine.start(data.qpos[None].astype(dtype), data.qvel[None].astype(dtype))
+    end, _ = engine.step({}, start, jnp.zeros((1, 0)), jnp.full(1, 5))
+    mujoco.mj_step(model, data, 5)
+    matches = np.allclose(end.qvel[0], data.qvel, rtol=0, atol=1e-3 * np.abs(data.qvel).max())
+    assert matches == (impedance == 0.95)
+    assert FastEngine.is_too_weak_for(model, dtype) != matches

@@ -19,12 +19,14 @@ from rbench_jax.tasks.registry import task_of
 
 pytestmark = pytest.mark.slow
 
-ON_C = {"humanoid", "humanoidstandup", "pusher", "pusher_stock"}
-ON_FAST = sorted(set(bundled.names(bundled.TASKS)) - ON_C)
+# These have the robots of `humanoid` and `pusher`.
+REPEATS = {"humanoidstandup", "pusher_stock"}
+TASKS = sorted(set(bundled.names(bundled.TASKS)) - REPEATS)
 SWEPT = {
     name: parameter for name, parameter in parameters.PARAMETERS.items() if name != parameters.START
 }
 STEPS = 30
+ICE = "a fifth of the friction"
 
 
 class Sample(NamedTuple):
@@ -55,6 +57,8 @@ def edits(model, rng):
     names = consistent.fields_for({parameter.field for parameter in SWEPT.values()})
     nominal = {name: parameters.nominal(model, name) for name in names}
     yield "nominal", consistent.real_fields(model, nominal)
+    slippery = {"contact_friction": nominal["contact_friction"] * 0.2}
+    yield ICE, consistent.real_fields(model, nominal | slippery)
     for name, parameter in SWEPT.items():
         for selected in selections(model, name, rng):
             for factor in [1e-4, 1e4, *10 ** (np.arange(-4, 4, 0.5) + rng.uniform(0, 0.5, 16))]:
@@ -71,6 +75,8 @@ def edits(model, rng):
 
 def samples_from_c(task, number, fields, rng):
     model = copy.copy(task.model)
+    # Humanoid's PGS stops short of the answer under some of these edits.
+    model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
     for name, values in fields.items():
         operator.attrgetter(name)(model)[:] = values
     data = mujoco.MjData(model)
@@ -93,7 +99,7 @@ def samples_from_c(task, number, fields, rng):
 
 @pytest.mark.parametrize(
     ("name", "precision"),
-    [*((name, "float32") for name in ON_FAST), ("halfcheetah", "float64"), ("hopper", "float64")],
+    [*((name, "float32") for name in TASKS), ("halfcheetah", "float64"), ("hopper", "float64")],
 )
 def test_fast_matches_c_wherever_it_has_no_doubt(name, precision):
     task = task_of(load_card(name))
@@ -123,6 +129,8 @@ def test_fast_matches_c_wherever_it_has_no_doubt(name, precision):
         )
 
     assert trusted[samples.edit == 0].all()
+    on_ice = samples.edit == labels.index(ICE)
+    assert trusted[on_ice].all()
     assert trusted.mean() > 0.8
     only_c_diverged = trusted & np.isnan(samples.next_qvel).any(axis=1)
     assert [labels[number] for number in samples.edit[only_c_diverged]] == []

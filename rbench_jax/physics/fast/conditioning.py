@@ -3,7 +3,8 @@
 The solver factors H = M + JᵀDJ, summed about one origin. Rounding disturbs the diagonal entry of a
 degree of freedom by eps times the gross size of its terms, while that degree of freedom answers to
 an inertia of 1 / dof_invweight0. Their ratio is the amplification. It grows with the contacts'
-weights D, which go as 1 / friction², with mass ratios, and with the distance from the origin.
+weights D, which go as 1 / friction², with those of stiff equalities, with mass ratios, and with
+the distance from the origin.
 """
 
 import functools
@@ -19,16 +20,33 @@ from rbench_jax.physics.engine import Params, Pattern
 from rbench_jax.physics.fast.algebra import zeros
 from rbench_jax.physics.fast.cones import stiffest_contact
 from rbench_jax.physics.fast.contact_parameters import material_of, parameters_of
+from rbench_jax.physics.fast.equalities import EQUALITIES
+from rbench_jax.physics.fast.flags import is_enabled
 from rbench_jax.physics.fast.joints import joints_of
-from rbench_jax.physics.fast.kinematics import Pose, kinematics
+from rbench_jax.physics.fast.kinematics import Pose, reference_pose
 from rbench_jax.physics.fast.model import SymbolicModel
-from rbench_jax.physics.fast.smooth import centre_of_mass
-from rbench_jax.physics.fast.softness import stiffest
-from rbench_jax.physics.pairs import checked_pairs
-from rbench_jax.symbolic import Scalar, Vector, absolute, as_function, less, maximum, sqrt, where
+from rbench_jax.physics.fast.smooth import body_motions, centre_of_mass
+from rbench_jax.physics.fast.softness import LEAST_COMPLIANCE, stiffest
+from rbench_jax.physics.pairs import GeomPair, checked_pairs
+from rbench_jax.symbolic import (
+    Scalar,
+    Vector,
+    absolute,
+    as_function,
+    less,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
 
 #: Below these, a sweep against C finds a control step's velocities right to about three digits.
 MAX_AMPLIFICATION = {np.dtype(np.float32): 1e5, np.dtype(np.float64): 1e8}
+# The bound overstates what contacts do to long, light limbs, since a closed contact also steadies
+# the joints that it bears on. The same sweep finds this share of their weight enough, once they
+# count for this many times their weight over their bodies' mass, as they do in a compact robot.
+_CONTACT_SHARE = 0.15
+_COMPACT_LEVERAGE = 20.0
 
 
 def _length(arrow: Vector) -> Scalar:
@@ -40,25 +58,32 @@ def _worse(a: Scalar, b: Scalar) -> Scalar:
     return where(less(b, math.inf), maximum(a, b), math.inf)
 
 
-def _point_masses(pose: Pose) -> Iterable[tuple[int, Scalar, Scalar]]:
+def _stiffest_contacts(model: SymbolicModel) -> Iterable[tuple[GeomPair, Scalar, Scalar]]:
+    """(geoms, weight, inverse mass) of each pair."""
+    for pair in checked_pairs(model.mj):
+        parameters = parameters_of(model, pair)
+        weight = stiffest_contact(model, material_of(model.mj, pair), parameters)
+        yield pair.geoms, weight, parameters.inverse_mass
+
+
+def _point_masses(pose: Pose, contact_share: float) -> Iterable[tuple[int, Scalar, Scalar]]:
     """(body, mass, distance from the origin) of each body, and of each geom's stiffest contact."""
     model = pose.model
     for body in range(1, model.mj.nbody):
         yield body, model["body_mass"][body], _length(centre_of_mass(pose, body))
     weights = zeros(model.mj.ngeom)
-    for pair in checked_pairs(model.mj):
-        weight = stiffest_contact(model, material_of(model.mj, pair), parameters_of(model, pair))
-        for geom in pair.geoms:
-            weights[geom] = maximum(weights[geom], weight)
+    for geoms, weight, _ in _stiffest_contacts(model):
+        for geom in geoms:
+            weights[geom] = maximum(weights[geom], weight * contact_share)
     for geom, body in enumerate(model.mj.geom_bodyid):
         centre = pose.place(body, model["geom_pos"][geom])
         yield body, weights[geom], _length(centre) + model["geom_size"][geom].sum()
 
 
-def amplification(pose: Pose, dofs: Iterable[int]) -> Scalar:
+def amplification(pose: Pose, dofs: Iterable[int], contact_share: float = 1.0) -> Scalar:
     """The largest over `dofs` of dof_invweight0 x Σ mass x (|angular| x distance + |linear|)²."""
     model = pose.model
-    masses = list(_point_masses(pose))
+    masses = list(_point_masses(pose, contact_share))
     largest: Scalar = 0.0
     for dof in dofs:
         angular = _length(pose.cdof[dof, :3])
@@ -96,10 +121,29 @@ def drifting_dofs(model: SymbolicModel) -> list[int]:
     return drifting
 
 
+def _of_equalities(pose: Pose) -> Vector:
+    """For each dof, dof_invweight0 x Σ D J² over the equalities' rows at their stiffest."""
+    model = pose.model
+    mj = model.mj
+    gross = zeros(mj.nv)
+    at_rest = body_motions(pose, zeros(mj.nv))
+    is_active = mj.eq_active0.astype(bool) & is_enabled(mj, "constraint", "equality")
+    for equality in np.flatnonzero(is_active & np.isin(mj.eq_type, list(EQUALITIES))).tolist():
+        for row in EQUALITIES[mj.eq_type[equality]](pose, at_rest, equality):
+            weight = stiffest(mj.eq_solimp[equality]) / maximum(row.inverse_mass, LEAST_COMPLIANCE)
+            gross = gross + row.jacobian * row.jacobian * weight
+    return gross * model["dof_invweight0"]
+
+
 def _in_reference_pose(model: SymbolicModel) -> Scalar:
-    of_bodies = amplification(kinematics(model, model["qpos0"]), range(model.mj.nv))
+    pose = reference_pose(model)
+    dofs = range(model.mj.nv)
+    ratios = (weight * inverse_mass for _, weight, inverse_mass in _stiffest_contacts(model))
+    if_compact = _COMPACT_LEVERAGE * functools.reduce(maximum, ratios, 0.0)
+    bound = amplification(pose, dofs)
+    of_bodies = _worse(minimum(if_compact, bound), amplification(pose, dofs, _CONTACT_SHARE))
     of_limits = map(stiffest, model["jnt_solimp"][model.mj.jnt_limited.astype(bool)])
-    return functools.reduce(maximum, of_limits, of_bodies)
+    return functools.reduce(_worse, [*of_limits, *_of_equalities(pose)], of_bodies)
 
 
 def is_ill_conditioned(mj: mujoco.MjModel, dtype: np.dtype) -> bool:
