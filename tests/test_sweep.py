@@ -43,6 +43,8 @@ def selections(model, name, rng):
         whole = parameters.selected(model, name, "z" if name == "gravity" else "all")
     except rbench_jax.InputError:  # this model has no such part
         return
+    if name == "body_com":  # C cannot move that of a body that it compiled as simple
+        whole[model.body_simple > 0] = False
     yield whole
     rows = np.flatnonzero(whole.reshape(len(whole), -1).any(axis=1))
     if len(rows) > 1:

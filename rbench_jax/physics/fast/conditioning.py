@@ -45,7 +45,7 @@ MAX_AMPLIFICATION = {np.dtype(np.float32): 1e5, np.dtype(np.float64): 1e8}
 # The bound overstates what contacts do to long, light limbs, since a closed contact also steadies
 # the joints that it bears on. The same sweep finds this share of their weight enough, once they
 # count for this many times their weight over their bodies' mass, as they do in a compact robot.
-_CONTACT_SHARE = 0.15
+_CONTACT_SHARE = 0.04
 _COMPACT_LEVERAGE = 20.0
 
 
