@@ -163,7 +163,7 @@ def _searched(rng, graph, scalars):
 
     rows = np.array([[scalars[n], scalars[n + 1], n * 0.25, 0.75] for n in range(4)], object)
     found = symbolic.search(graph, [source(rows[:3]), source(rows[3:])], 3)
-    return [found.count * 0.25, found.numbers[1] * 0.25, *found.slots.sum(axis=0)]
+    return [found.kept * 0.25, found.numbers[1] * 0.25, *found.slots.sum(axis=0)]
 
 
 def _looped(rng, graph, scalars, nests):

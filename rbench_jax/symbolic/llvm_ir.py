@@ -40,7 +40,8 @@ _INSTRUCTIONS = {
 }
 _INTRINSICS = {Op.ABS: "fabs", Op.SQRT: "sqrt", Op.FLOOR: "floor"}
 
-#: The LLVM values of a term: one for each row of a table, and otherwise just one.
+#: The LLVM values of a term: one for each row of a table, and otherwise just one. That of a search
+#: is the address of its parts.
 Values = list[str]
 Scope = dict[Term, Values]
 
@@ -167,8 +168,6 @@ class _Emitter:
                 scope.update(zip(term.parts, self._loop(term, scope), strict=True))
             elif isinstance(term, Map):
                 scope.update(zip(term.parts, self._map(term, scope), strict=True))
-            elif isinstance(term, Search):
-                scope.update(zip(term.parts, self._search(term, scope), strict=True))
             else:
                 scope[term] = self._values(term, scope)
 
@@ -177,6 +176,10 @@ class _Emitter:
             return [self._loaders[term]()]
         if isinstance(term, Constant):
             return [self._constant(term.value)]
+        if isinstance(term, Search):
+            return [self._search(term, scope)]
+        if isinstance(term, Part) and isinstance(term.whole, Search):
+            return [self._load(self._address(scope[term.whole][0], term.index))]
         if isinstance(term, Part):
             return [scope[term.whole][term.index]]
         if term.op is Op.TABLE:
@@ -292,23 +295,34 @@ class _Emitter:
     def _is_positive(self, scalar: Scalar, scope: Scope) -> str:
         return self._operate(Op.LESS, self._constant(0.0), *self._evaluate([scalar], scope))
 
-    def _search(self, term: Search, outer: Scope) -> list[Values]:
-        """The tables' distinct entries go to memory, where constant tables of places find them."""
+    def _search(self, term: Search, outer: Scope) -> str:
+        """The memory that holds its parts.
+
+        The tables' distinct entries go to memory too, where constant tables of places find them.
+        """
         columns = [column for body in term.bodies for column in body.columns.values()]
         places = {x: place for place, x in enumerate(dict.fromkeys(itertools.chain(*columns)))}
         entries = self._reserve(len(places))
         for entry, place in places.items():
             self._store(self._read(entry, outer), self._address(entries, place))
-        parts = self._reserve(len(term.parts))
-        for place in range(len(term.parts)):
-            self._store(self._constant(0.0), self._address(parts, place))
+        parts = self._cleared(len(term.parts))
         for body in term.bodies:
             with self._repeated(body.rows) as row:
                 for variable, column in body.columns.items():
                     table = self._integers([places[entry] for entry in column])
                     self._loaders[variable] = partial(self._load_entry, entries, table, row)
                 self._search_row(term, body, parts, dict(outer))
-        return [[self._load(self._address(parts, place))] for place in range(len(term.parts))]
+        return parts
+
+    def _cleared(self, size: int) -> str:
+        """Zeros for a search's parts. If it last kept nothing, as is usual, they still are."""
+        parts = self._reserve(size)
+        zero = self._constant(0.0)
+        self._frame.append(f"store {self._number} {self._constant(1.0)}, ptr {parts}")
+        with self._where_any(self._operate(Op.LESS, zero, self._load(parts))):
+            for place in range(size):
+                self._store(zero, self._address(parts, place))
+        return parts
 
     def _integers(self, integers: list[int]) -> str:
         name = self._fresh("@table")

@@ -45,7 +45,7 @@ class Source(NamedTuple):
 class Found(NamedTuple):
     """Slots fill in order. The fields of an empty one are finite, and mean nothing."""
 
-    count: Scalar  # of the kept candidates, with those that found no slot
+    kept: Scalar  # how many candidates were, with those that found no slot
     #: Of each slot's candidate, from 1 through all sources and rows, or 0 if it is empty.
     numbers: Vector
     slots: np.ndarray
@@ -99,13 +99,14 @@ def _on_floats(sources: Sequence[Source], capacity: int) -> Found:
         for candidate in source.candidates(row)
     ]
     fields = _all_fields(sources)
-    places = np.flatnonzero(np.array(kept, bool))[:capacity]
+    all_places = np.flatnonzero(np.array(kept, bool))
+    places = all_places[:capacity]
     numbers = np.full(min(capacity, len(kept)), 0.0, object)
     slots = np.full((len(numbers), fields.shape[1]), 0.0, object)
     numbers[: len(places)] = places + 1.0
     slots[: len(places)] = fields[places]
     per_row = [len(source.candidates(source.rows[0])) for source in sources]
-    return Found(float(sum(kept)), numbers, slots, per_row)
+    return Found(float(len(all_places)), numbers, slots, per_row)
 
 
 def _unrolled(sources: Sequence[Source], found: Found, varying: list[int]) -> list[Scalar]:

@@ -37,6 +37,7 @@ from rbench_jax.symbolic import (
     maximum,
     minimum,
     sqrt,
+    vector,
     where,
 )
 
@@ -139,7 +140,7 @@ def _in_reference_pose(model: SymbolicModel) -> Scalar:
     pose = reference_pose(model)
     dofs = range(model.mj.nv)
     ratios = (weight * inverse_mass for _, weight, inverse_mass in _stiffest_contacts(model))
-    if_compact = _COMPACT_LEVERAGE * functools.reduce(maximum, ratios, 0.0)
+    if_compact = _COMPACT_LEVERAGE * functools.reduce(maximum, vector([0.0, *ratios]))
     bound = amplification(pose, dofs)
     of_bodies = _worse(minimum(if_compact, bound), amplification(pose, dofs, _CONTACT_SHARE))
     of_limits = map(stiffest, model["jnt_solimp"][model.mj.jnt_limited.astype(bool)])

@@ -33,7 +33,6 @@ from rbench_jax.symbolic import (
     Vector,
     flattened,
     less,
-    maximum,
     search,
     skippable,
     unflattened,
@@ -198,10 +197,11 @@ class ContactPool:
             edge.row(contact, touch.softness, motions @ edge.wrench * signs, qvel)
             for edge in edges(contact, touch.friction, motions * signs[:, None])
         ]
-        closed = less(number, self._found.count)
-        numbers = skippable(closed, np.array([row.numbers() for row in rows], object))
-        overflows = where(less(len(self._touches), self._found.count), 1.0, 0.0)
-        ambiguous = maximum(where(closed, touch.ambiguous, 0.0), overflows)
+        closed = less(number, self._found.kept)
+        overflows = less(len(self._touches), self._found.kept)
+        numbers = np.array([row.numbers() for row in rows], object)
+        costly = (numbers, where(overflows, 1.0, touch.ambiguous))
+        numbers, ambiguous = unflattened(costly, skippable(closed, flattened(costly)))
         return ContactPair(closed, list(map(Row.with_numbers, rows, numbers)), None, ambiguous)
 
     def by_geoms(self, forces: np.ndarray) -> Iterator[tuple[Row, Scalar]]:
