@@ -4,6 +4,7 @@ import copy
 import re
 from pathlib import Path
 
+import gymnasium
 import mujoco
 import numpy as np
 import pytest
@@ -119,7 +120,7 @@ def test_derived_constants_follow_edits_as_in_c():
         ("<flag ", '<flag override="enable" ', 'the flag override="enable"'),
         ("<option ", '<option solver="CG" ', 'set solver="Newton"'),
         ("<option ", '<option iterations="1" ', "for the converged solve, remove iterations"),
-        ("<option ", '<option solver="PGS" iterations="30" ', "a solver cut short"),
+        ("<option ", '<option solver="PGS" iterations="20" ', "PGS solver that runs out"),
         ("<option ", '<option actuatorgroupdisable="1" ', "option disableactuator"),
         ('"Euler"', '"implicitfast" viscosity="1"', "fluid forces under implicitfast"),
         ('<fixed name="pair"', '<fixed armature="1" name="pair"', "tendon_armature"),
@@ -140,6 +141,25 @@ def test_derived_constants_follow_edits_as_in_c():
 def test_variants_that_are_not_implemented_are_refused_by_name(old, new, feature):
     model = mujoco.MjModel.from_xml_string(MACHINE.replace(old, new))
     assert re.search(feature, ", ".join(FastEngine.lacks(model, ("sensordata",))))
+
+
+@pytest.mark.parametrize("name", ["Humanoid-v5", "HumanoidStandup-v5"])
+def test_the_humanoids_pgs_is_the_exact_solve_even_on_the_floor(name):
+    model = gymnasium.make(name).unwrapped.model
+    assert FastEngine.lacks(model, ("cinert", "cvel", "qfrc_actuator", "subtree_com")) == []
+    exact = copy.copy(model)
+    exact.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
+    data = mujoco.MjData(model)
+    rng = np.random.default_rng(0)
+    errors = []
+    while len(errors) < 100:
+        data.ctrl = rng.uniform(-0.4, 0.4, model.nu)
+        solved = copy.copy(data)
+        mujoco.mj_step(model, data, 5)
+        mujoco.mj_step(exact, solved, 5)
+        if data.qpos[2] < 0.3:
+            errors.append(np.abs(data.qvel - solved.qvel).max())
+    assert np.quantile(errors, 0.9) < 3e-5
 
 
 def test_what_is_neither_read_nor_touched_refuses_nothing():

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from gymnasium_loop import NumpyPolicy
 from helpers import ENV_IDS
+from test_dynamics import machine
 
 from rbench_jax import InputError
 from rbench_jax.physics.c_mujoco import MujocoEngine
@@ -19,6 +20,7 @@ from rbench_jax.physics.choose import engine_class
 from rbench_jax.physics.doubt import Doubt
 from rbench_jax.physics.fast import actuators, collision, constraint, integrate, joints
 from rbench_jax.physics.fast.engine import FastEngine
+from rbench_jax.physics.named_readings import take_reading
 from rbench_jax.physics.warnings import quiet_mujoco
 from rbench_jax.shifts import consistent, parameters
 from rbench_jax.symbolic import cpu
@@ -213,6 +215,50 @@ def test_c_steps_alike_in_place_under_vmap_and_from_an_accelerator(monkeypatch):
     )
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, cpu, default: default(*args))
     np.testing.assert_array_equal(step(ctrl.astype(np.float32)), direct)
+
+
+@pytest.mark.parametrize("body_forces", [(), ("cacc",)])
+def test_c_gives_site_velocities_and_single_sensors(body_forces):
+    model = machine()
+    reads = ("site_velocity", "sensor:velocimeter", *body_forces)
+    data = mujoco.MjData(model)
+    engine = MujocoEngine(model, {}, np.dtype(np.float32), reads)
+    readings = {name: jnp.array([take_reading(model, data, name)]) for name in reads}
+    start = engine.start(jnp.array([model.qpos0]), jnp.zeros((1, model.nv)), readings)
+    end, _ = engine.step({}, start, jnp.zeros((1, model.nu)), jnp.array([3]))
+    mujoco.mj_step(model, data, 3)
+    palm = model.site("palm").id
+    velocity = np.zeros(6)
+    mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_SITE, palm, velocity, True)
+    np.testing.assert_allclose(end.readings["site_velocity"][0, palm], velocity, atol=1e-4)
+    np.testing.assert_allclose(end.readings["sensor:velocimeter"][0], velocity[3:], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_activations_last_between_control_steps_and_have_derivatives():
+    model = machine("implicitfast")
+    model.eq_active0[4:] = False  # these start far from their places
+    ctrl = np.random.default_rng(0).uniform(-0.3, 0.3, model.nu)
+
+    def in_c(scale):
+        data = mujoco.MjData(model)
+        data.ctrl = ctrl * scale
+        mujoco.mj_step(model, data, 4)
+        return data.qvel
+
+    with jax.enable_x64():
+        engine = FastEngine(model, {}, np.dtype(float))
+
+        def in_fast(scale):
+            def step(state, substeps):
+                return engine.step({}, state, ctrl[None] * scale, substeps, most=2)[0], None
+
+            start = engine.start(jnp.array([model.qpos0]), jnp.zeros((1, model.nv)))
+            return jax.lax.scan(step, start, jnp.array([[0], [2], [2]]))[0].qvel[0]
+
+        qvel, slope = jax.jit(lambda scale: jax.jvp(in_fast, [scale], [1.0]))(1.0)
+    np.testing.assert_allclose(qvel, in_c(1), atol=1e-8)
+    np.testing.assert_allclose(slope, (in_c(1 + 1e-4) - in_c(1 - 1e-4)) / 2e-4, atol=1e-6)
 
 
 def test_the_warning_handler_returns_whichever_thread_leaves_last():

@@ -163,6 +163,25 @@ def test_ties_between_bodies_follow_shifted_geometry():
     assert_matches_c(machine("RK4"), np.random.default_rng(0), shifted, ("xpos", "sensordata"))
 
 
+@pytest.mark.slow
+def test_touch_sensors_of_every_shape_match_c():
+    shapes = ("sphere", "capsule", "ellipsoid", "cylinder", "box")
+    sites = "".join(f'<site name="{shape}" type="{shape}"/>' for shape in shapes)
+    sensors = "".join(f'<touch site="{name}"/>' for name in (*shapes, "ground", "skin"))
+    model = mujoco.MjModel.from_xml_string(f"""<mujoco><option tolerance="1e-14"/>
+        <default><site size=".05 .07 .03" pos=".07 0 0" euler="20 70 0"/></default>
+        <worldbody><geom type="plane" size="0 0 1"/>
+            <site name="ground" type="box" size=".1 .1 .01" pos="0 0 .3" euler="0 0 0"/>
+            <body pos="0 0 .03"><freejoint/>{sites}
+                <geom type="capsule" size=".06" fromto="-.1 0 0 .1 0 0"/></body>
+            <body pos=".1 0 .15"><freejoint/><geom size=".15"/>
+                <site name="skin" size=".12" pos="0 0 -.1"/></body></worldbody>
+        <sensor>{sensors}</sensor></mujoco>""")
+    expected = assert_matches_c(model, np.random.default_rng(0), reads=("sensordata",))
+    assert np.any(expected["sensordata"], axis=0).all()
+    assert not np.all(expected["sensordata"], axis=0).any()
+
+
 def assert_matches_c(nominal, rng, shifted=("body_mass",), reads=(*READINGS, "sensordata")):
     assert not FastEngine.lacks(nominal, reads)
     model = copy.copy(nominal)
@@ -203,3 +222,4 @@ def assert_matches_c(nominal, rng, shifted=("body_mass",), reads=(*READINGS, "se
         end = jax.jit(step)(params, qpos, qvel, ctrl)
     for name, values in (end.readings | {"qpos": end.qpos, "qvel": end.qvel}).items():
         np.testing.assert_allclose(values, expected[name], rtol=1e-6, atol=1e-6, err_msg=name)
+    return expected

@@ -1,6 +1,5 @@
 """The `MjData` fields that tasks read, and contact forces, from one solved pass."""
 
-import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -10,7 +9,7 @@ import numpy as np
 from rbench_jax.physics.engine import APPLIED_FORCE
 from rbench_jax.physics.fast import sensors
 from rbench_jax.physics.fast.algebra import at_point, cross, wrench, zeros
-from rbench_jax.physics.fast.collision_primitive import Contact
+from rbench_jax.physics.fast.contact_forces import contact_forces
 from rbench_jax.physics.fast.dynamics import Dynamics
 from rbench_jax.physics.fast.equalities import ties_bodies
 from rbench_jax.physics.fast.kinematics import Pose, centre_of_mass, subtree_mean
@@ -68,15 +67,6 @@ def _cinert(dynamics: Dynamics, body: int) -> Vector:
     return vector([*inertia.diagonal()[:3], *inertia[np.triu_indices(3, 1)], *offset, mass])
 
 
-def _contact_forces(problem: Problem, solution: Solution) -> Iterator[tuple[Contact, Vector]]:
-    """`mj_contactForce` in the world's axes: each contact's force on its second geom."""
-    forces = [(row, force) for row, force in row_forces(problem, solution) if row.contact]
-    for _, group in itertools.groupby(forces, lambda pair: id(pair[0].contact)):
-        rows, sizes = zip(*group, strict=True)
-        pushes = (row.push * size for row, size in zip(rows, sizes, strict=True))
-        yield rows[0].contact, sum(pushes, zeros(3))
-
-
 def _cfrc_ext(problem: Problem, solution: Solution) -> np.ndarray:
     """Contacts and pushes on each body, about the centre of mass of its tree."""
     pose = problem.pose
@@ -84,7 +74,7 @@ def _cfrc_ext(problem: Problem, solution: Solution) -> np.ndarray:
     pushes = pose.model[APPLIED_FORCE][:, :3]
     centres = (centre_of_mass(pose, body) for body in range(mj.nbody))
     wrenches = np.array(list(map(wrench, pushes, centres)))
-    for contact, force in list(_contact_forces(problem, solution)):
+    for contact, force in list(contact_forces(problem, solution)):
         first, second = mj.geom_bodyid[list(contact.geoms)]
         wrenches[first] -= wrench(force, contact.position)
         wrenches[second] += wrench(force, contact.position)
@@ -111,7 +101,7 @@ def forces_between_bodies(problem: Problem, solution: Solution) -> np.ndarray:
     """The contact force on each body from each other, as bodies x bodies x 3."""
     mj = problem.pose.model.mj
     forces = zeros(mj.nbody, mj.nbody, 3)
-    for contact, force in _contact_forces(problem, solution):
+    for contact, force in contact_forces(problem, solution):
         first, second = mj.geom_bodyid[list(contact.geoms)]
         forces[second, first] += force
     return forces - forces.swapaxes(0, 1)

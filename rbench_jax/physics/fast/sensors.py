@@ -15,6 +15,7 @@ from rbench_jax.physics.fast.algebra import (
     quaternion_rotation,
     zeros,
 )
+from rbench_jax.physics.fast.contact_forces import contact_forces
 from rbench_jax.physics.fast.dynamics import Dynamics
 from rbench_jax.physics.fast.flags import is_enabled
 from rbench_jax.physics.fast.joints import Joint, joints_of
@@ -22,6 +23,7 @@ from rbench_jax.physics.fast.kinematics import centre_of_mass, subtree_mean
 from rbench_jax.physics.fast.smooth import Motion
 from rbench_jax.physics.fast.solver import Solution
 from rbench_jax.physics.fast.tendons import Coordinate, tendon_coordinate
+from rbench_jax.physics.fast.touch import ZONES, touch
 from rbench_jax.physics.fast.transmissions import actuator_coordinate
 from rbench_jax.symbolic import Scalar, Vector, clip, vector
 
@@ -131,6 +133,11 @@ def _linear_acceleration(sensing: Sensing) -> Vector:
     return sensing.motion.point_acceleration(frame.body, frame.position)
 
 
+def _touch(sensing: Sensing) -> Vector:
+    forces = contact_forces(sensing.dynamics.problem, sensing.solution)
+    return vector([touch(sensing.dynamics.pose, sensing.target, forces)])
+
+
 def _tendon(sensing: Sensing) -> Coordinate:
     return tendon_coordinate(sensing.dynamics.pose, sensing.target)
 
@@ -160,6 +167,7 @@ def _subtree_velocity(sensing: Sensing) -> Vector:
 
 #: By the name in `mjtSensor`.
 SENSORS: dict[str, Callable[[Sensing], Iterable[Scalar]]] = {
+    "touch": _touch,
     "gyro": lambda sensing: sensing.frame.angular @ sensing.frame.rotation,
     "velocimeter": lambda sensing: sensing.frame.linear @ sensing.frame.rotation,
     "accelerometer": lambda sensing: _linear_acceleration(sensing) @ sensing.frame.rotation,
@@ -217,3 +225,5 @@ def lacks(mj: mujoco.MjModel, sensors: Iterable[int]) -> Iterator[str]:
             mj.sensor_reftype[sensor],
         ):
             yield "sensors on cameras"
+        if _kind(mj, sensor) == "touch" and mj.site_type[mj.sensor_objid[sensor]] not in ZONES:
+            yield "touch sensors on mesh sites"

@@ -13,6 +13,7 @@ from rbench_jax.physics.fast import (
     actuators,
     collision,
     constraint,
+    convergence,
     equalities,
     integrate,
     joint_rows,
@@ -22,6 +23,7 @@ from rbench_jax.physics.fast import (
     tendons,
 )
 from rbench_jax.physics.fast.flags import disable_bits
+from rbench_jax.physics.pairs import possible_pairs
 
 _ABSENT_COUNTS = {
     "ncap": "capstan friction",
@@ -51,14 +53,6 @@ _FREE_DISABLE_FLAGS = constraint.DISABLE_FLAGS | disable_bits(
     *("warmstart", "midphase", "island", "autoreset"),
 )
 _FREE_ENABLE_FLAGS = int(mujoco.mjtEnableBit.mjENBL_ENERGY) | int(mujoco.mjtEnableBit.mjENBL_FWDINV)
-# A model that stops its solver sooner wants an approximate answer, and this engine's is exact.
-_CONVERGED_ITERATIONS = {
-    int(mujoco.mjtSolver.mjSOL_NEWTON): 20,
-    int(mujoco.mjtSolver.mjSOL_PGS): 50,
-}
-_CONVERGED_LINE_ITERATIONS = 20
-_CONVERGED_TOLERANCE = 1e-8
-_CONVERGED_LINE_TOLERANCE = 0.01
 
 
 def _unread_options(options: mujoco.MjOption) -> Iterator[str]:
@@ -77,21 +71,6 @@ def _flags(names: Callable[[int], enum.Enum], bits: int, setting: str) -> Iterat
             yield f'the flag {names(bit).name.partition("_")[2].lower()}="{setting}"'
 
 
-def _unconverged_solver(options: mujoco.MjOption) -> Iterator[str]:
-    if options.solver not in _CONVERGED_ITERATIONS:
-        yield 'the CG solver (for the converged solve, set solver="Newton" in <option>)'
-    elif (
-        options.iterations < _CONVERGED_ITERATIONS[options.solver]
-        or options.ls_iterations < _CONVERGED_LINE_ITERATIONS
-        or options.tolerance > _CONVERGED_TOLERANCE
-        or options.ls_tolerance > _CONVERGED_LINE_TOLERANCE
-    ):
-        yield (
-            "a solver cut short (for the converged solve, remove iterations, ls_iterations, "
-            "tolerance and ls_tolerance from <option>)"
-        )
-
-
 def _unread_fields(mj: mujoco.MjModel) -> Iterator[str]:
     yield from (feature for count, feature in _ABSENT_COUNTS.items() if getattr(mj, count))
     yield from (name for name in _ZERO_FIELDS if getattr(mj, name).any())
@@ -99,14 +78,21 @@ def _unread_fields(mj: mujoco.MjModel) -> Iterator[str]:
         yield "ellipsoid fluid forces"
 
 
+def _immovable_contacts(mj: mujoco.MjModel) -> Iterator[str]:
+    """C makes no contact between geoms that no joint moves, where ours would have a vast force."""
+    is_moved = mj.body_treeid[mj.geom_bodyid] >= 0
+    if mj.nmocap and not all(is_moved[list(pair)].any() for pair in possible_pairs(mj)):
+        yield "mocap geoms that meet fixed geoms (exclude those pairs of bodies)"
+
+
 def lacks(mj: mujoco.MjModel, reads: tuple[str, ...] = ()) -> list[str]:
     """Every feature of the model, or of these readings, that the step would not give faithfully."""
     smooth_stages = (joints, tendons, actuators, integrate)
-    constraint_stages = (collision, equalities, joint_rows, constraint, softness)
+    constraint_stages = (collision, equalities, joint_rows, constraint, softness, convergence)
     missing = [
         *_unread_fields(mj),
         *_unread_options(mj.opt),
-        *_unconverged_solver(mj.opt),
+        *_immovable_contacts(mj),
         *(feature for stage in (*smooth_stages, *constraint_stages) for feature in stage.lacks(mj)),
         *readings.lacks(mj, reads),
     ]
