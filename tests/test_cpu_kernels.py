@@ -136,3 +136,40 @@ def test_kernels_and_their_gradients_spread_over_devices(kernels):
     command = [sys.executable, "-c", SHARDED]
     run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, "")
+
+
+FRAGMENTED = """
+import ctypes, mmap
+from rbench_jax.symbolic import llvm
+
+constants = ", ".join(f"i32 {index}" for index in range(64))
+text = f'''
+@table = private constant [64 x i32] [{constants}]
+define i32 @entry(i64 %index) {{
+  %padding = alloca i32
+  {'store volatile i32 1, ptr %padding ' * 5_000}
+  %address = getelementptr i32, ptr @table, i64 %index
+  %value = load i32, ptr %address
+  ret i32 %value
+}}'''
+code = llvm.object_file(text, llvm.host())
+
+def address(block):
+    return ctypes.addressof(ctypes.c_char.from_buffer(block))
+
+# Fill the address space, but for single pages that lie 3 GB from any room for the code.
+holes = [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(8)]
+wall = mmap.mmap(-1, 3 << 30, flags=mmap.MAP_PRIVATE | 0x4000)  # MAP_NORESERVE
+filling = [mmap.mmap(-1, mmap.PAGESIZE)]
+while address(filling[-1]) > address(wall):
+    filling.append(mmap.mmap(-1, mmap.PAGESIZE))
+del holes[::2]
+library = llvm.Library(code)
+assert ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64)(library.address("entry"))(42) == 42
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it lays out memory as Linux does")
+def test_a_kernel_loads_where_free_memory_lies_far_apart():
+    subprocess.run([sys.executable, "-c", FRAGMENTED], check=True, timeout=120)

@@ -60,7 +60,9 @@ class Library:
     def __init__(self, code: bytes) -> None:
         self.code = code
         machine = _machine(host())
-        self._engine = binding.create_mcjit_compiler(_parse("", machine), machine)
+        # llvmlite's memory manager keeps code and constants in one block. LLVM's own may put them
+        # further apart than the small code model reaches, and the process then aborts.
+        self._engine = binding.create_mcjit_compiler(_parse("", machine), machine, use_lmm=True)
         self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
