@@ -153,7 +153,7 @@ def test_environments_and_gradients_do_not_run_on_ice_in_float32(npz):
             '<body><joint type="slide" axis="1 0 0"/><geom type="capsule" size=".1 .3"/></body>'
             '<body pos="1 0 0"><joint axis="0 1 0"/><geom type="capsule" size=".1 .3"/></body>',
             [0.81, 0.1],
-            [0.81, 0],
+            [1, 0.1],
             Doubt.AMBIGUOUS_CONTACT,
         ),
         (
@@ -163,7 +163,7 @@ def test_environments_and_gradients_do_not_run_on_ice_in_float32(npz):
             Doubt.OUT_OF_RANGE,
         ),
     ],
-    ids=["a wheel left far behind", "parallel capsules", "far from the start"],
+    ids=["a wheel left far behind", "capsules whose centre lines meet", "far from the start"],
 )
 def test_states_that_fast_doubts(bodies, near, far, doubt):
     model = mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{bodies}</worldbody></mujoco>")

@@ -45,12 +45,6 @@ def situations(model, data):
     }
 
 
-def parallel_capsules_touch(data):
-    """As they pass through parallel, C makes a second contact, which is a documented difference."""
-    axes = [data.geom_xmat[contact.geom][:, 2::3] for contact in data.contact if contact.geom1 != 0]
-    return any(np.linalg.norm(np.cross(*pair)) < 0.01 for pair in axes)
-
-
 def transitions(task, policy):
     """The policy runs, then random held actions throw the robot over, under each extreme shift."""
     env = gymnasium.make(ENV_IDS[task]).unwrapped
@@ -76,8 +70,7 @@ def transitions(task, policy):
             row = {name: operator.attrgetter(name)(model).copy() for name in FIELDS}
             row |= {"qpos": data.qpos.copy(), "qvel": data.qvel.copy(), "ctrl": data.ctrl.copy()}
             mujoco.mj_step(model, data, env.frame_skip)
-            if not parallel_capsules_touch(data):
-                rows.append(row | {"end": np.r_[data.qpos, data.qvel]})
+            rows.append(row | {"end": np.r_[data.qpos, data.qvel]})
             seen |= {name for name, found in situations(model, data).items() if found}
     return env, {name: np.array([row[name] for row in rows]) for name in rows[0]}, seen
 
