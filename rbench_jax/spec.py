@@ -48,6 +48,8 @@ class Discrete(NamedTuple):
     """An action that is one of several choices."""
 
     choices: int
+    #: The number of the first.
+    start: int = 0
 
     @property
     def size(self) -> int:
@@ -78,6 +80,10 @@ class Spec:
     action_names: tuple[str, ...] = ()
     #: Whether `actuator_gear` may scale a servo.
     gears_servos: bool = False
+    #: How many images the policy takes, channels first and oldest first. 0 for one as it comes.
+    frames: int = 0
+    #: Whether each of those has one channel, of brightness.
+    gray: bool = False
 
     @property
     def dt(self) -> float:
@@ -97,6 +103,16 @@ class Spec:
         if "observation" in self.entries:
             return self.columns(("observation",))
         return self._all_columns
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of what the policy takes. Networks get it flattened."""
+        if self.entries:
+            return (len(self.policy_columns),)
+        if not self.frames:
+            return self.observation_shape
+        height, width, channels = self.observation_shape
+        return self.frames * (1 if self.gray else channels), height, width
 
     @property
     def _all_columns(self) -> tuple[int, ...]:

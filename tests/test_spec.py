@@ -131,6 +131,24 @@ def test_a_policy_binds_to_a_spec_that_it_fits():
             policy.bind(spec, np.float32)
 
 
+def test_a_discrete_policy_of_images_takes_the_largest_logit():
+    layers = [Dense(np.eye(32, 4), np.zeros(4))]
+    policy = replace(
+        perceptron("test", layers, "relu", False, discrete=True), input_shape=(2, 4, 4)
+    )
+    stacked = replace(CAMERA, action_space=Discrete(4, start=-1), frames=2, gray=True)
+    weights = policy.bind(stacked, np.float32)
+    logits, _ = policy.architecture.actor(weights, np.eye(32)[3], np.zeros(0), 1.0, None)
+    assert policy.architecture.bounded(weights, logits).tolist() == [2]
+    assert np.isnan(policy.architecture.bounded(weights, logits.at[0].set(np.nan))).all()
+    for spec, message in [
+        (replace(stacked, gray=False), r"but Lander-v0 gives \(6, 4, 4\)"),
+        (replace(stacked, action_space=Discrete(5)), "chooses one of 4 actions"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            policy.bind(spec, np.float32)
+
+
 WITHOUT_A_SIMULATOR = """
 import importlib, pkgutil, sys
 import rbench_jax.policies, rbench_jax.shifts.pipeline

@@ -1,6 +1,7 @@
 """What every importer yields: a pure map from raw observation to action, normaliser included."""
 
 import itertools
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +18,7 @@ from rbench_jax.files.digest import digest
 from rbench_jax.files.names import family
 from rbench_jax.policies.budget import check_network_size
 from rbench_jax.policies.networks import ACTIVATIONS, Dense, Network, Perceptron
-from rbench_jax.spec import CONTINUOUS_ACTIONS, VECTOR_OBSERVATIONS, Box, Spec
+from rbench_jax.spec import CONTINUOUS_ACTIONS, VECTOR_OBSERVATIONS, Box, Discrete, Spec
 
 _SIZE_HINTS = {
     "Ant": (
@@ -98,6 +99,7 @@ class Architecture:
     time_feature: bool
     #: Scoring runs a network in float32, as it was trained. Checking a gradient needs more.
     dtype: DTypeLike = np.float32
+    discrete: bool = False
 
     def actor(
         self, weights: Weights, observation: Array, memory: Array, time_left: Array, key: Array
@@ -110,9 +112,12 @@ class Architecture:
         # A head of twice the action size has the mean first.
         return output[: len(weights.low)] * weights.scale + weights.offset, memory
 
-    @staticmethod
-    def bounded(weights: Weights, action: Array) -> Array:
-        """Clip an action to the box. One that is not finite becomes NaN, and not a bound."""
+    def bounded(self, weights: Weights, action: Array) -> Array:
+        """Clip an action to the box, or choose by the largest logit. NaN stays NaN."""
+        if self.discrete:
+            choice = weights.low[:1] + jnp.argmax(action)
+            return jnp.where(jnp.isfinite(action.max()), choice, jnp.nan)
+        # An infinite action must not pass for a bound.
         return jnp.where(jnp.isfinite(action), jnp.clip(action, weights.low, weights.high), jnp.nan)
 
 
@@ -132,6 +137,10 @@ class Policy:
     clipped: bool = True
     #: Whether the last input is 1 - t/T.
     time_feature: bool = False
+    #: For a policy of images, the shape that its `input_size` numbers have.
+    input_shape: tuple[int, ...] | None = None
+    #: Whether its outputs are the logits of discrete actions.
+    discrete: bool = False
     #: The box that it acted in during training. That is mapped onto the nominal task's, once known.
     trained_box: Box | None = None
     task_box: Box | None = None
@@ -145,15 +154,35 @@ class Policy:
     @property
     def architecture(self) -> Architecture:
         """What its compiled program depends on."""
-        return Architecture(self.network, self.time_feature)
+        return Architecture(self.network, self.time_feature, discrete=self.discrete)
 
     def bind(self, spec: Spec, dtype: np.dtype) -> Weights:
         """The policy's data for an environment, which is refused if the policy does not fit it."""
-        needs = (VECTOR_OBSERVATIONS, CONTINUOUS_ACTIONS)
-        spec.require(needs, "this policy", "Check --task")
-        box = cast(Box, spec.action_space)
-        self.check_fit(spec.env_id, len(spec.policy_columns), box.size)
+        if self.input_shape is None:
+            spec.require([VECTOR_OBSERVATIONS], "this policy", "Check --task")
+        elif self.input_shape != spec.input_shape:
+            raise InputError(
+                f"the policy takes the shape {self.input_shape}, but {spec.env_id} gives "
+                f"{spec.input_shape}. Check --task, and 'frames' and 'gray' under the card's "
+                "'observation'"
+            )
+        box = self._output_box(spec)
+        self.check_fit(spec.env_id, math.prod(spec.input_shape), box.size)
         return self.weights(box.low, box.high, dtype)
+
+    def _output_box(self, spec: Spec) -> Box:
+        """For discrete actions, the first and the last choice, once for each logit."""
+        space = spec.action_space
+        if not self.discrete:
+            spec.require([CONTINUOUS_ACTIONS], "this policy", "Check --task")
+            return cast(Box, space)
+        if not isinstance(space, Discrete) or space.choices != self.output_size:
+            raise InputError(
+                f"the policy chooses one of {self.output_size} actions, "
+                f"which is not what {spec.env_id} takes. Check --task"
+            )
+        first = np.full(space.choices, space.start)
+        return Box(first, first + space.choices - 1)
 
     def weights(self, low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> Weights:
         """The policy's data for this action box."""
@@ -303,6 +332,7 @@ class Extras(TypedDict, total=False):
     scale: Numbers | Literal["box"]
     offset: Numbers
     clipped: bool
+    discrete: bool
     evidence: Evidence
     env_id: str | None
     notes: tuple[str, ...]

@@ -42,7 +42,7 @@ class Agent(NamedTuple):
         unclipped, memory = jax.vmap(self._actor(memory, state.t))(
             state.observation, jnp.arange(len(self.seeds))
         )
-        action = jax.vmap(Architecture.bounded, (None, 0))(self.weights, unclipped)
+        action = jax.vmap(self.architecture.bounded, (None, 0))(self.weights, unclipped)
         upcoming = _action_only(self._actor(memory, state.t + 1))
         after, outcome = self.environment.step(
             self.episode, state, action, draws, running, upcoming
