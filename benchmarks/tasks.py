@@ -2,7 +2,8 @@
 
 The peer steps the same starts for the same numbers of steps, with a NumPy policy of the same size.
 It computes no reward, and has no way to compute `cfrc_ext`, so the comparison favours it. Tasks
-without a policy get a random 64-64. Walk-v0 cards are timed by robots.py.
+without a policy get a random 64-64. Walk-v0 cards are timed by robots.py, and Door and FetchReach
+by gymnasium_robotics_loop.py.
 """
 
 import os
@@ -64,7 +65,8 @@ def peer_rate(task, policy, lengths):
 print_heading(
     "task", "engine", "compile s", "live steps/s", "mujoco.batch", "ratio", text_columns=2
 )
-stock = [name for name in bundled.names(bundled.TASKS) if load_card(name).env_id != "Walk-v0"]
+others = ("Walk-v0", "AdroitHandDoor-v1", "FetchReachDense-v3")
+stock = [name for name in bundled.names(bundled.TASKS) if load_card(name).env_id not in others]
 for given in sys.argv[1:] or stock:
     name, _, policy = given.partition("=")
     task = task_of(load_card(name))

@@ -14,6 +14,8 @@ from rbench_jax.errors import InputError, unknown
 if TYPE_CHECKING:
     from mujoco import MjModel
 
+    from rbench_jax.shifts.schedule import NumpyOrJax
+
 
 class Box(NamedTuple):
     """Continuous actions: the bounds of each."""
@@ -74,6 +76,8 @@ class Spec:
     entries: Mapping[str, int] = field(default_factory=dict)
     #: The entries that the policy takes, if not all of the observation.
     policy_keys: tuple[str, ...] = ()
+    #: Whether the policy takes `desired_goal` less the first values of the entry `observation`.
+    relative_goal: bool = False
     #: Whether stages are given the direction to a goal, in the action's axes.
     has_goal: bool = False
     #: The name of each entry of the action, if they have any.
@@ -84,6 +88,14 @@ class Spec:
     frames: int = 0
     #: Whether each of those has one channel, of brightness.
     gray: bool = False
+
+    def __post_init__(self) -> None:
+        sizes = [self.entries.get(key, 0) for key in ("desired_goal", "observation")]
+        if self.relative_goal and not 0 < sizes[0] <= sizes[1]:
+            raise InputError(
+                "'relative_goal' needs an entry 'desired_goal', and an entry 'observation' that "
+                f"starts with the same coordinates. {self.env_id} lacks them, so remove it"
+            )
 
     @property
     def dt(self) -> float:
@@ -96,6 +108,18 @@ class Spec:
     def policy_columns(self) -> tuple[int, ...]:
         """What the policy takes of the flattened observation."""
         return self.columns(self.policy_keys) if self.policy_keys else self._all_columns
+
+    def policy_input(self, observed: NumpyOrJax) -> NumpyOrJax:
+        """What the policy takes of flattened observations, once they have met their shifts."""
+        if not self.entries:
+            return observed
+        taken = observed[..., np.array(self.policy_columns)]
+        if not self.relative_goal:
+            return taken
+        origin_of = dict(zip(self.columns(("desired_goal",)), self.shifted_columns, strict=False))
+        origins = np.array([origin_of.get(column, -1) for column in self.policy_columns])
+        is_goal = np.broadcast_to(origins >= 0, taken.shape)
+        return taken.__array_namespace__().where(is_goal, taken - observed[..., origins], taken)
 
     @property
     def shifted_columns(self) -> tuple[int, ...]:

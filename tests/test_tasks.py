@@ -156,7 +156,7 @@ def test_a_free_body_can_start_elsewhere():
 
 
 def test_every_card_loads_and_others_are_refused_with_the_reason():
-    assert len({task_of(load_card(name)).env_id for name in bundled.names(bundled.TASKS)}) == 15
+    assert len({task_of(load_card(name)).env_id for name in bundled.names(bundled.TASKS)}) == 17
     for env_id in ("CarRacing-v3", "LunarLander-v2"):
         with pytest.raises(InputError, match="not a MuJoCo environment"):
             rbench_jax.make(env_id)

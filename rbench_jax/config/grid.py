@@ -26,6 +26,10 @@ GridSource = str | Path | Mapping[str, object]
 SHORT_NAMES = {"part1": "part1_mujoco", "part2": "part2_hopper", "part3": "part3_hopper"}
 #: The tasks that have their own version of a part.
 TASK_GRIDS = {
+    "AdroitHandDoor-v1": {"part1": "part1_door"},
+    "FetchReach-v4": {"part1": "part1_fetchreach"},
+    "FetchReachDense-v3": {"part1": "part1_fetchreach"},
+    "FetchReachDense-v4": {"part1": "part1_fetchreach"},
     "Pusher-v5": {"part3": "part3_pusher"},
     "Pusher-v5s": {"part3": "part3_pusher"},
     "PointMaze_Open-v3": {"part1": "part1_pointmaze_open"},

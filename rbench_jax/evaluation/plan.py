@@ -116,6 +116,6 @@ def _tasks_by_condition(card: TaskCard, grid: Grid, nominal: Task) -> list[Task]
             env_id = condition.env_id or nominal.env_id
             arguments = card.env_kwargs | condition.env_kwargs
             with located(grid.source), located(f"condition {condition.name!r}"):
-                made[key] = make_task(env_id, arguments, card.observation_keys)
+                made[key] = make_task(env_id, arguments, card.observation_keys, card.relative_goal)
         tasks.append(made[key])
     return tasks

@@ -18,7 +18,7 @@ from mujoco.batch import Batch
 
 from rbench_jax.physics.c_simulations import Simulations
 from rbench_jax.physics.cores import cores
-from rbench_jax.physics.engine import Engine, Params, Pattern, Physics
+from rbench_jax.physics.engine import MOCAP, Engine, Params, Pattern, Physics
 from rbench_jax.physics.named_readings import recipe
 from rbench_jax.physics.warnings import quiet_mujoco
 
@@ -127,10 +127,11 @@ class MujocoEngine(Engine):
             fill(outputs, *inputs)
             return outputs
 
+        mocap = {name: state.readings[name] for name in MOCAP if name in self.reads}
         # On a CPU, XLA's own buffers can be used, at a fraction of the cost of `pure_callback`.
         leaves = lax.platform_dependent(
             params,
-            state._replace(readings={}),
+            state._replace(readings=mocap),
             *rest,
             cpu=buffer_callback(in_place, shapes, vmap_method="broadcast_all"),
             default=partial(jax.pure_callback, copied, shapes, vmap_method="broadcast_all"),

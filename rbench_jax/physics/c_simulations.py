@@ -12,7 +12,7 @@ import numpy as np
 from mujoco.batch import Batch, SimulationError
 
 from rbench_jax.physics.engine import APPLIED_FORCE, BODY_FORCES
-from rbench_jax.physics.named_readings import recipe
+from rbench_jax.physics.named_readings import UP_TO_DATE, recipe
 
 Fields = dict[str, np.ndarray]
 
@@ -54,6 +54,8 @@ class Simulations:
         self._recipes = {name: recipe(model, name) for name in reads}
         fields = dict.fromkeys(field for each in self._recipes.values() for field in each.fields)
         self._readings = {field: self._batch.bind(field) for field in fields}
+        stage = mujoco.mjtStage.mjSTAGE_VEL if UP_TO_DATE in reads else mujoco.mjtStage.mjSTAGE_NONE
+        self._stage_after_step = int(stage)
         self._was_pushed = False
         self._threads = threads
         self._pool = ThreadPoolExecutor(threads)
@@ -74,7 +76,10 @@ class Simulations:
         }
 
     def _load(self, params: Fields, state: HostPhysics, ctrl: np.ndarray) -> None:
-        """Lanes move between simulations, so nothing may be left of the last call."""
+        """Lanes move between simulations, so nothing may be left of the last call.
+
+        The state's only readings are any mocap poses.
+        """
         batch = self._batch
         if APPLIED_FORCE in params or self._was_pushed:
             batch.xfrc_applied[:] = params.get(APPLIED_FORCE, 0)
@@ -94,6 +99,8 @@ class Simulations:
         batch.qacc_warmstart = state.warm_start[:, : self.model.nv]
         batch.act = state.warm_start[:, self.model.nv : -1]
         batch.time = state.warm_start[:, -1]
+        for field, values in state.readings.items():
+            batch.bind(field)[:] = values
 
     def forward(self, params: Fields, state: HostPhysics, ctrl: np.ndarray) -> Fields:
         """The readings after `mj_forward`."""
@@ -112,7 +119,9 @@ class Simulations:
         failed = np.zeros(len(ctrl), bool)
         for count in np.unique(substeps[substeps > 0]):
             try:
-                self._batch.step(np.flatnonzero(substeps == count), int(count))
+                self._batch.step(
+                    np.flatnonzero(substeps == count), int(count), self._stage_after_step
+                )
             except SimulationError as error:
                 failed[error.ids] = True
         return self._stepped(failed, self._readings)

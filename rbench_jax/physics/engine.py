@@ -19,6 +19,8 @@ APPLIED_FORCE = "xfrc_applied"
 #: The fields that only `mj_rnePostConstraint` fills. Gymnasium calls it after a step, and not after
 #: a reset.
 BODY_FORCES = frozenset({"cfrc_ext", "cfrc_int", "cacc"})
+#: A task that reads these may also set them. They are the only readings that a step starts from.
+MOCAP = ("mocap_pos", "mocap_quat")
 #: MuJoCo's own bound (mjMAXVAL) on a sane position or velocity.
 DIVERGENCE_BOUND = 1e10
 

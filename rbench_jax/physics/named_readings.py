@@ -4,6 +4,7 @@ A reading is a field of `MjData`, or one of these:
 
 - `site_velocity`: each site's angular and then linear velocity, in its own frame (sites x 6).
 - `sensor:NAME`: that sensor's part of `sensordata`. The other sensors then need no engine support.
+- `up_to_date`: the time. Reading it brings all positions and velocities up to the step's end.
 """
 
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from mujoco.batch import DATA_FIELDS
 
 SITE_VELOCITY = "site_velocity"
 SENSOR = "sensor:"
+UP_TO_DATE = "up_to_date"
 
 
 class Recipe(NamedTuple):
@@ -67,7 +69,7 @@ def recipe(model: mujoco.MjModel, name: str) -> Recipe:
         (sensor,) = sensors_in(model, name)
         columns = model.sensor_adr[sensor] + np.arange(model.sensor_dim[sensor])
         return Recipe(("sensordata",), lambda sensordata: sensordata[..., columns])
-    return Recipe((name,), lambda field: field)
+    return Recipe(("time" if name == UP_TO_DATE else name,), lambda field: field)
 
 
 def take_reading(model: mujoco.MjModel, data: mujoco.MjData, name: str) -> np.ndarray:

@@ -138,7 +138,7 @@ class Environment:
         inputs = self._inputs(episode, episode.reset_draws, t, running=jnp.ones(lanes, bool))
         memory = self.pipeline.blank_memory(lanes, self.dtype)
         physics = self.engine.start(*self.task.split_starts(episode.start))
-        model = self._shifted_model(inputs, memory)
+        model = self._shifted_model(physics, inputs, memory)
         physics = self._placed(physics, inputs, memory)
         if self.pipeline.positions("model") or self.pipeline.positions("start"):
             no_ctrl = jnp.zeros((lanes, self.task.model.nu), self.dtype)
@@ -231,6 +231,7 @@ class Environment:
         is_travelling = np.isin(np.arange(task.model.nq), task.travelling)
         travelled = jnp.where(is_travelling[None], physics.qpos, 0)
         before = jax.vmap(task.before_step)(physics._replace(qpos=physics.qpos - travelled))
+        before = jax.vmap(task.move_mocap)(controls.params, before, controls.action)
 
         substeps = jnp.where(running & controls.valid, controls.substeps, 0).astype(jnp.int32)
         after, doubt = self.engine.step(
@@ -272,12 +273,7 @@ class Environment:
         actor: LaneActor | None,
     ) -> Array:
         """Shifts act on all that the task observes. The policy then takes its entries of that."""
-
-        def taken(observed: Array) -> Array:
-            if not self.task.entries:
-                return observed
-            return observed[..., np.array(self.task.policy_columns)]
-
+        taken = self.task.spec.policy_input
         observed = jax.vmap(self.task.observe)(setting.arguments, physics)
         on_whole = actor and (lambda observed, lane: actor(taken(observed), lane))
         return taken(self.pipeline.run("observation", observed, inputs, memory, on_whole))
@@ -295,8 +291,8 @@ class Environment:
         places = shifted[parameters.START]
         return physics._replace(qpos=physics.qpos.at[:, addresses].set(places[:, bodies]))
 
-    def _shifted_model(self, inputs: Inputs, memory: list[Array]) -> ShiftedModel:
-        """Always from the nominal model, so that edits never compound."""
+    def _shifted_model(self, physics: Physics, inputs: Inputs, memory: list[Array]) -> ShiftedModel:
+        """Always from the nominal model and what the reset drew, so that edits never compound."""
         model = self.task.model
         lanes = len(inputs.t)
         edited = set(self._keys("model"))
@@ -308,6 +304,7 @@ class Environment:
             name: jnp.broadcast_to(values, (lanes, *values.shape))
             for name, values in nominal.items()
         }
+        fields |= {name: physics.readings[name] for name in self.task.drawn_fields}
         fields = self.pipeline.run("model", fields, inputs, memory)
         possible = jnp.ones(lanes, bool)
         for name in sorted(edited):
@@ -333,7 +330,9 @@ class Environment:
         due = jnp.stack(scheduled).any(axis=0) & inputs.running
         return lax.cond(
             due.any(),
-            lambda: choose_lanes(due, self._shifted_model(inputs, list(memory)), current),
+            lambda: choose_lanes(
+                due, self._shifted_model(state.physics, inputs, list(memory)), current
+            ),
             lambda: current,
         )
 

@@ -142,6 +142,8 @@ def _pattern(task: Task, effects: list[Effect]) -> tuple[tuple[str, tuple[int, .
     masks = {
         field: parameters.nominal(model, field) != 0 for field in consistent.fields_for(edited)
     }
+    for field in task.drawn_fields:
+        masks[field] = np.ones_like(getattr(model, field), bool)
     for effect in effects:
         if effect.reach is not None:
             field = effect.stage.key or APPLIED_FORCE

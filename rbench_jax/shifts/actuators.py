@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 #: An actuator's own limit, and those on the total force on a joint and on a tendon.
 LIMITS = ("actuator_forcerange", "jnt_actfrcrange", "tendon_actfrcrange")
+#: The name of an actuator without force, whose gear is how far an action moves a mocap body.
+MOCAP_GAIN = "mocap_gain"
 # By kind of gain or bias, the parameters that the force is proportional to.
 _PROPORTIONAL = {"NONE": (), "FIXED": (0,), "AFFINE": (0, 1, 2), "MUSCLE": (2, 3)}
 # Columns of `actuator_gainprm` and `actuator_biasprm`.
@@ -56,6 +58,11 @@ def servos(model: MjModel) -> np.ndarray:
     """Which actuators aim at a position or a velocity, which a gear would divide."""
     feeds_back = model.actuator_biasprm[:, [_POSITION, _VELOCITY]].any(axis=1)
     return (affine_biases(model) & feeds_back) | np.isin(_kinds(model, "gain"), ("SO3", "PID"))
+
+
+def has_mocap_gain(model: MjModel) -> bool:
+    """Whether the model's one gear is the gain of an action that moves a mocap body."""
+    return model.nactuator == 1 and model.actuator(0).name == MOCAP_GAIN
 
 
 def scalable(model: MjModel) -> np.ndarray:

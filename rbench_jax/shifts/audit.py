@@ -15,7 +15,7 @@ from rbench_jax.physics.engine import APPLIED_FORCE
 from rbench_jax.physics.named_readings import take_reading
 from rbench_jax.physics.pairs import colliding_pairs
 from rbench_jax.physics.warnings import quiet_mujoco
-from rbench_jax.shifts import consistent, dynamics, parameters
+from rbench_jax.shifts import actuators, consistent, dynamics, parameters
 from rbench_jax.shifts.modes import Shift
 from rbench_jax.shifts.schedule import intensity
 from rbench_jax.shifts.stage import Effect
@@ -186,11 +186,24 @@ def _friction_is_overridden(
     return bool(edited.any() and is_lower[:, edited].all())
 
 
+def _discards_a_draw(task: Task, effect: Effect) -> bool:
+    """Whether an edit replaces values that the task's reset draws, as even a factor of 1 does."""
+    field = effect.stage.key
+    if field not in task.drawn_fields or effect.values["kept"]:
+        return False
+    is_drawn = getattr(task.simulation.model, field) != getattr(task.model, field)
+    return bool(is_drawn[effect.values["selected"]].any())
+
+
 def _why_no_dynamics_change(task: Task, effects: Sequence[Effect], position: int) -> str | None:
     """Why an edit or a push leaves the motion as the other effects have it, if it does."""
     model = task.model
     effect = effects[position]
     later = effects[position + 1 :]
+    if effect.stage.key == "actuator_gear" and actuators.has_mocap_gain(model):
+        return _why_edit_is_inert(model, effect, later)
+    if _discards_a_draw(task, effect):
+        return None
     unfelt = _UNFELT
     if effect.stage.key == "geom_friction":
         if model.npair or model.geom_priority.any():

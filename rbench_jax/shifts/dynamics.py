@@ -108,6 +108,12 @@ class Edit(Mode):
     def _selected(self, context: Context) -> np.ndarray:
         if self.index is None and not context.stored:
             parameters.require_default_index(context.model, self.param)
+        is_gain = self.param == "actuator_gear" and actuators.has_mocap_gain(context.model)
+        if is_gain and self.index not in (None, "all"):
+            raise InputError(
+                f"{context.spec.env_id} has no motors, so actuator_gear is the one gain of its "
+                "whole action. Give 'index: all'"
+            )
         selected = parameters.selected(context.model, self.param, self.index)
         if self.param == "actuator_gear" and not (context.stored or context.spec.gears_servos):
             _refuse_geared_servos(context.model, selected)

@@ -26,6 +26,7 @@ _OTHER_NAMES = {
     ),
     "score": r"(ref_)?(min|max)_(score|return)|(score|return|ref)_(min|max|range)",
     "observation.keys": r"obs(ervation)?_keys",
+    "observation.{key}": r"relative_goal",
 }
 # A key with one of these words in it is for training or for the reader.
 _IGNORED_WORDS = re.compile(
@@ -59,6 +60,8 @@ class Observation(Schema):
     """The entries of a dict observation that the policy takes, in its order."""
 
     keys: tuple[Text, ...] | None = None
+    #: Whether `desired_goal` is given from where the entry `observation` says that the robot is.
+    relative_goal: bool | None = None
 
 
 def place_in_card(key: str) -> str | None:
@@ -90,6 +93,11 @@ class TaskCard(Schema):
     def observation_keys(self) -> tuple[str, ...] | None:
         """The entries that the policy takes, if the observation is a dict."""
         return self.observation.keys if self.observation else None
+
+    @property
+    def relative_goal(self) -> bool:
+        """Whether the policy takes its goal relative to the robot."""
+        return bool(self.observation and self.observation.relative_goal)
 
     @model_validator(mode="before")
     @classmethod

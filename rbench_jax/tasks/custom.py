@@ -45,8 +45,6 @@ class CustomTask(Task):
     max_episode_steps: ClassVar[int] = 1000
     #: The keyframe whose qpos and qvel are the rest state.
     keyframe: str | None = None
-    #: The sites that the task reads.
-    sites: tuple[str, ...] = ()
     #: A task that never calls `position` is a little faster without.
     reads_bodies: ClassVar[bool] = True
     #: The settings that only `start_state` and `start_memory` read. Conditions that differ in
@@ -115,24 +113,6 @@ class CustomTask(Task):
     def previous_action(self, state: Physics) -> Array:
         """The latest action after its shifts, or zeros. In `reward`, the one before `action`."""
         return state.readings[_PREVIOUS_ACTION]
-
-    def site_position(self, state: Physics, site: str) -> Array:
-        """A site's place in the world."""
-        return self._of_site(state, "site_xpos", site)
-
-    def site_axes(self, state: Physics, site: str) -> Array:
-        """The rotation matrix from a site's frame to the world's."""
-        return self._of_site(state, "site_xmat", site).reshape(3, 3)
-
-    def site_velocity(self, state: Physics, site: str) -> tuple[Array, Array]:
-        """A site's linear and angular velocity in its own frame, as an IMU there would give."""
-        angular, linear = jnp.split(self._of_site(state, SITE_VELOCITY, site), 2)
-        return linear, angular
-
-    def _of_site(self, state: Physics, reading: str, name: str) -> Array:
-        if name not in self.sites:
-            raise InputError(f"the task reads the site {name!r}. List it in `sites`")
-        return state.readings[reading][self.model.site(name).id]
 
     @classmethod
     def argument_schema(cls, env_id: str) -> type[BaseModel]:

@@ -1,17 +1,13 @@
 """Gymnasium-Robotics' PointMaze: roll a ball to a goal."""
 
-import contextlib
-import inspect
-import io
-
 import gymnasium
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbench_jax.errors import InputError
 from rbench_jax.physics.engine import Physics
-from rbench_jax.tasks.task import Arguments, StepResult, Task
+from rbench_jax.tasks.robotics import RoboticsTask
+from rbench_jax.tasks.task import Arguments, StepResult
 
 _REACHED = 0.45  # the distance from the goal that counts
 _TOP_SPEED = 5.0
@@ -19,25 +15,12 @@ _TOP_SPEED = 5.0
 GOALS = 64
 
 
-class PointMaze(Task):
+class PointMaze(RoboticsTask):
     """A ball rolls to a goal, which may then move on."""
 
     end_effector = "particle"
     seen_from_above = True
     entries = {"observation": 4, "achieved_goal": 2, "desired_goal": 2}  # noqa: RUF012
-
-    @classmethod
-    def constructor(cls, env_id: str) -> inspect.Signature:
-        try:
-            # It prints a notice about its other environments.
-            with contextlib.redirect_stderr(io.StringIO()):
-                import gymnasium_robotics  # noqa: F401
-        except ImportError:
-            raise InputError("PointMaze needs the extra: pip install 'rbench-jax[maze]'") from None
-        signature = super().constructor(env_id)
-        return signature.replace(
-            parameters=[given for name, given in signature.parameters.items() if name != "maze_map"]
-        )
 
     def __init__(
         self, env_id: str, env: gymnasium.Env, keys: tuple[str, ...] | None = None

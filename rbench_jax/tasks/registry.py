@@ -4,6 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 import gymnasium
@@ -13,14 +14,18 @@ from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files.digest import digest
 from rbench_jax.files.schema import validate
 from rbench_jax.physics.warnings import quiet_mujoco
-from rbench_jax.tasks import arms, locomotion, maze, pendulums, walk
+from rbench_jax.tasks import arms, door, fetch, locomotion, maze, pendulums, walk
 from rbench_jax.tasks.arguments import RENDERING
 from rbench_jax.tasks.card import REGISTERED, TaskCard
 from rbench_jax.tasks.fingerprint import digest_code
 from rbench_jax.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {
+    "AdroitHandDoor-v1": door.Door,
     "Ant-v5": locomotion.Ant,
+    "FetchReach-v4": fetch.FetchReach,
+    "FetchReachDense-v3": fetch.FetchReach,
+    "FetchReachDense-v4": fetch.FetchReach,
     "HalfCheetah-v5": locomotion.HalfCheetah,
     "Hopper-v5": locomotion.Hopper,
     "Humanoid-v5": locomotion.Humanoid,
@@ -61,18 +66,23 @@ def checked_arguments(env_id: str, env_kwargs: Mapping[str, object]) -> dict[str
 
 
 def make_task(
-    env_id: str, env_kwargs: Mapping[str, object], keys: tuple[str, ...] | None = None
+    env_id: str,
+    env_kwargs: Mapping[str, object],
+    keys: tuple[str, ...] | None = None,
+    relative_goal: bool = False,
 ) -> Task:
     """A stock task is built once. A user's model or code may have changed, so it is built anew."""
     arguments = json.dumps(checked_arguments(env_id, env_kwargs), sort_keys=True)
     if env_id.lower() in REGISTERED:
-        task = _build(env_id, arguments, keys)
+        task = _build(env_id, arguments, keys, relative_goal)
         task.model_digest = digest([task.model_digest, digest_code(task)])
         return task
-    return (_build if "xml_file" in env_kwargs else _build_once)(env_id, arguments, keys)
+    return (_build if "xml_file" in env_kwargs else _build_once)(
+        env_id, arguments, keys, relative_goal
+    )
 
 
-def _build(env_id: str, arguments: str, keys: tuple[str, ...] | None) -> Task:
+def _build(env_id: str, arguments: str, keys: tuple[str, ...] | None, relative_goal: bool) -> Task:
     with located("env_kwargs"), quiet_mujoco():
         try:
             env = TASKS[env_id].make_env(env_id, json.loads(arguments))
@@ -81,11 +91,13 @@ def _build(env_id: str, arguments: str, keys: tuple[str, ...] | None) -> Task:
         except ValueError as error:
             raise InputError(f"cannot load the model: {error}") from None
     try:
-        return TASKS[env_id](env_id, env, keys)
+        task = TASKS[env_id](env_id, env, keys)
     except (KeyError, IndexError, AssertionError) as error:
         raise InputError(
             f"the model lacks something that {env_id} needs ({error}). Check xml_file"
         ) from None
+    task.spec = replace(task.spec, relative_goal=relative_goal)
+    return task
 
 
 _build_once = functools.lru_cache(64)(_build)
@@ -115,4 +127,6 @@ def current_id(env_id: str) -> str:
 
 def task_of(card: TaskCard) -> Task:
     """The task that a card describes."""
-    return make_task(current_id(card.env_id), card.env_kwargs, card.observation_keys)
+    return make_task(
+        current_id(card.env_id), card.env_kwargs, card.observation_keys, card.relative_goal
+    )

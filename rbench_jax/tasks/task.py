@@ -1,5 +1,6 @@
 """What every task provides. Gymnasium supplies the model, the arguments and the start states."""
 
+import copy
 import functools
 import inspect
 import math
@@ -18,8 +19,8 @@ from pydantic import BaseModel
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.digest import digest
-from rbench_jax.physics.engine import Physics
-from rbench_jax.physics.named_readings import take_reading
+from rbench_jax.physics.engine import Params, Physics
+from rbench_jax.physics.named_readings import SITE_VELOCITY, take_reading
 from rbench_jax.shifts.selection import body_number, names_of
 from rbench_jax.spec import Box, Spec
 from rbench_jax.tasks.arguments import schema_of
@@ -73,6 +74,10 @@ class Task(ABC):
     end_effector: str | None = None
     #: The `MjData` fields that it reads beyond qpos and qvel.
     reads: tuple[str, ...] = ()
+    #: The sites that it reads.
+    sites: tuple[str, ...] = ()
+    #: The model's fields that a reset draws. An episode's edits start from its own values.
+    drawn_fields: tuple[str, ...] = ()
     #: Bodies that must not be disturbed.
     bystanders: tuple[str, ...] = ()
     #: The constructor arguments that its methods take as data.
@@ -110,6 +115,8 @@ class Task(ABC):
         self.env_id = env_id
         self.env = env.unwrapped
         self.model: mujoco.MjModel = self.simulation.model
+        if self.drawn_fields:
+            self.model = copy.copy(self.model)  # which stays nominal
         self.time_limit: int = env.spec.max_episode_steps
         self.frame_skip: int = self.simulation.frame_skip
         self.arguments: dict[str, np.ndarray] = {
@@ -167,6 +174,10 @@ class Task(ABC):
         """The model's `ctrl` for an action, once that has met its shifts."""
         return action
 
+    def move_mocap(self, params: Params, state: Physics, action: Array) -> Physics:
+        """`state` with the `MOCAP` readings that the step is to run with."""
+        return state
+
     def record_step(self, before: Physics, after: Physics, action: Array, dt: Array) -> Physics:
         """`after` with what the task keeps of a step, between its reward and its observation."""
         return after
@@ -190,18 +201,39 @@ class Task(ABC):
 
     def first_readings(self) -> dict[str, np.ndarray]:
         """The readings of the environment, just after its reset."""
-        return {name: take_reading(self.model, self.simulation.data, name) for name in self.reads}
+        model = self.simulation.model
+        readings = {name: take_reading(model, self.simulation.data, name) for name in self.reads}
+        return readings | {name: getattr(model, name) for name in self.drawn_fields}
 
     def position(self, state: Physics, body: str | int) -> Array:
         """A body's place in the world. The task must read `xpos`."""
         return state.readings["xpos"][body_number(self.model, body)]
 
+    def site_position(self, state: Physics, site: str) -> Array:
+        """A site's place in the world."""
+        return self._of_site(state, "site_xpos", site)
+
+    def site_axes(self, state: Physics, site: str) -> Array:
+        """The rotation matrix from a site's frame to the world's."""
+        return self._of_site(state, "site_xmat", site).reshape(3, 3)
+
+    def site_velocity(self, state: Physics, site: str) -> tuple[Array, Array]:
+        """A site's linear and angular velocity in its own frame, as an IMU there would give."""
+        angular, linear = jnp.split(self._of_site(state, SITE_VELOCITY, site), 2)
+        return linear, angular
+
+    def _of_site(self, state: Physics, reading: str, name: str) -> Array:
+        if name not in self.sites:
+            raise InputError(f"the task reads the site {name!r}. List it in `sites`")
+        return state.readings[reading][self.model.site(name).id]
+
     def _start(self, seed: int) -> np.ndarray:
         """qpos, qvel and any readings, joined, as `reset(seed=seed)` leaves them."""
         with self._resetting:
             self.env.reset(seed=seed)
+            data = self.simulation.data
             return np.concatenate(
-                [self.simulation.state_vector(), *map(np.ravel, self.first_readings().values())]
+                [data.qpos, data.qvel, *map(np.ravel, self.first_readings().values())]
             )
 
     def split_starts(self, starts: Array) -> tuple[Array, Array, dict[str, Array]]:
@@ -221,7 +253,8 @@ class Task(ABC):
         return jnp.hstack([state.qpos, state.qvel, *readings])
 
     def _structure(self) -> Hashable:
-        return type(self), self.model_digest, self.policy_columns, tuple(self.options.values())
+        policy_input = self.policy_columns, self.spec.relative_goal
+        return type(self), self.model_digest, policy_input, tuple(self.options.values())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Task) and self._structure() == other._structure()
