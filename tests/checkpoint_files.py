@@ -10,6 +10,10 @@ import numpy as np
 from helpers import FIXTURES
 from onnx import TensorProto, helper, numpy_helper, save
 
+from rbench_jax.policies.budget import budgeted
+from rbench_jax.policies.formats.pickles import read_pickle
+
+BOX2D = FIXTURES.parent / "box2d"
 MEAN = np.linspace(-1, 1, 11)
 
 
@@ -47,6 +51,18 @@ def write_zip(name, source="sb3_ppo.zip", **changes):
         archive.writestr("data", json.dumps(json.loads(original.read("data")) | changes))
         archive.writestr("policy.pth", original.read("policy.pth"))
     return name
+
+
+def tensors_in(path):
+    """The content of a PyTorch file, or of the one in a zip."""
+    raw = zipfile.Path(path, "policy.pth") if path.suffix == ".zip" else path
+    with budgeted():
+        return read_pickle(raw.read_bytes())
+
+
+def write_pixel_atla(name):
+    """RobustRLlib's layout for images, around the tensors of a PPO zip."""
+    return write_pickle(name, {"backend": "pixel", "policy": tensors_in(BOX2D / "ppo_cnn.zip")})
 
 
 def write_onnx(name, nodes=(), outputs=("y",), first=(), **stored):

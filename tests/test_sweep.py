@@ -21,7 +21,8 @@ pytestmark = pytest.mark.slow
 
 # These have the robots of `humanoid` and `pusher`.
 REPEATS = {"humanoidstandup", "pusher_stock"}
-TASKS = sorted(set(bundled.names(bundled.TASKS)) - REPEATS)
+ONLY_ON_C = {"door_expert", "fetchreach"}
+TASKS = sorted(set(bundled.names(bundled.TASKS)) - REPEATS - ONLY_ON_C)
 SWEPT = {
     name: parameter for name, parameter in parameters.PARAMETERS.items() if name != parameters.START
 }

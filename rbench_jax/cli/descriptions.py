@@ -28,6 +28,8 @@ def _numbers(values: ArrayLike) -> str:
 
 
 def _action_scaling(policy: Policy) -> str:
+    if policy.discrete:
+        return f"none: the largest of {policy.output_size} outputs is chosen"
     if isinstance(policy.scale, str):
         return "±1 mapped onto the task's action box"
     scaling = f"x {_numbers(policy.scale)}"
@@ -44,6 +46,8 @@ def describe_policy(label: str, policy: Policy) -> str:
     if policy.normalizer:
         normalizer = f"{policy.normalizer.source}, clipped to ±{_numbers(policy.normalizer.clip)}"
     inputs = f"{policy.input_size - policy.time_feature} observations"
+    if policy.input_shape:
+        inputs = f"images of {' x '.join(map(str, policy.input_shape))}, channels first"
     if policy.setup.observation_keys:
         inputs += f" ({', '.join(policy.setup.observation_keys)})"
     if policy.time_feature:
@@ -51,6 +55,7 @@ def describe_policy(label: str, policy: Policy) -> str:
     trained_on = policy.env_id or "not recorded"
     if policy.path_env_id and not policy.env_id:
         trained_on = f"{policy.path_env_id}, to judge by its path or args.yml"
+    is_clipped = policy.clipped and not policy.discrete
     rows = [
         ["checkpoint", label],
         ["format", policy.format],
@@ -58,7 +63,7 @@ def describe_policy(label: str, policy: Policy) -> str:
         ["inputs", inputs],
         ["normaliser", normalizer],
         ["action scaling", _action_scaling(policy)],
-        ["action clipping", "to the task's action box" if policy.clipped else "none"],
+        ["action clipping", "to the task's action box" if is_clipped else "none"],
         ["trained on", trained_on],
     ]
     if policy.setup.env_kwargs:

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypedDict, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 Parameters = TypeVar("Parameters")
 
@@ -92,6 +92,45 @@ class Perceptron(Network[list[Dense]]):
         limit = f", mean clipped to ±{self.mean_limit:g}" if self.mean_limit else ""
         output = "tanh" if self.squash else "nothing"
         return f"{_widths(weights)}, {hidden}{limit}, {output} on the output"
+
+
+class ImageWeights(TypedDict):
+    """The layers of `Convolutional`."""
+
+    #: Each convolution's kernel, as [out, in, height, width], and its bias.
+    filters: list[tuple[np.ndarray, ...]]
+    features: Dense
+    head: list[Dense]
+
+
+@dataclass(frozen=True)
+class Convolutional(Network[ImageWeights]):
+    """Unpadded convolutions and a linear layer, each with a ReLU, and then an MLP."""
+
+    #: Of the image, channels first.
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    divisor: float
+    head: Perceptron
+
+    def __call__(
+        self, weights: ImageWeights, x: Array, memory: Array, key: Array
+    ) -> tuple[Array, Array]:
+        return self.head(weights["head"], self.features(weights, x), memory, key)
+
+    def features(self, weights: ImageWeights, x: Array) -> Array:
+        """What the head takes, from a flattened image."""
+        relu = ACTIVATIONS["relu"]
+        maps = x.reshape(1, *self.shape) / self.divisor
+        for (kernel, bias), stride in zip(weights["filters"], self.strides, strict=True):
+            filtered = lax.conv(maps, jnp.asarray(kernel, x.dtype), (stride, stride), "VALID")
+            maps = relu(filtered + bias[None, :, None, None])
+        return relu(dense(weights["features"], maps.ravel()))
+
+    def describe(self, weights: ImageWeights) -> str:
+        filters = "-".join(str(len(bias)) for _, bias in weights["filters"])
+        head = self.head.describe(weights["head"])
+        return f"pixels / {self.divisor:g}, CNN of {filters} filters; then {head}"
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rbench_jax.errors import InputError
+from rbench_jax.policies.formats import nature_cnn
 from rbench_jax.policies.formats.archive import parse_json, read_member
 from rbench_jax.policies.formats.normalizers import from_moments
 from rbench_jax.policies.formats.pickles import read_pickle
@@ -24,19 +25,29 @@ _Json = dict[str, Any]
 
 _EXPORT = "Export the actor to ONNX"
 _POLICY_MODULES = re.compile(
-    r"(stable_baselines3|sb3_contrib)\.(common|ppo|a2c|sac|td3|tqc|ars)\.policies"
+    r"(stable_baselines3|sb3_contrib)\.(common|ppo|a2c|dqn|sac|td3|tqc|ars)\.policies"
 )
-_FOREIGN_PARTS = re.compile(r"(actor\.|pi_)?features_extractor\.|lstm_actor\.")
+#: Where an actor's feature extractor may lie. Before SB3 1.7, PPO had only the last.
+_EXTRACTORS = (
+    "actor.features_extractor",
+    "q_net.features_extractor",
+    "pi_features_extractor",
+    "features_extractor",
+)
 _PLAIN_EXTRACTOR = re.compile(
-    r"<class 'stable_baselines3\.common\.torch_layers\.(Flatten|Combined)Extractor'>"
+    r"<class 'stable_baselines3\.common\.torch_layers\."
+    r"(FlattenExtractor|CombinedExtractor|NatureCNN)'>"
 )
-_READ_OPTIONS = {"activation_fn", "squash_output", "clip_mean", "features_extractor_class"}
-# These show in the tensors, or bear on critics, exploration, images or the optimiser.
+_READ_OPTIONS = {
+    *("activation_fn", "squash_output", "clip_mean"),
+    *("features_extractor_class", "normalize_images"),
+}
+# These show in the tensors, or bear on critics, exploration or the optimiser.
 _HARMLESS_OPTIONS = {
     *(":type:", ":serialized:", "net_arch", "with_bias", "ortho_init"),
     *("n_critics", "n_quantiles", "share_features_extractor"),
     *("use_sde", "sde_net_arch", "log_std_init", "full_std", "use_expln"),
-    *("normalize_images", "features_extractor_kwargs", "optimizer_class", "optimizer_kwargs"),
+    *("features_extractor_kwargs", "optimizer_class", "optimizer_kwargs"),
 }
 
 # A class is stored as its repr, and so is a functools.partial of one.
@@ -60,7 +71,7 @@ def load(path: Path, hints: Hints) -> Policy:
         data = parse_json(read_member(archive, "data"))
         tensors = read_pickle(read_member(archive, "policy.pth"))
     _refuse_custom_parts(data, tensors)
-    policy = _network(data, tensors, hints)
+    policy = _with_extractor(_network(data, tensors, hints), data, tensors)
     stored = data.get("obs_normalization")
     return replace(
         policy,
@@ -71,14 +82,27 @@ def load(path: Path, hints: Hints) -> Policy:
     )
 
 
+def _is_foreign(tensor: str) -> bool:
+    owner = next((name for name in _EXTRACTORS if tensor.startswith(f"{name}.")), None)
+    if owner is None:
+        return tensor.startswith("lstm_actor.")
+    return not nature_cnn.PARTS.fullmatch(tensor.removeprefix(f"{owner}."))
+
+
+def _action_kind(data: _Json) -> str:
+    return data.get("action_space", {}).get(":type:", "")
+
+
 def _refuse_custom_parts(data: _Json, tensors: Tensors) -> None:
-    if foreign := next(filter(_FOREIGN_PARTS.match, tensors), None):
+    if foreign := next(filter(_is_foreign, tensors), None):
         raise InputError(
             f"{foreign!r} belongs to a custom feature extractor or an LSTM, "
             f"which cannot be read from a zip. {_EXPORT}"
         )
-    if re.search("Discrete|MultiBinary", data.get("action_space", {}).get(":type:", "")):
-        raise InputError("this policy has discrete actions, and MuJoCo tasks take continuous ones")
+    if several := re.search("MultiDiscrete|MultiBinary", _action_kind(data)):
+        raise InputError(
+            f"its actions are {several[0]}, and only Box and Discrete ones can be read from a zip"
+        )
     policy_class = data.get("policy_class")
     module = policy_class.get("__module__") if isinstance(policy_class, dict) else None
     if module and not _POLICY_MODULES.fullmatch(module):
@@ -132,6 +156,7 @@ def _network(data: _Json, tensors: Tensors, hints: Hints) -> Policy:
             squash,
             mean_limit,
             scale="box" if squash else 1.0,
+            discrete="Discrete" in _action_kind(data),
         )
 
     if "action_net.weight" in tensors:
@@ -149,6 +174,7 @@ def _network(data: _Json, tensors: Tensors, hints: Hints) -> Policy:
         squash = options.get(
             "squash_output", "ARSLinearPolicy" not in str(data.get("policy_class"))
         )
+        squash = squash and "Discrete" not in _action_kind(data)
         return build("ARS", numbered(tensors, "action_net."), "relu", squash)
     if any(name.startswith("actor.log_std") for name in tensors):
         clipped = "actor.mu.0.weight" in tensors
@@ -160,9 +186,23 @@ def _network(data: _Json, tensors: Tensors, hints: Hints) -> Policy:
         return build("SAC or TQC", layers, "relu", squash=True, mean_limit=mean_limit)
     if "actor.mu.0.weight" in tensors:
         return build("TD3 or DDPG", numbered(tensors, "actor.mu."), "relu", squash=True)
+    if "q_net.q_net.0.weight" in tensors:
+        return build("DQN", numbered(tensors, "q_net.q_net."), "relu", squash=False)
     raise InputError(
-        f"the zip holds no actor of PPO, A2C, TRPO, SAC, TQC, TD3, DDPG or ARS. {_EXPORT}"
+        f"the zip holds no actor of PPO, A2C, TRPO, SAC, TQC, TD3, DDPG, DQN or ARS. {_EXPORT}"
     )
+
+
+def _with_extractor(head: Policy, data: _Json, tensors: Tensors) -> Policy:
+    """The MLP behind its CNN, if it has one. Other extractors only flatten."""
+    owner = next((name for name in _EXTRACTORS if f"{name}.cnn.0.weight" in tensors), None)
+    if owner is None:
+        return head
+    space = data["observation_space"]
+    options = data.get("policy_kwargs") or {}
+    divides = options.get("normalize_images", True) and space.get("dtype", "uint8") == "uint8"
+    shape = tuple(space.get("_shape") or space["shape"])
+    return nature_cnn.behind_cnn(head, tensors, owner, shape, divisor=255.0 if divides else 1.0)
 
 
 def _action_box(space: _Json, size: int) -> Box | None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from rbench_jax.errors import InputError
 from rbench_jax.policies.budget import check_network_size
+from rbench_jax.policies.formats.nature_cnn import behind_cnn
 from rbench_jax.policies.formats.tensors import Tensors, linear, numbered
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.networks import BestOfSamples, Dense, Lstm, Perceptron
@@ -14,6 +15,8 @@ from rbench_jax.policies.policy import Evidence, Extras, Normalizer, Policy, che
 Reader = Callable[[Tensors, Hints], Policy]
 
 _STORED_AS_NONE = Evidence(absent="the file stores None in its place", settled=True)
+#: The file does not record it, and these methods have images on CarRacing alone.
+_IMAGE_SIZE = (96, 96)
 
 
 def _standardiser(tensors: Tensors, mean: str, std: str, epsilon: float = 0.0) -> Extras:
@@ -57,7 +60,9 @@ def _rorl(tensors: Tensors, _: Hints) -> Policy:
 
 def _is_recurrent(tensors: Tensors, hints: Hints) -> bool:
     """A feed-forward run has a `history_length` of -1. A recurrent one's file has the MLP too."""
-    history_length = hints.hparams.get("history_length", _stored(tensors, "history_length"))
+    history_length = _stored(tensors, "history_length")
+    if history_length is None:
+        history_length = hints.hparams.get("history_length")
     if history_length is not None:
         return float(history_length) > 0
     return hints.algorithm != "atla" and "policy.lstm.weight_ih_l0" in tensors
@@ -100,6 +105,25 @@ def _atla(tensors: Tensors, hints: Hints) -> Policy:
         output_size=len(head.bias),
         **common,
     )
+
+
+def _pixel_atla(tensors: Tensors, _: Hints) -> Policy:
+    """Both kinds of ATLA keep a Stable-Baselines3 policy for images, which is never recurrent."""
+    layers = [
+        *numbered(tensors, "policy.mlp_extractor.policy_net."),
+        linear(tensors, "policy.action_net"),
+    ]
+    head = perceptron(
+        "RobustRLlib ATLA, for images",
+        layers,
+        "tanh",
+        squash=False,
+        discrete="policy.log_std" not in tensors,
+        evidence=Evidence(absent="this method does not normalise images", settled=True),
+    )
+    cnn = "policy.pi_features_extractor"
+    channels = tensors[f"{cnn}.cnn.0.weight"].shape[1]
+    return behind_cnn(head, tensors, cnn, (channels, *_IMAGE_SIZE))
 
 
 def _rfqi(tensors: Tensors, hints: Hints) -> Policy:
@@ -149,6 +173,7 @@ LAYOUTS: list[tuple[str, tuple[str, ...], Reader]] = [
     ("policy.last_fc.weight", ("rorl",), _rorl),
     ("policy.final_mean.weight", ("atla",), _atla),
     ("policy.lstm.weight_ih_l0", ("atla_sa",), _atla),
+    ("policy.pi_features_extractor.cnn.0.weight", ("atla", "atla_sa"), _pixel_atla),
     ("agent.vae.d1.weight", ("rfqi",), _rfqi),
     ("actor.net.0.weight", ("td3bc",), _offline("actor", None)),
 ]
@@ -159,6 +184,7 @@ def recognise(tensors: Tensors, hints: Hints) -> Policy | None:
     present = [(methods, reader) for mark, methods, reader in LAYOUTS if mark in tensors]
     named = [reader for methods, reader in present if hints.algorithm in methods]
     signs = {
+        "backend",
         "dims",
         "obs_filter",
         "obs_filter.mean",
