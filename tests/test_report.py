@@ -117,6 +117,28 @@ def test_part_1_spans_all_of_a_methods_tasks_each_on_its_own_grid():
     assert sheet("probability of improvement", "all tasks")["iql"]["ppo"].value == 1
 
 
+def test_the_overall_figure_takes_in_every_task_of_the_benchmark():
+    def run(method, name, env_id, score, **env_kwargs):
+        cell = {"gear_2": {"score": score, "axis": "gear", "quartile": 1}}
+        folder = upstream(method, 0, cell, env_id, f"part1_{name}")
+        card = {"env_id": env_id, "env_kwargs": env_kwargs}
+        (folder / "config.yaml").write_text(json.dumps({"name": f"{method}_{name}", "task": card}))
+
+    upstream("ppo", 0, part1())
+    run("ppo", "door", "AdroitHandDoor-v1", 10)
+    run("ppo", "fetchreach", "FetchReachDense-v3", 20)
+    run("ppo", "lunarlander", "LunarLanderContinuous-v3", 30)
+    run("ppo", "carracing", "CarRacing-v2", 40, continuous=False)
+    run("sac", "carracing", "CarRacing-v2", 60, continuous=True)
+    run("sac", "fetchreach", "FetchReachDense-v3", 90)
+    overall = {name: row["All"].value for name, row in sheet("by quartile", "all tasks").items()}
+    assert overall == pytest.approx({"ppo": (34.1 + 100) / 5, "sac": 75}, abs=0.01)
+    assert sheet("by quartile", "CarRacing-v2").keys() == {"ppo", "sac"}
+    run("iql", "carracing", "CarRacing-v2", 60, domain_randomize=True)
+    with pytest.raises(InputError, match="differ in env_kwargs"):
+        Report.of(["runs"])
+
+
 def test_retention_is_a_ratio_of_means():
     for seed, scores in enumerate([(100, 50, 40, 20), (10, 10, 10, 10), (-2, 0, 4, -3)]):
         names = ("nominal", "a", "b", "compound")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rbench_jax.errors import InputError
+from rbench_jax.files.names import family
 from rbench_jax.reporting.collect import Entry, section
 
 #: A value that a file does not record is None, and matches any other.
@@ -20,6 +21,17 @@ _SCORE_AGAIN = (
 )
 
 
+def _is_car_racing(entry: Entry) -> bool:
+    """The benchmark counts it as one task, and lets each method choose its kind of action."""
+    return family(entry.task) == "CarRacing"
+
+
+def _car_actions(entry: Entry) -> str | None:
+    if not _is_car_racing(entry):
+        return None
+    return "continuous" if section(entry.card, "env_kwargs").get("continuous", True) else "discrete"
+
+
 def _arguments(entry: Entry) -> dict[str, object] | None:
     """A model file counts by its digest, since its path differs from one machine to the next."""
     if not entry.card:
@@ -27,7 +39,8 @@ def _arguments(entry: Entry) -> dict[str, object] | None:
     arguments = section(entry.card, "env_kwargs")
     # A result stores an open bound as text, and RobustRLlib's config as a number.
     as_stored = json.loads(json.dumps(arguments, default=str), parse_constant=str)
-    return {name: value for name, value in as_stored.items() if name != "xml_file"}
+    apart = ("xml_file", "continuous") if _is_car_racing(entry) else ("xml_file",)
+    return {name: value for name, value in as_stored.items() if name not in apart}
 
 
 def _changed_arguments(entry: Entry) -> dict[str, object] | None:
@@ -86,6 +99,7 @@ _SHARED_BY_A_METHOD: dict[str, Property] = {
     "checkpoint rule": lambda entry: entry.content.checkpoint_rule,
     "algorithm": lambda entry: entry.algorithm,
     "observation keys": lambda entry: section(entry.card, "observation").get("keys"),
+    "actions": _car_actions,
     "skipped conditions": _skipped,
 }
 
@@ -128,12 +142,13 @@ def _require_equal_models(entries: Sequence[Entry]) -> None:
     ours = {entry: entry.provenance for entry in entries if entry.provenance}
     # A built-in model's digest changes with the libraries' versions, which is no reason to refuse.
     built_in = not any(provenance.own_model for provenance in ours.values())
-    groups: dict[tuple[str, str] | None, list[Entry]] = {}
+    groups: dict[object, list[Entry]] = {}
     for entry, provenance in ours.items():
         versions = (provenance.mujoco, provenance.gymnasium)
-        groups.setdefault(versions if built_in else None, []).append(entry)
-    for group in groups.values():
-        _require_equal(group, {"model or task code (its digest)": _model_digests}, _SCORE_AGAIN)
+        group = (versions if built_in else None, _car_actions(entry))
+        groups.setdefault(group, []).append(entry)
+    for alike in groups.values():
+        _require_equal(alike, {"model or task code (its digest)": _model_digests}, _SCORE_AGAIN)
 
 
 def require_alike(methods: dict[str, list[Entry]]) -> None:

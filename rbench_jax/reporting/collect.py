@@ -17,6 +17,14 @@ from rbench_jax.results.result import EPISODES_FILE, METRICS_FILE, Result
 
 UNKNOWN_TASK = "unknown task"
 _CONFIG = "config.yaml"
+#: What runs' names call a task, where that is not its id.
+_SHORT_NAMES = {
+    "AdroitHandDoor": "door(_expert)?",
+    "CarRacing": "carracing_discrete",
+    "DoorCausalHHL": "doorcausal",
+    "FetchReachDense": "fetchreach",
+    "LunarLanderContinuous": "lunarlander(_medium)?",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +73,8 @@ def _without_task(name: str, task: str) -> str:
     """`iql_hopper` and `iql_walker2d` are one method, so that it can be averaged over tasks."""
     if re.fullmatch(r"\w+-v\d", name):
         return name
-    task_name = rf"{re.escape(family(task))}(-v\d)?"
+    full_name = re.escape(family(task))
+    task_name = rf"({_SHORT_NAMES.get(family(task), full_name)}|{full_name})(-v\d)?"
     as_a_word = rf"^{task_name}[-_ ]|[-_ ]{task_name}(?=$|[-_ ])"
     return re.sub(as_a_word, "", name, flags=re.IGNORECASE) or name
 
