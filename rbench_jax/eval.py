@@ -33,7 +33,9 @@ def parser() -> argparse.ArgumentParser:
         metavar="DIR",
         help="run directories, globs or folders of runs",
     )
-    source.add_argument("--policy", metavar="FILE", help="a checkpoint file; needs --task")
+    source.add_argument(
+        "--policy", metavar="FILE|zero|random", help="a checkpoint file or a baseline; needs --task"
+    )
     flags.add_argument(
         "--grid",
         "--eval",

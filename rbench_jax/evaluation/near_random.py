@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rbench_jax.evaluation.job import Job
+from rbench_jax.policies.baselines import BASELINE
 from rbench_jax.results.model import ConditionEntry
 from rbench_jax.results.result import NEAR_RANDOM
 from rbench_jax.tasks.registry import checked_arguments
@@ -75,6 +76,8 @@ def near_random_warnings(job: Job, entries: dict[str, ConditionEntry]) -> Iterat
         for condition in plan.grid.conditions
         if not (condition.shifts or condition.env_id or condition.env_kwargs)
     ]
+    if job.policy_set.policies[0].format == BASELINE:
+        return
     if plan.nominal.horizon < plan.nominal.time_limit or not unshifted:
         return
     if comparison := _comparison(job, unshifted[0]):

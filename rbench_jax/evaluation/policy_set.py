@@ -9,6 +9,7 @@ from rbench_jax.config.training_setup import card_for, policy_on
 from rbench_jax.errors import InputError, located
 from rbench_jax.files import bundled
 from rbench_jax.files.names import family, file_name
+from rbench_jax.policies.baselines import baseline_policy, is_baseline
 from rbench_jax.policies.function import function_policy
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.load import load_policy
@@ -103,8 +104,13 @@ def run_policies(
 
 
 def lone_policy(policy: object, params: object, card: TaskCard, hints: Hints) -> PolicySet:
-    """Load a policy file, or wrap a function, that belongs to no run."""
-    if isinstance(policy, str | Path):
+    """Load a policy file, or make a baseline or a function's policy, that belongs to no run."""
+    if is_baseline(policy):
+        if hints != Hints():
+            raise InputError(f"the policy {policy} has no network or normaliser to describe")
+        name = label = str(policy)
+        policies = [baseline_policy(name, task_of(card).spec)]
+    elif isinstance(policy, str | Path):
         name = Path(policy).stem
         label = str(policy)
         card, policies = _loaded([Path(policy)], card, hints)

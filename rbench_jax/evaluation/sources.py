@@ -8,11 +8,12 @@ from rbench_jax.config.options import Options
 from rbench_jax.config.run_directory import CONFIG, Run, is_run
 from rbench_jax.errors import InputError
 from rbench_jax.evaluation.policy_set import PolicySet, bundled_run, lone_policy, run_policies
+from rbench_jax.policies.baselines import is_baseline
 from rbench_jax.tasks.card import TaskCard, load_card
 
 DEFAULT_TASK = "hopper"
 
-#: A run directory, a policy file, a function, or None for the run that the options point to.
+#: A run directory, a policy file, a baseline, a function, or None for the options' own run.
 PolicySource = str | Path | Callable[..., object] | None
 
 
@@ -75,7 +76,8 @@ def find_policies(
             "They do not go with a lone policy"
         )
     if card is None:
-        if isinstance(source, str | Path) and not Path(source).expanduser().exists():
+        is_missing = isinstance(source, str | Path) and not Path(source).expanduser().exists()
+        if is_missing and not is_baseline(source):
             raise InputError("no such file or folder. Check the path", str(source))
         raise InputError("a lone policy needs its task. Pass --task", str(source))
     return lone_policy(source, params, card, options.hints)

@@ -12,10 +12,12 @@ from rbench_jax.evaluation.job import Job
 from rbench_jax.evaluation.plan import Plan
 from rbench_jax.evaluation.policy_set import PolicySet
 from rbench_jax.files.schema import validate
+from rbench_jax.policies.baselines import baseline_policy, is_baseline
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.load import load_policy
 from rbench_jax.results.result import Result
 from rbench_jax.tasks.card import parse_card
+from rbench_jax.tasks.registry import task_of
 
 
 def _find(result: Result, recorded: str) -> Path:
@@ -54,18 +56,21 @@ def job_of(result: Result, checkpoint: int) -> Job:
     provenance = record.provenance
     hints = _hints(result)
     path = _find(result, result.checkpoints[checkpoint])
-    if not path.exists():
+    card = parse_card(record.task.as_written(), Path())
+    if is_baseline(path):
+        policy = baseline_policy(str(path), task_of(card).spec)
+    elif path.exists():
+        policy = load_policy(path, hints)
+    else:
         raise InputError(
             f"its policy {str(path)!r} is not a file here. "
             "Put it back, or save a function policy and score the file"
         )
-    policy = load_policy(path, hints)
     if policy.digest != provenance.checkpoint_digests[checkpoint]:
         raise InputError(
             f"{path} has changed since it was scored, so a replay would show another policy. "
             "Score it again"
         )
-    card = parse_card(record.task.as_written(), Path())
     with located("its grid"):
         grid = parse_grid(provenance.grid.as_written(), "its grid", Path())
         plan = Plan.bind(card, grid, record.horizon)
