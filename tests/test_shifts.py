@@ -266,10 +266,10 @@ def test_a_schedule_is_held_to_the_horizon_that_is_scored():
     assert "an episode has 100 steps" in finding.text
 
 
-def test_nominal_is_refused_where_it_is_never_read():
+def test_nominal_is_pointed_out_where_it_changes_nothing():
     params = {"param": "gravity", "operation": "set", "low": -9, "high": -8, "nominal": -9.81}
-    with pytest.raises(rbench_jax.InputError, match="'nominal' is never read"):
-        findings([shift("dynamics/uniform", **params)])
+    (found,) = findings([shift("dynamics/uniform", **params)])
+    assert "whatever 'nominal' is" in found
 
 
 def test_other_findings():

@@ -1,6 +1,7 @@
 """Edits of the model. They take NumPy as well as JAX, so that a grid is checked uncompiled."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
@@ -172,8 +173,6 @@ class _Random(Edit):
         if self.operation == "scale":
             self._refuse_unread({"nominal"}, "with 'operation: scale', the default")
             return
-        if schedule is None:
-            self._refuse_unread({"nominal"}, "with 'operation: set' and no schedule")
         needed = type(self).model_fields.keys() - _Random.model_fields.keys()
         missing = needed - self.model_fields_set
         if missing:
@@ -188,7 +187,10 @@ class _Random(Edit):
         if self.nominal is None and context.schedule is not None:
             raise InputError("'operation: set' with a schedule needs 'nominal', the value at k = 0")
         pivot = self.nominal or 0.0
-        return self._effect(context, draw, base=pivot, slope=1, pivot=pivot, **terms)
+        effect = self._effect(context, draw, base=pivot, slope=1, pivot=pivot, **terms)
+        if self.nominal is None or context.schedule:
+            return effect
+        return replace(effect, caveat="has no schedule, so it sets the draw whatever 'nominal' is")
 
 
 class Gauss(_Random):
