@@ -7,9 +7,11 @@ __version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from rbench_jax.api import Batch, differentiable_rollout, evaluate, evaluate_runs, run_probe
+    from rbench_jax.environments import make_env, make_sb3_env, make_vector_env
     from rbench_jax.errors import InputError, ProtocolWarning
     from rbench_jax.metrics.step import Step
     from rbench_jax.policies.formats.orbax import save_checkpoint
+    from rbench_jax.policies.host import host_policy
     from rbench_jax.results.result import Result
     from rbench_jax.rollout.compile_cache import enable_compile_cache
     from rbench_jax.rollout.functional import EnvState, ShiftedEnv, make
@@ -33,8 +35,12 @@ _HOMES = {
     "enable_compile_cache": "rollout.compile_cache",
     "evaluate": "api",
     "evaluate_runs": "api",
+    "host_policy": "policies.host",
     "jit": "symbolic",
     "make": "rollout.functional",
+    "make_env": "environments",
+    "make_sb3_env": "environments",
+    "make_vector_env": "environments",
     "save_checkpoint": "policies.formats.orbax",
 }
 __all__ = [
@@ -50,8 +56,12 @@ __all__ = [
     "enable_compile_cache",
     "evaluate",
     "evaluate_runs",
+    "host_policy",
     "jit",
     "make",
+    "make_env",
+    "make_sb3_env",
+    "make_vector_env",
     "register_task",
     "run_probe",
     "save_checkpoint",

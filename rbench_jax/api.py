@@ -63,8 +63,10 @@ def evaluate(
 ) -> Result:
     """Score one policy on one grid. A file is written only if `out` is given.
 
-    `policy` is a run directory, a checkpoint file, a Flax module, or a JAX function of
-    `(params, observation)` for one observation. Without it, the task's bundled run is scored.
+    `policy` is a run directory, a checkpoint file, a Flax module, a JAX function of
+    `(params, observation)` for one observation, a Stable-Baselines3 model, a PyTorch module or a
+    `host_policy`. Without it, the task's bundled run is scored. `task` may also be a function that
+    makes a Gymnasium environment.
     The keywords are the flags of `python -m rbench_jax.eval`, and `statistics`. Bad input raises
     `InputError`.
     """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -59,6 +60,15 @@ class Discrete(NamedTuple):
         return 1
 
 
+class Kind(enum.IntEnum):
+    """What a number of the observation is."""
+
+    REAL = 0
+    PIXEL = 1
+    #: A count, or part of a one-hot choice.
+    DISCRETE = 2
+
+
 @dataclass(frozen=True, eq=False)
 class Spec:
     """An environment's spaces and clock, with its MuJoCo model if it has one."""
@@ -72,6 +82,12 @@ class Spec:
     model: MjModel | None = None
     #: The model's physics steps in a control step.
     frame_skip: int = 1
+    #: Whether a shift can change that number.
+    has_frame_skip: bool = True
+    #: For a Box2D world, a model without bodies whose custom numerics are what shifts can edit.
+    world: MjModel | None = None
+    #: The `Kind` of each number of the flattened observation, unless all are real.
+    kinds: np.ndarray | None = None
     #: For a dict observation, each entry's size in the order that they are joined.
     entries: Mapping[str, int] = field(default_factory=dict)
     #: The entries that the policy takes, if not all of the observation.
@@ -103,6 +119,11 @@ class Spec:
         if self.model is not None:
             return self.model.opt.timestep * self.frame_skip
         return self.step_length or 1.0
+
+    @property
+    def has_clock(self) -> bool:
+        """Whether `dt` is in seconds. Otherwise it counts steps."""
+        return self.model is not None or self.step_length is not None
 
     @property
     def policy_columns(self) -> tuple[int, ...]:
@@ -172,6 +193,14 @@ class Need(NamedTuple):
 MODEL = Need(
     lambda spec: spec.model is not None,
     "a MuJoCo model, and {spec.env_id} has none",
+)
+MODEL_OR_WORLD = Need(
+    lambda spec: spec.model is not None or spec.world is not None,
+    "a MuJoCo model, and {spec.env_id} has none, nor a Box2D world that edits act on",
+)
+FRAME_SKIP = Need(
+    lambda spec: spec.has_frame_skip,
+    "an attribute `frame_skip` that it can change, and {spec.env_id} has none",
 )
 GOAL = Need(
     lambda spec: spec.has_goal,

@@ -156,10 +156,11 @@ def test_a_free_body_can_start_elsewhere():
 
 
 def test_every_card_loads_and_others_are_refused_with_the_reason():
-    assert len({task_of(load_card(name)).env_id for name in bundled.names(bundled.TASKS)}) == 17
-    for env_id in ("CarRacing-v3", "LunarLander-v2"):
-        with pytest.raises(InputError, match="not a MuJoCo environment"):
-            rbench_jax.make(env_id)
+    assert len({task_of(load_card(name)).env_id for name in bundled.names(bundled.TASKS)}) == 19
+    with pytest.raises(InputError, match="needs a compiled task"):
+        rbench_jax.make("CarRacing-v3")
+    with pytest.raises(InputError, match="Did you mean 'LunarLander-v3'"):
+        rbench_jax.make({"env_id": "LunarLander-v2"})
     with pytest.raises(InputError, match="fast engine does not implement tendons"):
         rbench_jax.make("humanoid", engine="fast")
     with pytest.raises(InputError, match="mjx engine does not implement xpos, cfrc_ext"):

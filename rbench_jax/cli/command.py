@@ -38,7 +38,7 @@ class Parser(argparse.ArgumentParser):
 
     def add_plugin_flag(self) -> None:
         """Add `--plugin`, whose file runs as soon as the flag is read."""
-        about = "a Python file to run first, which registers your own task"
+        about = "a Python file to run first, which registers your own task or environment"
         self.add_argument(
             "--plugin", metavar="FILE", action=_RunPlugin, default=argparse.SUPPRESS, help=about
         )

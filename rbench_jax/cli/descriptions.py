@@ -79,7 +79,7 @@ def _settings(values: Mapping[str, object]) -> str:
 
 def _model_changes(task: Task, shift: Shift, effects: list[Effect]) -> Iterator[str]:
     """Each value that the last of `effects` selects: nominal, and the ends of what it becomes."""
-    parameter = parameters.find(shift.params.model_dump()["param"])
+    parameter = parameters.find(shift.params.model_dump()["param"], task.model)
     ends = itertools.product((0, 1), (0, -1))
     reached = np.stack(
         [audit.edited_fields(task.model, effects, *end)[parameter.field] for end in ends]
@@ -152,7 +152,8 @@ def catalogue(card: TaskCard) -> Iterator[str]:
     )
     yield table([["target", "mode", "params"], *modes], _TEXT_COLUMNS)
     known = (
-        [name, parameter.rows, parameter.about] for name, parameter in parameters.PARAMETERS.items()
+        [name, parameter.rows, parameter.about]
+        for name, parameter in parameters.of_model(task.model).items()
     )
     yield table([["dynamics param", "index", "meaning"], *known], _TEXT_COLUMNS)
     kinds = {kind: names_of(task.model, kind) for kind in ("body", "dof", "geom", "actuator")}

@@ -57,7 +57,8 @@ def _condition_cells(entry: ConditionEntry, first_column: str) -> dict[str, str]
     if entry.is_skipped:
         return {first_column: "skipped"}
     if entry.diverged:
-        return {first_column: f"{entry.diverged}/{entry.n_episodes} diverged"}
+        ending = "failed" if entry.failures else "diverged"
+        return {first_column: f"{entry.diverged}/{entry.n_episodes} {ending}"}
     return {
         "score": _number(entry.score),
         "return": _number(entry.return_mean),
@@ -150,7 +151,7 @@ def describe(result: Result) -> Iterator[str]:
         if entry.is_skipped:
             yield printable(f"* leaves out {name}, which was skipped: {entry.skipped}")
     yield from fallbacks(result)
-    if any(entry.diverged for entry in record.conditions.values()):
+    if any(entry.diverged > len(entry.failures) for entry in record.conditions.values()):
         yield (
             "Diverged episodes have no valid return: the physics blew up, "
             "a drawn value was impossible or the policy gave NaN."

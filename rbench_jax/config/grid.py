@@ -23,13 +23,18 @@ from rbench_jax.tasks.card import Arguments, beside
 #: A bundled grid's name, the path of a grid file, or a file's content.
 GridSource = str | Path | Mapping[str, object]
 
+DEFAULT_SEED = 10000
 SHORT_NAMES = {"part1": "part1_mujoco", "part2": "part2_hopper", "part3": "part3_hopper"}
 #: The tasks that have their own version of a part.
 TASK_GRIDS = {
     "AdroitHandDoor-v1": {"part1": "part1_door"},
+    "CarRacing-v2": {"part1": "part1_carracing"},
+    "CarRacing-v3": {"part1": "part1_carracing"},
     "FetchReach-v4": {"part1": "part1_fetchreach"},
     "FetchReachDense-v3": {"part1": "part1_fetchreach"},
     "FetchReachDense-v4": {"part1": "part1_fetchreach"},
+    "LunarLander-v3": {"part1": "part1_lunarlander"},
+    "LunarLanderContinuous-v3": {"part1": "part1_lunarlander"},
     "Pusher-v5": {"part3": "part3_pusher"},
     "Pusher-v5s": {"part3": "part3_pusher"},
     "PointMaze_Open-v3": {"part1": "part1_pointmaze_open"},
@@ -56,7 +61,7 @@ class _WrittenGrid(Schema):
     grid: Annotated[list[object], Field(min_length=1)]
     name: Text | None = None
     episodes: Episodes = 20
-    seed: Seed = 10000
+    seed: Seed = DEFAULT_SEED
     diagnostic: bool = False
     anchors: object = None  # a place to define what aliases refer to
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation
 
 from rbench_jax.errors import InputError
-from rbench_jax.files.schema import Horizon, Integer, Schema, Text
+from rbench_jax.files.schema import Horizon, Integer, Positive, Schema, Text
 from rbench_jax.limits import MAX_EPISODES, MAX_JSON_EPISODES
 from rbench_jax.policies.hints import Hints
 
@@ -110,7 +110,7 @@ class Options(CheckpointOptions):
     """How policies are scored. A field without a `Flag` is for the library alone."""
 
     task: Annotated[
-        str | Path | dict[str, object] | None,
+        str | Path | dict[str, object] | Callable[..., object] | None,
         SkipValidation,  # `load_card` has better words for what is wrong
         Flag("a task's name, its Gymnasium id or a card file", "NAME|CARD"),
     ] = None
@@ -193,9 +193,9 @@ class Options(CheckpointOptions):
     engine: Annotated[
         str,
         Flag(
-            "physics engine (default: auto)",
+            "physics engine, or gymnasium for the environment's own code (default: auto)",
             group=EXECUTION,
-            choices=("auto", "fast", "mjx", "mujoco"),
+            choices=("auto", "fast", "mjx", "mujoco", "gymnasium"),
         ),
     ] = "auto"
     device: Annotated[
@@ -214,6 +214,13 @@ class Options(CheckpointOptions):
             choices=("float32", "float64"),
         ),
     ] = None
+    env_timeout: Annotated[
+        Positive,
+        Field(le=86_400),
+        Flag(
+            "for one reset or step of a Gymnasium environment (default: 60)", "SECONDS", EXECUTION
+        ),
+    ] = 60.0
 
     @property
     def tracks_joints(self) -> bool:

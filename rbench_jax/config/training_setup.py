@@ -1,13 +1,14 @@
 """Bring a task card into line with what a checkpoint records of the task that it was trained on."""
 
 from dataclasses import replace
+from typing import cast
 
 from rbench_jax.errors import InputError, located
 from rbench_jax.files.schema import validate
 from rbench_jax.policies.policy import Policy, Setup
-from rbench_jax.spec import Box
+from rbench_jax.spec import CONTINUOUS_ACTIONS, Box
 from rbench_jax.tasks.card import Observation, TaskCard, beside
-from rbench_jax.tasks.registry import TASKS, checked_arguments, current_id, task_of
+from rbench_jax.tasks.registry import TASKS, checked_arguments, current_id, is_hosted, task_of
 from rbench_jax.tasks.walk import Walk
 
 
@@ -90,15 +91,16 @@ def policy_on(card: TaskCard, policy: Policy) -> Policy:
 
 def _action_box(card: TaskCard) -> Box:
     with located(f"task {card.name or card.env_id!r}"):
-        task = task_of(card)
-    return Box(task.action_low, task.action_high)
+        spec = task_of(card).spec
+        spec.require([CONTINUOUS_ACTIONS], "this policy", "Check --task")
+    return cast(Box, spec.action_space)
 
 
 def _refuse_ambiguous_box(card: TaskCard, policy: Policy) -> None:
     """With the stock model's box, it was trained either on that model or behind RescaleAction."""
     if "xml_file" not in card.env_kwargs or "xml_file" in (policy.setup.env_kwargs or {}):
         return
-    if issubclass(TASKS[current_id(card.env_id)], Walk):
+    if is_hosted(card) or issubclass(TASKS[current_id(card.env_id)], Walk):
         return  # there is no stock model
     stock = _action_box(card.model_copy(update={"env_kwargs": {}}))
     if policy.trained_box and stock.matches(policy.trained_box):

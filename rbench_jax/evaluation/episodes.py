@@ -42,10 +42,11 @@ def _drawn_shifts(scenario: Scenario, seeds: range, episodes: np.ndarray) -> lis
 
 
 def _step_seconds(scenario: Scenario) -> float:
-    """NaN where the length of a control step varies."""
-    if any(effect.stage.signal == "period" for effect in scenario.effects):
+    """NaN where the length of a control step varies, or is not known."""
+    spec = scenario.task.spec
+    if not spec.has_clock or any(effect.stage.signal == "period" for effect in scenario.effects):
         return np.nan
-    return scenario.task.frame_skip * scenario.task.model.opt.timestep
+    return spec.dt
 
 
 def _identity(job: Job, span: range, conditions: range, diverged: np.ndarray) -> dict[str, Array]:

@@ -26,7 +26,7 @@ from rbench_jax.results.model import (
     RecordedGrid,
     RecordedTask,
 )
-from rbench_jax.tasks.card import REGISTERED
+from rbench_jax.tasks.card import is_users_task
 
 _TRACKING_OPTIONS = ("track_", "statistics", "save_step_", "step_", "verify")
 
@@ -93,12 +93,12 @@ def _provenance(job: Job) -> Provenance:
         device=job.runner.device_kind,
         precision=job.runner.dtype.name,
         grid_digest=plan.grid.digest,
-        model_digests=sorted({task.model_digest for task in plan.tasks}),
+        model_digests=plan.model_digests,
         checkpoint_digests=[policy.digest for policy in policy_set.policies],
         policy_options=PolicyOptions.model_validate(_strict(given_hints)),
         attack_recurrent=job.options.attack_recurrent,
         tracking=_tracking(job.options),
-        own_model=has_model_file or plan.card.env_id.lower() in REGISTERED,
+        own_model=has_model_file or is_users_task(plan.card),
         named=bool(run or job.options.name),
         source=policy_set.label,
         algorithm=run.config.algorithm.name if run else None,

@@ -10,21 +10,35 @@ import numpy as np
 from rbench_jax.config.options import Options
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.evaluation.plan import Plan
-from rbench_jax.evaluation.policy_set import PolicySet
+from rbench_jax.evaluation.policy_set import PolicySet, may_be
 from rbench_jax.files.names import family, file_name
+from rbench_jax.hosted.engine import HostedEngine
 from rbench_jax.limits import MAX_EPISODES, MAX_JSON_EPISODES
 from rbench_jax.metrics.statistics import Contacts, Custom, EndEffector, Family, Joints
 from rbench_jax.metrics.tracker import MetricsTracker
 from rbench_jax.physics.choose import REFERENCE_ENGINE, engine_class
+from rbench_jax.policies.baselines import BASELINE
+from rbench_jax.policies.policy import HOST, Policy
 from rbench_jax.rollout.runner import Runner
 from rbench_jax.shifts.observation import Attack
 from rbench_jax.shifts.selection import names_of, select
-from rbench_jax.tasks.task import Task
+from rbench_jax.tasks.task import NEEDS_KEYS, Task
 
-RECURRENT_ATTACK = (
-    "the observation attack is not defined for a recurrent policy; "
-    "--attack-recurrent attacks its next action"
-)
+
+def why_no_attack(policy: Policy, attack_recurrent: bool) -> str | None:
+    """Why the observation attack cannot apply to a policy, if it cannot."""
+    if policy.is_host:
+        return "the observation attack follows gradients, and a policy that runs in Python has none"
+    if policy.discrete:
+        return "the observation attack is not defined for discrete actions"
+    if len(policy.input_shape or ()) > 1:
+        return "the observation attack is not defined for a policy of images"
+    if policy.network.memory_size and not attack_recurrent:
+        return (
+            "the observation attack is not defined for a recurrent policy; "
+            "--attack-recurrent attacks its next action"
+        )
+    return None
 
 
 def _check_policies(policy_set: PolicySet, plan: Plan) -> None:
@@ -34,7 +48,10 @@ def _check_policies(policy_set: PolicySet, plan: Plan) -> None:
             place = label if task == plan.nominal.task else f"condition {condition.name!r}"
             with located(label), located(place):
                 policy.bind(task.spec, np.dtype(np.float32))
-        if policy.env_id and family(policy.env_id).lower() != family(plan.card.env_id).lower():
+                takes_any_dict = policy.format in (HOST, BASELINE)
+                if task.entries and not (task.spec.policy_keys or takes_any_dict):
+                    raise InputError(NEEDS_KEYS.format(task.env_id))
+        if policy.env_id and not may_be(plan.card, policy.env_id):
             raise InputError(
                 f"its env_id says {policy.env_id}, but the task is {plan.card.env_id}. "
                 "Check --task",
@@ -60,7 +77,26 @@ def _check_tracking(plan: Plan, options: Options, episodes: int, out: Path | Non
         raise InputError(f"episodes are numbered from 0 to {episodes - 1}", "--step_episodes")
 
 
-def _choose_runner(plan: Plan, options: Options) -> Runner:
+def _hosted_runner(plan: Plan, options: Options) -> Runner:
+    unread = {
+        "--engine": options.engine not in ("auto", HostedEngine.name),
+        "--precision": options.precision not in (None, "float64"),
+        "--device": (options.device or "cpu").lower() not in ("auto", "cpu"),
+        "--verify": options.verify,
+        "--track_contact_metrics": options.track_contact_metrics,
+    }
+    for flag, is_given in unread.items():
+        if is_given:
+            raise InputError(
+                f"{plan.card.env_id} is played by the Gymnasium runner, as its own code on the "
+                f"CPU. Leave out {flag}"
+            )
+    return Runner.hosted(options.env_timeout)
+
+
+def _choose_runner(policy_set: PolicySet, plan: Plan, options: Options) -> Runner:
+    if plan.is_hosted:
+        return _hosted_runner(plan, options)
     models = [task.model for task in plan.tasks]
     reads = dict.fromkeys(name for task in plan.tasks for name in task.reads)
     engine = engine_class(options.engine, models, tuple(reads))
@@ -69,7 +105,11 @@ def _choose_runner(plan: Plan, options: Options) -> Runner:
             "--verify compares an engine with C MuJoCo, and this job runs on C MuJoCo already. "
             "Leave it out"
         )
-    return Runner.choose(engine, options.device, options.precision)
+    if not any(policy.is_host for policy in policy_set.policies):
+        return Runner.choose(engine, options.device, options.precision)
+    if (options.device or "cpu").lower() not in ("auto", "cpu"):
+        raise InputError("with a policy that runs in Python, the task runs on the CPU", "--device")
+    return Runner.choose(engine, "cpu:0", options.precision)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +139,7 @@ class Job:
             )
         _check_policies(policy_set, plan)
         _check_tracking(plan, options, len(seeds), out)
-        runner = _choose_runner(plan, options)
+        runner = _choose_runner(policy_set, plan, options)
         return cls(policy_set, plan, options, seeds=seeds, runner=runner, out=out)
 
     @property
@@ -111,7 +151,7 @@ class Job:
     def identity(self) -> list[object]:
         """What decides its episodes."""
         policies = [policy.digest for policy in self.policy_set.policies]
-        models = [task.model_digest for task in self.plan.tasks]
+        models = self.plan.model_digests
         protocol = [self.plan.grid.digest, repr(self.seeds), self.plan.nominal.horizon]
         return [*policies, *models, *protocol, self.runner.engine.name, self.runner.dtype.name]
 
@@ -136,11 +176,17 @@ class Job:
             or self.plan.nominal.horizon != self.plan.nominal.time_limit
         )
 
+    def previous_seed(self, checkpoint: int, seed: int) -> int | None:
+        """Of the episode before this one, were a condition's played checkpoint by checkpoint."""
+        if seed > self.seeds.start:
+            return seed - 1
+        return self.seeds[-1] if checkpoint + self.policy_set.earlier_checkpoints else None
+
     def tracker(self, task: Task) -> MetricsTracker:
         """What the options ask to be measured, on one of the plan's tasks."""
         options = self.options
         families: list[Family] = []
-        if options.tracks_joints:
+        if options.tracks_joints and task.spec.model is not None:
             families.append(Joints())
         if options.track_contact_metrics:
             families.append(Contacts())
@@ -154,11 +200,13 @@ class Job:
     @cached_property
     def skipped(self) -> dict[int, str]:
         """Why a condition, by its position, cannot apply to these policies."""
-        is_recurrent = any(policy.network.memory_size for policy in self.policy_set.policies)
-        if self.options.attack_recurrent or not is_recurrent:
+        policies = self.policy_set.policies
+        reasons = (why_no_attack(policy, self.options.attack_recurrent) for policy in policies)
+        reason = next(filter(None, reasons), None)
+        if reason is None:
             return {}
         return {
-            position: RECURRENT_ATTACK
+            position: reason
             for position, scenario in enumerate(self.plan.scenarios)
             if any(isinstance(shift.params, Attack) for shift in scenario.shifts)
         }

@@ -7,6 +7,7 @@ from rbench_jax.evaluation.job import Job
 from rbench_jax.policies.baselines import BASELINE
 from rbench_jax.results.model import ConditionEntry
 from rbench_jax.results.result import NEAR_RANDOM
+from rbench_jax.tasks.card import is_users_task
 from rbench_jax.tasks.registry import checked_arguments
 
 #: On a task's own scale, a random policy scores 0 and an expert 100.
@@ -50,7 +51,7 @@ BASELINES = {
 def _baseline(job: Job) -> Baseline | None:
     """It holds only for the task as it was measured."""
     nominal = job.plan.nominal
-    baseline = BASELINES.get(nominal.task.env_id)
+    baseline = None if is_users_task(job.plan.card) else BASELINES.get(nominal.task.env_id)
     changed = checked_arguments(nominal.task.env_id, job.plan.card.env_kwargs)
     is_stock = all(name.startswith(_OBSERVATION_ARGUMENTS) for name in changed)
     return baseline if baseline and is_stock and baseline.horizon == nominal.horizon else None

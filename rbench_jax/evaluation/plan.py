@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
-from rbench_jax.config.grid import TASK_GRIDS, Grid, load_grid
-from rbench_jax.errors import located
+from rbench_jax.config.grid import TASK_GRIDS, Condition, Grid, load_grid
+from rbench_jax.errors import InputError, located
+from rbench_jax.hosted.engine import HostedEngine
 from rbench_jax.rollout.scenario import Scenario
 from rbench_jax.shifts import actuators, audit
-from rbench_jax.tasks.card import TaskCard
-from rbench_jax.tasks.registry import make_task, task_of
+from rbench_jax.tasks.card import HostedCard, TaskCard
+from rbench_jax.tasks.registry import is_hosted, task_of
 from rbench_jax.tasks.task import Task
 
 _LISTED_CONDITIONS = 3
@@ -23,6 +24,8 @@ def _nominal_task(card: TaskCard) -> Task:
 def default_grid(card: TaskCard) -> Grid:
     """The task's Part 1. That scales gears, so a model with position servos gets `robot`."""
     task = _nominal_task(card)
+    if task.spec.model is None:
+        return load_grid(TASK_GRIDS.get(card.env_id, {}).get("part1", "nominal"))
     if actuators.position_servos(task.model).any() and not task.gears_servos:
         return load_grid("robot")
     return load_grid(TASK_GRIDS.get(card.env_id, {}).get("part1", "part1"))
@@ -32,20 +35,34 @@ class Plan:
     """Plans are equal where their cards, grids, horizons, compiled models and task code are."""
 
     def __init__(self, card: TaskCard, grid: Grid, horizon: int | None) -> None:
-        self.card = card
+        #: One runner plays a whole plan, so this is true if it is for any condition.
+        self.is_hosted = any(
+            is_hosted(_card_of(condition, card)) for condition in grid.conditions
+        ) or is_hosted(card)
+        self.card = HostedCard.of(card) if self.is_hosted else card
         self.grid = grid
-        task = _nominal_task(card)
-        self._tasks = _tasks_by_condition(card, grid, task)
+        task = _nominal_task(self.card)
+        if self.is_hosted and horizon and horizon > task.time_limit:
+            raise InputError(
+                f"{task.env_id} ends its episodes after {task.time_limit} steps. "
+                "For longer ones, give a card with 'max_episode_steps'",
+                "--horizon",
+            )
+        self._tasks = _tasks_by_condition(self.card, grid, task)
         self.nominal = Scenario.bind(task, (), horizon, card.max_episode_steps, card.collision)
         self._identity = (repr(card), grid.content, horizon, task, *self._tasks)
 
     @classmethod
-    def bind(cls, card: TaskCard, grid: Grid, horizon: int | None = None) -> "Plan":
+    def bind(
+        cls, card: TaskCard, grid: Grid, horizon: int | None = None, engine: str = "auto"
+    ) -> "Plan":
         """Check every condition, unless an equal plan was bound a short while ago.
 
         So the runs of a batch share one plan, and so do the calls from a training loop.
+        Equal hosted tasks can make other environments, so their plans are never shared.
         """
-        return _bound(cls(card, grid, horizon))
+        plan = cls(HostedCard.of(card) if engine == HostedEngine.name else card, grid, horizon)
+        return _checked(plan) if plan.is_hosted else _checked_once(plan)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Plan) and self._identity == other._identity
@@ -75,6 +92,11 @@ class Plan:
         return dict(positions)
 
     @cached_property
+    def model_digests(self) -> list[str]:
+        """Of the conditions' models, and of any code of the user's."""
+        return sorted({task.model_digest for task in self._tasks})
+
+    @cached_property
     def findings(self) -> list[list[audit.Finding]]:
         """Per condition, the shifts that cannot do what their author probably meant."""
         return [
@@ -101,10 +123,21 @@ class Plan:
             )
 
 
-@lru_cache(16)
-def _bound(plan: Plan) -> Plan:
+def _checked(plan: Plan) -> Plan:
     plan.scenarios  # noqa: B018 (this binds them, and raises for a bad one)
     return plan
+
+
+_checked_once = lru_cache(16)(_checked)
+
+
+def _card_of(condition: Condition, card: TaskCard) -> TaskCard:
+    changes: dict[str, object] = {"env_kwargs": card.env_kwargs | condition.env_kwargs}
+    if condition.env_id:
+        changes |= {"env_id": condition.env_id} | (
+            {"make": None} if isinstance(card, HostedCard) else {}
+        )
+    return card.model_copy(update=changes)
 
 
 def _tasks_by_condition(card: TaskCard, grid: Grid, nominal: Task) -> list[Task]:
@@ -113,9 +146,7 @@ def _tasks_by_condition(card: TaskCard, grid: Grid, nominal: Task) -> list[Task]
     for condition in grid.conditions:
         key = repr((condition.env_id, condition.env_kwargs))
         if key not in made:
-            env_id = condition.env_id or nominal.env_id
-            arguments = card.env_kwargs | condition.env_kwargs
             with located(grid.source), located(f"condition {condition.name!r}"):
-                made[key] = make_task(env_id, arguments, card.observation_keys, card.relative_goal)
+                made[key] = task_of(_card_of(condition, card))
         tasks.append(made[key])
     return tasks

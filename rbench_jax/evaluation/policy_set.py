@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gymnasium import spaces
+
 from rbench_jax.config.options import checked_rule
 from rbench_jax.config.run_directory import Run
 from rbench_jax.config.training_setup import card_for, policy_on
@@ -10,12 +12,14 @@ from rbench_jax.errors import InputError, located
 from rbench_jax.files import bundled
 from rbench_jax.files.names import family, file_name
 from rbench_jax.policies.baselines import baseline_policy, is_baseline
-from rbench_jax.policies.function import function_policy
+from rbench_jax.policies.function import function_policy_on
 from rbench_jax.policies.hints import Hints
+from rbench_jax.policies.host import HostPolicy, policy_of_host
+from rbench_jax.policies.live import as_host_policy
 from rbench_jax.policies.load import load_policy
-from rbench_jax.policies.policy import Policy
-from rbench_jax.tasks.card import TaskCard, load_card
-from rbench_jax.tasks.registry import task_of
+from rbench_jax.policies.policy import Policy, Setup
+from rbench_jax.tasks.card import TaskCard, is_users_task, load_card
+from rbench_jax.tasks.registry import is_hosted, task_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +37,19 @@ class PolicySet:
     run: Run | None = None
     #: A checkpoint picked by hand is no protocol result.
     hand_picked: bool = False
+    #: In a replay of one checkpoint, how many were pooled before it.
+    earlier_checkpoints: int = 0
 
     @property
     def label(self) -> str:
         """What the user gave: the run's folder or the lone policy."""
         return str(self.run.folder) if self.run else self.checkpoints[0]
+
+
+def may_be(card: TaskCard, env_id: str) -> bool:
+    """Whether a policy for `env_id` may be scored on this task. A user's own can wrap any other."""
+    is_wrapper = is_users_task(card) and is_hosted(card)
+    return is_wrapper or family(env_id).lower() == family(card.env_id).lower()
 
 
 def _is_for(trained: TaskCard, card: TaskCard) -> bool:
@@ -84,7 +96,7 @@ def run_policies(
     out = run.folder / "eval"
     if folder.is_relative_to(bundled.RUNS):
         out = Path(f"{folder.parent.name}_{folder.name}_eval")
-    if card and run.config.task and family(card.env_id) != family(run.card().env_id):
+    if card and run.config.task and not may_be(card, run.card().env_id):
         raise InputError(
             f"was trained on {run.card().env_id}, but --task says {card.env_id}. Leave out --task",
             str(run.folder),
@@ -103,6 +115,17 @@ def run_policies(
     )
 
 
+def _hosted(host: HostPolicy, params: object, card: TaskCard) -> tuple[TaskCard, list[Policy]]:
+    """A model that was trained on a dict gets those entries, as a dict."""
+    if params is not None:
+        raise InputError("`params` are for a JAX function. Leave them out")
+    if isinstance(host.space, spaces.Dict) and card.observation_keys:
+        card = card_for(card, Setup(observation_keys=tuple(host.space)))
+        return card, [policy_of_host(host, task_of(card).spec, host.space)]
+    task = task_of(card)
+    return card, [policy_of_host(host, task.spec, task.input_space)]
+
+
 def lone_policy(policy: object, params: object, card: TaskCard, hints: Hints) -> PolicySet:
     """Load a policy file, or make a baseline or a function's policy, that belongs to no run."""
     if is_baseline(policy):
@@ -114,17 +137,21 @@ def lone_policy(policy: object, params: object, card: TaskCard, hints: Hints) ->
         name = Path(policy).stem
         label = str(policy)
         card, policies = _loaded([Path(policy)], card, hints)
-    elif callable(policy):
+    elif (host := as_host_policy(policy)) or callable(policy):
         if hints != Hints():
             raise InputError(
                 "normalizer, activation, squash and time_feature describe files. "
                 "Put them inside the function"
             )
-        name = label = getattr(policy, "__name__", type(policy).__name__)
-        policies = [function_policy(policy, params, task_of(card).observation_size).validated()]
+        name = label = host.name if host else getattr(policy, "__name__", type(policy).__name__)
+        if host:
+            card, policies = _hosted(host, params, card)
+        else:
+            policies = [function_policy_on(task_of(card).spec, policy, params).validated()]
     else:
         raise InputError(
-            f"a policy is a path, a JAX function or a Flax module, not a {type(policy).__name__}"
+            "a policy is a path, a JAX function, a Flax or PyTorch module, a Stable-Baselines3 "
+            f"model or a host_policy, not a {type(policy).__name__}"
         )
     return PolicySet(
         method=name,

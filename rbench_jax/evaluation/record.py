@@ -11,7 +11,7 @@ from rbench_jax.evaluation.near_random import near_random_warnings
 from rbench_jax.evaluation.recorder import JobResults
 from rbench_jax.evaluation.start_noise import start_noise_warnings
 from rbench_jax.physics.doubt import Doubt
-from rbench_jax.results.model import ConditionEntry, Record, Timing
+from rbench_jax.results.model import ConditionEntry, Failure, Record, Timing
 from rbench_jax.tasks.card import ScoreRange
 
 #: Some keys of a `ConditionEntry`.
@@ -85,6 +85,30 @@ def _played_on_mujoco(doubts: np.ndarray) -> dict[str, list[int]]:
     }
 
 
+def _failures(results: JobResults) -> dict[int, list[Failure]]:
+    """By the position of their condition."""
+    job = results.job
+    failures = defaultdict(list)
+    for number, reason in sorted(results.failures.items()):
+        position, episode = divmod(number, job.episodes_per_condition)
+        seed = job.seeds[episode % len(job.seeds)]
+        failures[position].append(Failure(episode=episode, seed=seed, reason=reason))
+    return failures
+
+
+def _failure_warnings(entries: dict[str, ConditionEntry]) -> Iterator[str]:
+    """One for each condition with any."""
+    for name, entry in entries.items():
+        if entry.failures:
+            first, *others = entry.failures
+            more = (
+                f". {len(others)} more of its episodes failed: see 'failures' in the result"
+                if others
+                else ""
+            )
+            yield f"condition {name!r}, seed {first.seed}: the environment {first.reason}{more}"
+
+
 def _entries(results: JobResults) -> Iterator[tuple[str, ConditionEntry]]:
     job = results.job
     conditions = job.plan.grid.conditions
@@ -94,6 +118,7 @@ def _entries(results: JobResults) -> Iterator[tuple[str, ConditionEntry]]:
         job.plan.card.score,
     )
     outcomes = _outcomes(results)
+    failures = _failures(results)
     for position, (condition, fields) in enumerate(zip(conditions, summaries, strict=True)):
         if position in job.skipped:
             yield condition.name, ConditionEntry(skipped=job.skipped[position])
@@ -102,6 +127,8 @@ def _entries(results: JobResults) -> Iterator[tuple[str, ConditionEntry]]:
             fields["ref_std"] = measured if len(measured) > 1 else measured[0]
         if results.doubts[position].any():
             fields["played_on_mujoco"] = _played_on_mujoco(results.doubts[position])
+        if position in failures:
+            fields["failures"] = failures[position]
         fields |= outcomes[position] | condition.labels
         yield condition.name, ConditionEntry.model_validate(fields)
 
@@ -113,6 +140,7 @@ def record_of(results: JobResults) -> Record:
     return header.updated(
         warnings=[
             *header.warnings,
+            *_failure_warnings(entries),
             *near_random_warnings(results.job, entries),
             *start_noise_warnings(results),
         ],

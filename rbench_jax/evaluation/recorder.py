@@ -7,7 +7,15 @@ import numpy as np
 
 from rbench_jax.evaluation.job import Job
 from rbench_jax.evaluation.step_traces import StepTraces
-from rbench_jax.metrics.episode import Columns, as_rows, episode_metrics, from_rows, row_width
+from rbench_jax.metrics.episode import (
+    Columns,
+    as_rows,
+    episode_metrics,
+    from_rows,
+    reports_success,
+    row_width,
+    without_success,
+)
 from rbench_jax.metrics.spool import Spool
 from rbench_jax.metrics.tracker import Names
 from rbench_jax.rollout.request import EpisodeBatch, StepBatch, Stopwatch
@@ -59,6 +67,8 @@ class JobResults:
         self.doubts = np.zeros(shape, np.int8)
         #: Per condition that needed it and checkpoint, the spread measured for `relative` noise.
         self.ref_std: dict[int, list[list[float]]] = {}
+        #: By an episode's number, what its environment did wrong.
+        self.failures: dict[int, str] = {}
         self.stopwatch = Stopwatch()
         #: The episode numbers, in the chunks in which they are read back.
         self.spans = _spans(job)
@@ -67,6 +77,8 @@ class JobResults:
         # Tasks of different structure have different statistics.
         self._names: dict[Task, Names] = {}
         self._summaries: dict[Task, Spool] = {}
+        #: The hosted tasks of which no step has yet spoken of success.
+        self._without_success: set[Task] = set(job.plan.tasks) if job.plan.is_hosted else set()
         self._changes = Spool(self.spans, width=2, dtype=np.dtype(np.int32))
 
     def add_steps(self, checkpoint: int, batch: StepBatch) -> None:
@@ -99,6 +111,14 @@ class JobResults:
         self.lengths.put(numbers, batch.lengths)
         self.doubts.put(numbers, batch.doubt)
         task = self._task_of(int(numbers[0]))
+        if batch.failure is not None:
+            failed = batch.failure.astype(bool)
+            self.failures.update(zip(numbers[failed].tolist(), batch.failure[failed], strict=True))
+        if (
+            task in self._without_success
+            and reports_success(batch.summary)[~np.isnan(batch.returns)].any()
+        ):
+            self._without_success.remove(task)
         if task not in self._summaries:
             self._names[task] = batch.summary.names
             width = row_width(batch.summary.names)
@@ -114,19 +134,21 @@ class JobResults:
 
     def names(self, span: range) -> Names:
         """The statistics and predicates of a span's task."""
-        return self._names[self._task_of(span.start)]
+        task = self._task_of(span.start)
+        names = self._names[task]
+        return names._replace(goals=()) if task in self._without_success else names
 
     def metrics(self, span: range) -> Columns:
         """The metrics of a span's episodes, diverged or not."""
-        rows = self._summaries[self._task_of(span.start)].get(span).values
-        return self._metrics(rows, self.names(span), span)
+        task = self._task_of(span.start)
+        return self._metrics(self._summaries[task].get(span).values, task, span)
 
     def metric_types(self) -> dict[str, np.dtype]:
         """The metrics of all the tasks together, each with a float type that holds it."""
         types = {}
-        for names in dict.fromkeys(map(self.names, self.spans)):
-            no_rows = np.zeros((0, row_width(names)), self.job.runner.dtype)
-            for name, values in self._metrics(no_rows, names, range(0)).items():
+        for task in dict.fromkeys(self._task_of(span.start) for span in self.spans):
+            no_rows = np.zeros((0, row_width(self._names[task])), self.job.runner.dtype)
+            for name, values in self._metrics(no_rows, task, range(0)).items():
                 types[name] = np.promote_types(values.dtype, np.float32)
         return types
 
@@ -148,9 +170,10 @@ class JobResults:
     def _task_of(self, number: int) -> Task:
         return self.job.plan.scenarios[number // self.job.episodes_per_condition].task
 
-    def _metrics(self, rows: np.ndarray, names: Names, span: range) -> Columns:
+    def _metrics(self, rows: np.ndarray, task: Task, span: range) -> Columns:
+        summary = from_rows(rows, self._names[task])
         return episode_metrics(
-            from_rows(rows, names),
+            without_success(summary) if task in self._without_success else summary,
             steps=self.lengths.ravel()[span.start : span.stop],
             returns=self.returns.ravel()[span.start : span.stop],
             collision=self.job.plan.nominal.collision,

@@ -74,6 +74,7 @@ def _requests(results: JobResults) -> Iterator[tuple[Request, _Destination]]:
             stopwatch=results.stopwatch,
             tracker_for=job.tracker,
             on_steps=partial(results.add_steps, checkpoint),
+            previous_seed=partial(job.previous_seed, checkpoint),
         )
         yield request, _Destination(results, checkpoint)
 

@@ -9,12 +9,13 @@ from rbench_jax.config.run_directory import CONFIG, Run, is_run
 from rbench_jax.errors import InputError
 from rbench_jax.evaluation.policy_set import PolicySet, bundled_run, lone_policy, run_policies
 from rbench_jax.policies.baselines import is_baseline
+from rbench_jax.policies.host import HostPolicy
 from rbench_jax.tasks.card import TaskCard, load_card
 
 DEFAULT_TASK = "hopper"
 
 #: A run directory, a policy file, a baseline, a function, or None for the options' own run.
-PolicySource = str | Path | Callable[..., object] | None
+PolicySource = str | Path | Callable[..., object] | HostPolicy | None
 
 
 class RunFolder(str):

@@ -48,6 +48,8 @@ def _is_to_blame(task: Task, seed: int, steps: int) -> bool:
 def start_noise_warnings(results: JobResults) -> Iterator[str]:
     """At most one. A few of each task's diverged episodes are tried."""
     job = results.job
+    if job.plan.is_hosted:
+        return
     diverged = np.isnan(results.returns).any(axis=1)
     tried: dict[Task, list[int]] = {}
     for position in job.played:

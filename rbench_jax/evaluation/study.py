@@ -106,7 +106,7 @@ class Study:
         ]
 
     def _add_job(self, policy_set: PolicySet, grid: Grid, out: Path | None) -> None:
-        plan = Plan.bind(policy_set.card, grid, self.options.horizon)
+        plan = Plan.bind(policy_set.card, grid, self.options.horizon, self.options.engine)
         job = Job.prepare(policy_set, plan, self.options, out)
         if job.path:
             place = job.path.resolve()
@@ -122,8 +122,9 @@ class Study:
                 with_json=job.saves_episode_json,
                 overwrite=self.options.overwrite,
             )
-            # A statistic may have changed under the same name.
-            if stored and self.resumes and not self.options.statistics:
+            # A statistic may have changed under the same name, and a failure may not come again.
+            has_failures = stored and any(entry.failures for entry in stored.entries.values())
+            if stored and self.resumes and not (self.options.statistics or has_failures):
                 self.up_to_date.append(stored)
                 return
         self.jobs.append(job)

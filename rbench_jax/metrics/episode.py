@@ -4,6 +4,7 @@ import numpy as np
 
 from rbench_jax.metrics.tracker import Names, Predicates, Summary, Sums
 from rbench_jax.tasks.bystanders import COUNT
+from rbench_jax.tasks.task import SUCCESS_REPORTED
 
 #: By metric, a value for each episode. A quotient is in float64, and a value that the tracker
 #: kept is in the tracker's precision.
@@ -31,6 +32,20 @@ def from_rows(rows: np.ndarray, names: Names) -> Summary:
     count = len(Sums._fields)
     held = np.stack(parts[count:], axis=1)
     return Summary(Sums(*parts[:count]), held, memory=(), names=names)
+
+
+def reports_success(summary: Summary) -> np.ndarray:
+    """For each episode of a hosted task, whether any step said that it did or did not succeed."""
+    return summary.sums.most[:, summary.names.statistics.index(SUCCESS_REPORTED)] > 0
+
+
+def without_success(summary: Summary) -> Summary:
+    """Of a hosted task that turns out to have no notion of success, which is its only predicate."""
+    names = summary.names
+    kept = [name for name in names.statistics[names.predicates :] if name != SUCCESS_REPORTED]
+    columns = list(map(names.statistics.index, kept))
+    sums = Sums(*(part[:, columns] for part in summary.sums))
+    return Summary(sums, summary.held[..., :0], memory=(), names=Names(tuple(kept), (), ()))
 
 
 def _first_true_step(summary: Summary) -> np.ndarray:

@@ -13,14 +13,10 @@ from mujoco.batch import Batch, SimulationError
 
 from rbench_jax.physics.engine import APPLIED_FORCE, BODY_FORCES
 from rbench_jax.physics.named_readings import UP_TO_DATE, recipe
+from rbench_jax.physics.warnings import BLOW_UPS
 
 Fields = dict[str, np.ndarray]
 
-# After the last two, C carries on without some of the contacts.
-_BLOW_UPS = [
-    int(getattr(mujoco.mjtWarning, f"mjWARN_{name}"))
-    for name in ("BADQPOS", "BADQVEL", "BADQACC", "CONTACTFULL", "CNSTRFULL")
-]
 _WHOLE_STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
 
 
@@ -186,7 +182,7 @@ class Simulations:
     def _stepped(self, failed: np.ndarray, readings: Fields) -> HostPhysics:
         batch = self._batch
         # On a blow-up C resets the state and carries on, which would pass for a valid episode.
-        failed = failed | batch.warning[:, _BLOW_UPS].reshape(len(failed), -1).any(axis=1)
+        failed = failed | batch.warning[:, BLOW_UPS].reshape(len(failed), -1).any(axis=1)
         qpos = np.where(failed[:, None], np.nan, batch.qpos)
         warm_start = np.column_stack([batch.qacc_warmstart, batch.act, batch.time])
         return HostPhysics(qpos, batch.qvel, warm_start, self._named(readings))

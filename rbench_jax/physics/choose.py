@@ -22,7 +22,7 @@ def _named(name: str) -> type[Engine]:
     for engine in (FastEngine, MujocoEngine):
         if engine.name == name:
             return engine
-    raise InputError(unknown("engine", name, ("auto", "fast", "mjx", "mujoco")))
+    raise InputError(unknown("engine", name, ("auto", "fast", "mjx", "mujoco", "gymnasium")))
 
 
 def engine_class(

@@ -6,6 +6,12 @@ from contextlib import contextmanager
 
 import mujoco
 
+#: After the last two, C carries on without some of the contacts.
+BLOW_UPS = [
+    int(getattr(mujoco.mjtWarning, f"mjWARN_{name}"))
+    for name in ("BADQPOS", "BADQVEL", "BADQACC", "CONTACTFULL", "CNSTRFULL")
+]
+
 # The handler is one for the whole process, and threads leave in any order.
 # The last to leave restores the first.
 _replaced: list[Callable[[str], None] | None] = []

@@ -25,6 +25,9 @@ _SHOWN = (
 def _series(trace: Trace) -> dict[str, np.ndarray]:
     """The root's coordinates come first, since a fall is told by them."""
     model = trace.scenario.task.model
+    statistics = {name: values for name, values in trace.columns.items() if name.startswith(_SHOWN)}
+    if (actions := trace.motion("action")) is not None:
+        return {f"action {i}": values for i, values in enumerate(actions.T)} | statistics
     qpos = np.asarray(trace.motion("qpos"))
     root_joints = np.flatnonzero(model.jnt_bodyid == 1)
     coordinates = len(root_joints)
@@ -34,7 +37,6 @@ def _series(trace: Trace) -> dict[str, np.ndarray]:
         labels = [model.joint(joint).name for joint in root_joints]
     else:  # a free joint
         labels = ["root x", "root y", "root z"]
-    statistics = {name: values for name, values in trace.columns.items() if name.startswith(_SHOWN)}
     return dict(zip(labels, qpos.T, strict=False)) | statistics
 
 
@@ -56,5 +58,6 @@ def write_plot(path: Path, traces: Sequence[Trace], title: str) -> None:
             plot.axvline(shifted.seconds[-1], color=_SHIFTED_COLOUR, linestyle=":", linewidth=0.8)
             plot.set_title(name, size=9)
             plot.tick_params(labelbottom=True)
-        figure.legend(loc="outside lower center", ncols=2, frameon=False, title="against seconds")
+        unit = "seconds" if shifted.scenario.task.spec.has_clock else "steps"
+        figure.legend(loc="outside lower center", ncols=2, frameon=False, title=f"against {unit}")
         figure.savefig(path)

@@ -73,7 +73,7 @@ def job_of(result: Result, checkpoint: int) -> Job:
         )
     with located("its grid"):
         grid = parse_grid(provenance.grid.as_written(), "its grid", Path())
-        plan = Plan.bind(card, grid, record.horizon)
+        plan = Plan.bind(card, grid, record.horizon, record.engine)
     policy_set = PolicySet(
         method=record.method,
         card=card,
@@ -82,6 +82,7 @@ def job_of(result: Result, checkpoint: int) -> Job:
         policies=[policy_on(card, policy)],
         hints=hints,
         default_out=Path(),
+        earlier_checkpoints=checkpoint,
     )
     settings = {
         "seed": record.seed,

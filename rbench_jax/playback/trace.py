@@ -1,6 +1,7 @@
 """Play single episodes of a job, and keep every step."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +24,8 @@ class Trace:
 
     title: str
     scenario: Scenario
+    seed: int
+    previous_seed: int | None
     episode_return: float = np.nan
     ending: str = ""
     #: Each statistic's value at every step.
@@ -76,9 +79,11 @@ def trace_beside_nominal(job: Job, condition: str, episode: int) -> list[Trace]:
         for scenario in scenarios
         if not scenario.shifts and scenario.task is job.plan.nominal.task
     )
+    seed = job.seeds[episode]
+    previous_seed = partial(job.previous_seed, 0)
     traces = [
-        Trace(condition, by_position[names.index(condition)]),
-        Trace("nominal", next(unshifted, job.plan.nominal)),
+        Trace(condition, by_position[names.index(condition)], seed, previous_seed(seed)),
+        Trace("nominal", next(unshifted, job.plan.nominal), seed, previous_seed(seed)),
     ]
 
     def tracker_for(task: Task) -> MetricsTracker:
@@ -94,6 +99,7 @@ def trace_beside_nominal(job: Job, condition: str, episode: int) -> list[Trace]:
             seeds=job.seeds[episode : episode + 1],
             tracker_for=tracker_for,
             on_steps=trace.stepped,
+            previous_seed=previous_seed,
         )
         requests[request] = trace
     for batch in job.runner.run(list(requests)):

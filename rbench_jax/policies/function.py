@@ -1,7 +1,8 @@
 """Policies given as JAX functions or Flax modules."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn, cast
 
 import jax
@@ -13,6 +14,7 @@ from rbench_jax.files.digest import digest
 from rbench_jax.lowered_code import digest_codes, whole_code
 from rbench_jax.policies.networks import Function
 from rbench_jax.policies.policy import Policy
+from rbench_jax.spec import Box, Spec
 
 Apply = Callable[[object, Array], Array]
 
@@ -46,7 +48,7 @@ def function_policy(
         cause = str(error).splitlines()[0] if str(error) else type(error).__name__
         raise InputError(
             f"JAX cannot trace {signature} on one observation of size {input_size} "
-            f"into one array: {cause}"
+            f"into one array: {cause}. For Python code, use rbench_jax.host_policy"
         ) from error
     if any(isinstance(constant, jax.Ref) for constant in traced.jaxpr.consts):
         raise InputError("the policy closes over a mutable array. Pass its value in params")
@@ -70,6 +72,26 @@ def function_policy(
         opaque=opaque,
     )
     return Policy(kind, network, params, input_size=input_size, output_size=shape[0])
+
+
+def function_policy_on(spec: Spec, function: object, params: object) -> Policy:
+    """It gets an image in its shape. For discrete actions it gives the choice, or logits."""
+    actions = spec.action_space
+    shape = spec.input_shape
+    if len(shape) == 1 and isinstance(actions, Box):
+        return function_policy(function, params, shape[0])
+    call = cast(Callable[..., Array], getattr(function, "apply", function))
+
+    def on_flat(*arguments: Array) -> Array:
+        *weights, observation = arguments
+        output = jnp.ravel(jnp.asarray(call(*weights, observation.reshape(shape))))
+        if isinstance(actions, Box) or len(output) > 1:
+            return output
+        is_chosen = output == actions.start + jnp.arange(actions.choices)
+        return jnp.where(is_chosen.any(), is_chosen, jnp.nan)
+
+    policy = function_policy(on_flat, params, math.prod(shape))
+    return replace(policy, input_shape=shape, discrete=not isinstance(actions, Box))
 
 
 def _lower_batched(apply: Apply, params: object, input_size: int) -> jax.stages.Lowered:

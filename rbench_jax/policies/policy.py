@@ -31,6 +31,8 @@ _SIZE_HINTS = {
 _LIMIT_BY_ACTIONS = {17: 0.4, 7: 2.0}
 _LIMIT_BY_SIZES = {(4, 1): 3.0}
 
+HOST = "Python function"
+
 #: One number for all entries, or one for each.
 Numbers = float | np.ndarray
 
@@ -150,6 +152,11 @@ class Policy:
     env_id: str | None = None
     path_env_id: str | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def is_host(self) -> bool:
+        """Whether it runs in Python, beside the compiled program."""
+        return self.format == HOST
 
     @property
     def architecture(self) -> Architecture:

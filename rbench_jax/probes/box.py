@@ -23,7 +23,7 @@ def rounded(values: np.ndarray) -> np.ndarray:
 
 def _one_by_one(model: mujoco.MjModel, param: str, rows: np.ndarray) -> Scalings:
     """A scaling for each of the parameter's rows in the mask."""
-    names = names_of(model, parameters.find(param).rows)
+    names = names_of(model, parameters.find(param, model).rows)
     scalings: Scalings = {}
     for row in np.flatnonzero(rows).tolist():
         index = names[row] if names[row] and names.count(names[row]) == 1 else row

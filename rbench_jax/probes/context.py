@@ -12,6 +12,7 @@ from rbench_jax.errors import InputError
 from rbench_jax.evaluation.job import Job
 from rbench_jax.evaluation.plan import Plan
 from rbench_jax.evaluation.policy_set import PolicySet
+from rbench_jax.hosted.task import require_compiled
 from rbench_jax.rollout.differentiable import DifferentiableRollout
 from rbench_jax.rollout.request import Request, Stopwatch
 from rbench_jax.rollout.scenario import Scenario
@@ -45,6 +46,7 @@ class ProbeContext:
                 "Pass --checkpoint last"
             )
         plan = Plan.bind(policy_set.card, load_grid("nominal"), options.horizon)
+        require_compiled(plan.nominal.task, "a probe", "Score a sweep of the shift instead")
         self.job = Job.prepare(policy_set, plan, options, None)
         self.method = policy_set.method
         self.policy = policy_set.policies[0]

@@ -60,6 +60,15 @@ class Labelled(Section):
         return {name: value for name in LABELS if (value := getattr(self, name)) is not None}
 
 
+class Failure(Section):
+    """An episode whose environment raised, hung or ended its process."""
+
+    #: Its position in `returns`.
+    episode: int
+    seed: int
+    reason: str
+
+
 class _Episodes(Section):
     return_mean: float | None = None
     return_std: float | None = None
@@ -72,6 +81,8 @@ class _Episodes(Section):
     #: Checkpoint by checkpoint. An episode that diverged has None, as do all the statistics then.
     returns: list[float | None] = []
     diverged: int = 0
+    #: These count as diverged too.
+    failures: list[Failure] = []
     #: The spread that was measured for `relative` noise: one list, or one for each checkpoint.
     ref_std: list[float] | list[list[float]] | None = None
     success_rate: float | None = None

@@ -7,15 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rbench_jax.policies.host import HostNetwork
 from rbench_jax.policies.policy import Architecture, Weights
 from rbench_jax.rollout.environment import Environment, Episode, Outcome, State
 from rbench_jax.shifts.pipeline import LaneActor
 
 _Actor = Callable[[Array, Array], tuple[Array, Array]]
-
-
-def _action_only(actor: _Actor) -> LaneActor:
-    return lambda observation, lane: actor(observation, lane)[0]
 
 
 class Agent(NamedTuple):
@@ -32,22 +29,29 @@ class Agent(NamedTuple):
         memory = jnp.zeros(
             (len(self.seeds), self.architecture.network.memory_size), self.architecture.dtype
         )
-        actor = self._actor(memory, jnp.zeros(len(self.seeds), self.environment.dtype))
-        return self.environment.reset(self.episode, _action_only(actor)), memory
+        actor = self.lane_actor(memory, jnp.zeros(len(self.seeds), self.environment.dtype))
+        return self.environment.reset(self.episode, actor), memory
 
     def step(
         self, state: State, memory: Array, draws: Array, running: Array
     ) -> tuple[Array, Array, State, Outcome]:
         """The action and the policy's next memory, then the environment's answer."""
-        unclipped, memory = jax.vmap(self._actor(memory, state.t))(
-            state.observation, jnp.arange(len(self.seeds))
-        )
+        if isinstance(self.architecture.network, HostNetwork):
+            unclipped = HostNetwork.on_lanes(self.weights, state.observation, state.t, running)
+        else:
+            lanes = jnp.arange(len(self.seeds))
+            unclipped, memory = jax.vmap(self._actor(memory, state.t))(state.observation, lanes)
         action = jax.vmap(self.architecture.bounded, (None, 0))(self.weights, unclipped)
-        upcoming = _action_only(self._actor(memory, state.t + 1))
+        upcoming = self.lane_actor(memory, state.t + 1)
         after, outcome = self.environment.step(
             self.episode, state, action, draws, running, upcoming
         )
         return action, memory, after, outcome
+
+    def lane_actor(self, memory: Array, t: Array) -> LaneActor:
+        """What the observation attack sees of the policy at step `t`."""
+        actor = self._actor(memory, t)
+        return lambda observation, lane: actor(observation, lane)[0]
 
     def _actor(self, memory: Array, t: Array) -> _Actor:
         """(observation, lane) to that lane's unclipped action and next memory, at step `t`."""

@@ -11,6 +11,7 @@ from jax import Array, lax
 from numpy.typing import ArrayLike
 
 from rbench_jax.errors import InputError
+from rbench_jax.hosted.task import require_compiled
 from rbench_jax.physics.choose import DIFFERENTIABLE_ENGINE
 from rbench_jax.physics.doubt import TOO_ILL_CONDITIONED
 from rbench_jax.policies.policy import Policy
@@ -54,8 +55,11 @@ class _Carry(NamedTuple):
     running: Array
 
 
-def _require_differentiable(scenario: Scenario, dtype: np.dtype) -> None:
+def _require_differentiable(scenario: Scenario, policy: Policy, dtype: np.dtype) -> None:
     task = scenario.task
+    require_compiled(task, "a gradient", "Score a sweep of the shift instead")
+    if policy.is_host:
+        raise InputError("a policy that runs in Python has no gradient. Save it, and give the file")
     for number, (shift, effect) in enumerate(
         zip(scenario.shifts, scenario.effects, strict=True), 1
     ):
@@ -112,7 +116,7 @@ class DifferentiableRollout:
     ) -> None:
         task = scenario.task
         dtype = jax.dtypes.canonicalize_dtype(float)
-        _require_differentiable(scenario, dtype)
+        _require_differentiable(scenario, policy, dtype)
         modes = [shift.params for shift in scenario.shifts]
         effects = list(map(_keeping_zeros, modes, scenario.effects))
         conditions = ConditionBatch.of(

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from rbench_jax.physics.doubt import Doubt
 from rbench_jax.physics.engine import APPLIED_FORCE, Engine, Params, Physics, diverged
+from rbench_jax.policies.frames import stacked_frames
 from rbench_jax.rollout.precision import full_precision
 from rbench_jax.shifts import consistent, parameters
 from rbench_jax.shifts.pipeline import Inputs, LaneActor, Pipeline, StageValues
@@ -168,9 +169,11 @@ class Environment:
         # The remaining shifts act on the step's outcome, so they see the time after it.
         t = state.t + 1
         terminated = jnp.asarray(motion.step_result.terminated)
-        truncated = t >= setting.horizon
+        truncated = (t >= setting.horizon) | jax.vmap(self.task.is_cut_short)(motion.physics)
         inputs = inputs._replace(t=t, dt=motion.dt, last=terminated | truncated)
-        observation = self._observe(setting, motion.physics, inputs, memory, actor)
+        observation = self._observe(
+            setting, motion.physics, inputs, memory, actor, state.observation
+        )
         reward = self._shifted_reward(motion.step_result, inputs, memory)
         outcome = Outcome(
             reward=reward,
@@ -180,7 +183,7 @@ class Environment:
             diverged=motion.diverged | ~jnp.isfinite(reward),
             doubt=motion.doubt,
             dt=motion.dt,
-            ctrl=controls.ctrl,
+            ctrl=motion.physics.readings.get("ctrl", controls.ctrl),
             params=controls.params,
             physics=motion.physics,
             step_result=motion.step_result,
@@ -271,12 +274,15 @@ class Environment:
         inputs: Inputs,
         memory: list[Array],
         actor: LaneActor | None,
+        earlier: Array | None = None,
     ) -> Array:
         """Shifts act on all that the task observes. The policy then takes its entries of that."""
-        taken = self.task.spec.policy_input
+        spec = self.task.spec
+        taken = spec.policy_input
         observed = jax.vmap(self.task.observe)(setting.arguments, physics)
         on_whole = actor and (lambda observed, lane: actor(taken(observed), lane))
-        return taken(self.pipeline.run("observation", observed, inputs, memory, on_whole))
+        shifted = self.pipeline.run("observation", observed, inputs, memory, on_whole)
+        return stacked_frames(spec, shifted, earlier) if spec.frames else taken(shifted)
 
     def _placed(self, physics: Physics, inputs: Inputs, memory: list[Array]) -> Physics:
         """Apply the shifts of free bodies' start positions."""
@@ -304,7 +310,9 @@ class Environment:
             name: jnp.broadcast_to(values, (lanes, *values.shape))
             for name, values in nominal.items()
         }
-        fields |= {name: physics.readings[name] for name in self.task.drawn_fields}
+        fields |= {
+            name: physics.readings[name] for name, _ in self.pattern if name in physics.readings
+        }
         fields = self.pipeline.run("model", fields, inputs, memory)
         possible = jnp.ones(lanes, bool)
         for name in sorted(edited):

@@ -1,7 +1,6 @@
 """The public environment: the evaluator's own, driven by JAX random keys."""
 
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -10,16 +9,18 @@ import numpy as np
 from jax import Array
 
 from rbench_jax.errors import InputError
+from rbench_jax.hosted.task import require_compiled
 from rbench_jax.physics.choose import REFERENCE_ENGINE, engine_class
 from rbench_jax.physics.doubt import TOO_ILL_CONDITIONED
-from rbench_jax.rollout.environment import Episode, State, Tree
+from rbench_jax.rollout.environment import Episode, Outcome, State, Tree
 from rbench_jax.rollout.scenario import ConditionBatch, Scenario
 from rbench_jax.shifts.draws import draw_with_key
 from rbench_jax.shifts.modes import parse_shifts
 from rbench_jax.shifts.observation import lacks_ref_std
 from rbench_jax.shifts.pipeline import StageValues
-from rbench_jax.tasks.card import TaskCard, load_card
+from rbench_jax.tasks.card import TaskCard, TaskSource, load_card
 from rbench_jax.tasks.registry import task_of
+from rbench_jax.tasks.task import all_hold
 
 #: Start states are Gymnasium's for these seeds, which stop short of the protocol's first.
 START_SEEDS = range(4096)
@@ -37,7 +38,7 @@ class EnvState(NamedTuple):
     #: The physics blew up or cannot be trusted, or the action was not finite.
     #: The observation and reward are not valid.
     diverged: Array
-    #: The reward's terms before any shift, and any shifted cost.
+    #: The reward's terms before any shift, any shifted cost and, with a goal, `success`.
     info: dict[str, Array]
     key: Array
     episode: Episode
@@ -59,6 +60,21 @@ class EnvState(NamedTuple):
         return self.inner.physics.qvel
 
 
+def refuse_unmeasured(scenarios: Sequence[Scenario]) -> None:
+    """Only scoring measures the spread that `relative` noise leaves out."""
+    if any(lacks_ref_std(shift.params) for scenario in scenarios for shift in scenario.shifts):
+        raise InputError(
+            "mode 'relative' needs 'ref_std' here, as there is no frozen policy to measure it with"
+        )
+
+
+def step_info(outcome: Outcome) -> dict[str, Array]:
+    """The reward's terms before any shift, any shifted cost, and whether a goal is met."""
+    result = outcome.step_result
+    success = {"success": jax.vmap(all_hold)(result.health | result.goals)} if result.goals else {}
+    return result.reward_terms | outcome.info | success
+
+
 class ShiftedEnv:
     """Pure `reset` and `step`, for `jit` and `vmap`. Each reset picks a scenario at random.
 
@@ -71,11 +87,8 @@ class ShiftedEnv:
             raise InputError(
                 "one environment needs one model and observation, but the conditions have several"
             )
-        if any(lacks_ref_std(shift.params) for scenario in scenarios for shift in scenario.shifts):
-            raise InputError(
-                "mode 'relative' needs 'ref_std' here, "
-                "as there is no frozen policy to measure it with"
-            )
+        require_compiled(self.task, "a functional or vector environment", "Use make_env")
+        refuse_unmeasured(scenarios)
         chosen = engine_class(engine, [self.task.model], self.task.reads)
         dtype = jax.dtypes.canonicalize_dtype(float)
         if any(scenario.needs_more_than(chosen, dtype) for scenario in scenarios):
@@ -120,7 +133,7 @@ class ShiftedEnv:
         info = jax.eval_shape(
             lambda: self._step(state, jnp.zeros((len(zero), self.action_size)), actor).info
         )
-        return _reshaped(state._replace(info=dict.fromkeys(info, zero)), 1, typed.shape)
+        return _reshaped(state._replace(info=jax.tree.map(jnp.zeros_like, info)), 1, typed.shape)
 
     def step(self, state: EnvState, action: Array, actor: Actor | None = None) -> EnvState:
         """One control step of every episode in `state`."""
@@ -162,7 +175,7 @@ class ShiftedEnv:
             terminated=outcome.terminated,
             truncated=outcome.truncated,
             diverged=state.diverged | outcome.diverged,
-            info=outcome.step_result.reward_terms | outcome.info,
+            info=step_info(outcome),
             inner=inner,
         )
 
@@ -175,18 +188,21 @@ def _reshaped(tree: Tree, axes: int, batch: tuple[int, ...]) -> Tree:
     return jax.tree.map(lambda leaf: leaf.reshape((*batch, *leaf.shape[axes:])), tree)
 
 
-def make(
-    task: str | Path | TaskCard,
-    shifts: Sequence[Mapping[str, object]] = (),
-    *,
-    engine: str = "auto",
-) -> ShiftedEnv:
-    """A task under a list of shifts, written as in a grid file."""
-    card = load_card(task)
-    scenario = Scenario.bind(
+def scenario_of(card: TaskCard, shifts: Sequence[Mapping[str, object]]) -> Scenario:
+    """The card's task under a list of shifts, written as in a grid file."""
+    return Scenario.bind(
         task_of(card),
         parse_shifts(list(shifts)),
         time_limit=card.max_episode_steps,
         collision=card.collision,
     )
-    return ShiftedEnv([scenario], engine)
+
+
+def make(
+    task: TaskSource,
+    shifts: Sequence[Mapping[str, object]] = (),
+    *,
+    engine: str = "auto",
+) -> ShiftedEnv:
+    """A task under a list of shifts, written as in a grid file."""
+    return ShiftedEnv([scenario_of(load_card(task), shifts)], engine)

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from rbench_jax.policies.function import TracedFunction
+from rbench_jax.policies.host import HostNetwork
 from rbench_jax.policies.policy import Architecture, Policy, Weights
 from rbench_jax.rollout.agent import Agent
 from rbench_jax.rollout.environment import Environment, Episode, Outcome, State, Tree
@@ -85,6 +86,7 @@ class Layout:
             type(self.environment.task).__module__.startswith("rbench_jax.")
             and self.tracker.is_built_in
             and not (isinstance(network, TracedFunction) and network.opaque)
+            and not isinstance(network, HostNetwork)
         )
         is_storable = is_ours and self.environment.engine_class.is_cacheable
         return repr((self, *sizes)) if is_storable else None

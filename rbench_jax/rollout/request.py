@@ -69,6 +69,8 @@ class Request:
     tracker_for: Callable[[Task], Tracker] = lambda _: Tracker()
     #: Called from several threads, each time about other episodes.
     on_steps: Callable[[StepBatch], None] | None = None
+    #: From a seed to that of the condition's episode before it, which a Box2D world can feel.
+    previous_seed: Callable[[int], int | None] = lambda _: None
 
     @property
     def size(self) -> int:
@@ -87,5 +89,7 @@ class EpisodeBatch(NamedTuple):
     #: Why the episode was played on C MuJoCo in place of the chosen engine, as a `Doubt`.
     doubt: np.ndarray
     summary: Any  # the tracker's, lanes first
+    #: On the Gymnasium runner, what each episode's environment did wrong, or None.
+    failure: np.ndarray | None = None
     #: Whether these are the request's last episodes.
     completes_request: bool = False

@@ -9,8 +9,12 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 
+from rbench_jax.callbacks import original_errors
 from rbench_jax.errors import InputError, unknown
+from rbench_jax.hosted.engine import HostedEngine
+from rbench_jax.hosted.scheduler import HostedScheduler
 from rbench_jax.physics.choose import REFERENCE_ENGINE
+from rbench_jax.physics.cores import cores
 from rbench_jax.physics.engine import Engine
 from rbench_jax.rollout.device.scheduler import DeviceScheduler
 from rbench_jax.rollout.request import EpisodeBatch, Progress, Request
@@ -64,6 +68,12 @@ class Runner:
         return cls(engine, dtype, DeviceScheduler(tuple(devices)))
 
     @classmethod
+    def hosted(cls, timeout: float) -> "Runner":
+        """For Gymnasium's environments, whose reset or step may take `timeout` seconds."""
+        scheduler = HostedScheduler((find_devices("cpu")[0],), cores(), timeout)
+        return cls(HostedEngine, np.dtype(np.float64), scheduler)
+
+    @classmethod
     def reference(cls) -> "Runner":
         """On C MuJoCo, in float64."""
         return cls.choose(REFERENCE_ENGINE)
@@ -80,12 +90,13 @@ class Runner:
         missing = Counter({request: request.size for request in requests})
         batches = self._batches(self.works(requests), progress or Progress())
         del requests  # or a long batch would hold on to every finished job's episodes
-        for batch in batches:
-            missing[batch.request] -= len(batch.episode)
-            if not missing[batch.request]:
-                del missing[batch.request]
-                batch = batch._replace(completes_request=True)
-            yield batch
+        with original_errors():
+            for batch in batches:
+                missing[batch.request] -= len(batch.episode)
+                if not missing[batch.request]:
+                    del missing[batch.request]
+                    batch = batch._replace(completes_request=True)
+                yield batch
 
     def _batches(self, works: Iterator[Work], progress: Progress) -> Iterator[EpisodeBatch]:
         doubts: dict[Work, np.ndarray] = {}

@@ -10,7 +10,7 @@ import numpy as np
 from rbench_jax.rollout.environment import Episode
 from rbench_jax.rollout.packing import Shapes
 from rbench_jax.rollout.scenario import ConditionBatch
-from rbench_jax.shifts.streams import Stream
+from rbench_jax.shifts.streams import Stream, StreamReader
 
 #: The host gathers for threads, and a device for itself, with the same code.
 Values = TypeVar("Values", np.ndarray, jax.Array)
@@ -114,6 +114,35 @@ class TablePlan:
             seeds=np.array(seeds).astype(np.uint32),
             draws=[plan.draws(seeds, self._steps, self._dtype) for plan in self._stages],
         )
+
+
+class EpisodeDraws:
+    """One episode's share of the tables, drawn as it goes. Noise on images would fill a table."""
+
+    def __init__(self, member: Member, seed: int) -> None:
+        conditions, number = member
+        self._setting = conditions.setting_rows[number]
+        self._pipeline = conditions.environment.pipeline
+        self._readers = {
+            position: StreamReader(Stream.of(effect), seed)
+            for position, effect in conditions.placed[number].items()
+            if effect.takes_draws
+        }
+        (self._for_reset,) = self.take(1)
+
+    def episode(self, start: np.ndarray) -> np.ndarray:
+        """Its `Episode`, packed."""
+        for_episode = np.zeros(self._pipeline.draw_sizes[0])
+        for position, reader in self._readers.items():
+            for_episode[self._pipeline.episode_columns[position]] = reader.for_episode
+        return np.concatenate([self._setting, start, for_episode, self._for_reset])
+
+    def take(self, steps: int) -> np.ndarray:
+        """The draws of the next control steps."""
+        rows = np.zeros((steps, self._pipeline.draw_sizes[1]))
+        for position, reader in self._readers.items():
+            reader.fill(rows[:, self._pipeline.step_columns[position]])
+        return rows
 
 
 class _StagePlan:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 import jax
 import numpy as np
 
+from rbench_jax.policies.host import HostNetwork
 from rbench_jax.policies.policy import Weights
 from rbench_jax.rollout.program import Layout
 from rbench_jax.rollout.request import EpisodeBatch, Request, StepBatch
@@ -23,6 +24,7 @@ class Finished(NamedTuple):
     returns: np.ndarray  # in float64, and NaN where the episode diverged
     doubt: np.ndarray
     summary: object
+    failure: np.ndarray | None = None
 
     def pick(self, rows: np.ndarray) -> "Finished":
         """Some of the episodes."""
@@ -64,6 +66,12 @@ class Work:
     def costly_stages(self) -> tuple[int, ...]:
         """Their positions in the pipeline."""
         return costly_stages(self.conditions, self.members[0])
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether its policy can play only one episode at a time."""
+        network = self.request.policy.network
+        return isinstance(network, HostNetwork) and network.is_sequential
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -131,6 +139,7 @@ class Work:
             lengths=finished.steps,
             doubt=finished.doubt,
             summary=finished.summary,
+            failure=finished.failure,
         )
 
     @functools.cached_property

@@ -142,7 +142,9 @@ def refuse_unphysical(task: Task, shifts: Sequence[Shift], effects: Sequence[Eff
         field = effect.stage.key
         for values in _values_reached(task.model, effect, effects[:position]):
             if not parameters.is_physical(task.model, field, values):
-                raise InputError(_why_unphysical(shift, effect, values), f"shift {position + 1}")
+                raise InputError(
+                    _why_unphysical(task, shift, effect, values), f"shift {position + 1}"
+                )
 
 
 def _values_reached(
@@ -160,14 +162,14 @@ def _values_reached(
             yield edited_fields(model, edits, draw_end, schedule_end)[stage.key]
 
 
-def _why_unphysical(shift: Shift, effect: Effect, values: np.ndarray) -> str:
+def _why_unphysical(task: Task, shift: Shift, effect: Effect, values: np.ndarray) -> str:
     params = shift.params.model_dump()
     suspects = [repr(key) for key in ("factor", "value", "offset", "mu", "low") if key in params]
     if effect.schedule:
         suspects.append("the schedule")
     name = params["param"]
     least = values[effect.values["selected"]].min() + 0.0  # never -0
-    sign = parameters.find(name).sign
+    sign = parameters.find(name, task.model).sign
     return f"{name} would reach {least:g}, but must be {sign}. Check {' and '.join(suspects)}"
 
 
@@ -202,6 +204,8 @@ def _why_no_dynamics_change(task: Task, effects: Sequence[Effect], position: int
     later = effects[position + 1 :]
     if effect.stage.key == "actuator_gear" and actuators.has_mocap_gain(model):
         return _why_edit_is_inert(model, effect, later)
+    if parameters.is_world(model):
+        return _why_world_is_unchanged(model, effects, position)
     if _discards_a_draw(task, effect):
         return None
     unfelt = _UNFELT
@@ -223,6 +227,21 @@ def _why_no_dynamics_change(task: Task, effects: Sequence[Effect], position: int
     if effect.stage.signal != "model":
         return unfelt
     return _why_edit_is_inert(model, effect, later) or unfelt
+
+
+def _why_world_is_unchanged(
+    model: mujoco.MjModel, effects: Sequence[Effect], position: int
+) -> str | None:
+    effect = effects[position]
+    field = effect.stage.key
+    if field in ("wind_power", "turbulence_power"):
+        has_wind = parameters.nominal(model, "enable_wind").any()
+        if not (has_wind or any(other.stage.key == "enable_wind" for other in effects)):
+            return f"{_INERT}: the wind is off. Set 'enable_wind' to 1"
+    # Any friction is given to every fixture, and a sweep of the wind may pass its nominal power.
+    if field in ("gravity", "engine_power"):
+        return _why_edit_is_inert(model, effect, effects[position + 1 :])
+    return None
 
 
 def _why_edit_is_inert(

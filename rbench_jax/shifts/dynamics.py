@@ -14,7 +14,7 @@ from rbench_jax.shifts import actuators, parameters
 from rbench_jax.shifts.schedule import NumpyOrJax, Schedule
 from rbench_jax.shifts.selection import Index
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Stage, StageInputs
-from rbench_jax.spec import MODEL, Need
+from rbench_jax.spec import MODEL_OR_WORLD, Need
 
 if TYPE_CHECKING:
     from mujoco import MjModel
@@ -60,7 +60,7 @@ def _refuse_geared_servos(model: "MjModel", selected: np.ndarray) -> None:
 class Edit(Mode):
     """The base of the modes that edit the entries `index` of the model's parameter `param`."""
 
-    needs: ClassVar[tuple[Need, ...]] = (MODEL,)
+    needs: ClassVar[tuple[Need, ...]] = (MODEL_OR_WORLD,)
     param: Text
     index: Index | None = None
 
@@ -81,7 +81,12 @@ class Edit(Mode):
         self, context: Context, draw: Draw = _NO_DRAW, **terms: float | np.ndarray
     ) -> Effect:
         """`terms` are the values that `edited` reads. By default, amount x the nominal value."""
-        field = parameters.find(self.param).field
+        field = parameters.find(self.param, context.model).field
+        if self.param == "engine_power" and terms.keys() & {"base", "slope"}:
+            raise InputError(
+                "engine_power scales both engines by one factor. "
+                "To give a value, use main_engine_power or side_engine_power"
+            )
         nominal = parameters.nominal(context.model, field)
         selected = self._selected(context)
         defaults = {"offset": 1, "spread": 0, "logarithmic": 0, "pivot": 0, "kept": 0, "base": 0}

@@ -12,7 +12,7 @@ from pydantic import Field, JsonValue
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Integer, NonNegative, Positive, require_order
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Stage, StageInputs
-from rbench_jax.spec import MODEL, Need, Spec
+from rbench_jax.spec import FRAME_SKIP, MODEL, Need, Spec
 
 MAX_DELAY = 1000  # control steps
 MAX_MEAN_SUBSTEPS = 1000
@@ -173,7 +173,7 @@ def vary_period(_substeps: Array, now: StageInputs) -> Array:
 class VariablePeriod(Mode):
     """Each control step lasts dt0 + k exponential(1 / rate) seconds, at a rate per episode."""
 
-    needs: ClassVar[tuple[Need, ...]] = (MODEL,)
+    needs: ClassVar[tuple[Need, ...]] = (MODEL, FRAME_SKIP)
     varies_period: ClassVar[bool] = True
     lambda_low: Positive = 125.0
     lambda_high: Positive = 1000.0

@@ -141,8 +141,8 @@ def _parse_shift(data: object, stored: bool) -> Shift:
     written = validate(_Written, data)
     if written.target == "appearance":
         raise InputError(
-            "appearance shifts change only images, and this task observes its state. "
-            "Remove the shift"
+            "appearance shifts change only images of a MuJoCo model, which no bundled task "
+            "observes. They are not implemented, so remove the shift"
         )
     if written.target not in MODES:
         raise InputError(unknown("target", written.target, MODES))

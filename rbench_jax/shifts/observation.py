@@ -1,6 +1,7 @@
 """Shifts that only observations take: scaled noise, a fixed bias and the gradient attack."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import jax
@@ -13,7 +14,8 @@ from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Integer, NonNegative, Number, Text, require_order
 from rbench_jax.shifts.noise import add_noise, noise_effect
 from rbench_jax.shifts.schedule import Schedule, intensity
-from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Stage, StageInputs
+from rbench_jax.shifts.stage import Applied, Context, Draw, Effect, Mode, Stage, StageInputs
+from rbench_jax.spec import Kind
 
 MAX_ATTACK_STEPS = 1000
 
@@ -37,6 +39,18 @@ class Relative(Mode):
         return noise_effect(stage, spread=self.frac * ref_std)
 
 
+@dataclass(frozen=True)
+class _AsPixels:
+    """Casts levels back to uint8 as the benchmark does, so that 256 becomes 0."""
+
+    inner: Callable[[Array, StageInputs], Applied]
+
+    def __call__(self, observation: Array, now: StageInputs) -> Applied:
+        applied = self.inner(observation, now)
+        shifted, memory = applied if isinstance(applied, tuple) else (applied, now.memory)
+        return jnp.where(now.values["is_pixel"] > 0, jnp.trunc(shifted) % 256, shifted), memory
+
+
 class OnObservation(Mode):
     """A mixin that shifts, of a dict observation, the entries in `keys`."""
 
@@ -44,16 +58,23 @@ class OnObservation(Mode):
 
     def bind(self, context: Context) -> Effect:
         spec = context.spec
-        if spec.entries and lacks_ref_std(self):
-            raise InputError(
-                "a dict observation needs 'ref_std', with one value per shifted number"
-            )
+        if (spec.entries or spec.frames) and lacks_ref_std(self):
+            observed = "a dict observation" if spec.entries else "a stacked image"
+            raise InputError(f"{observed} needs 'ref_std', with one value per shifted number")
         keys = self.keys or (tuple(spec.entries) if self.acts_on_every_entry else ())
         columns = spec.columns(keys) if keys else spec.shifted_columns
         effect = super().bind(context._replace(columns=columns))
-        if not spec.entries:
-            return effect
-        return replace(effect, stage=replace(effect.stage, columns=columns))
+        kinds = np.zeros(0) if spec.kinds is None else spec.kinds[list(columns)]
+        if Kind.DISCRETE in kinds:
+            raise InputError(
+                f"a shift of the observation needs real numbers or pixels, but {spec.env_id} "
+                "observes whole numbers or choices. Remove it, or name other entries in 'keys'"
+            )
+        stage = replace(effect.stage, columns=columns) if spec.entries else effect.stage
+        if Kind.PIXEL not in kinds:
+            return replace(effect, stage=stage)
+        values = effect.values | {"is_pixel": kinds == Kind.PIXEL}
+        return replace(effect, stage=replace(stage, apply=_AsPixels(stage.apply)), values=values)
 
 
 def lacks_ref_std(mode: Mode) -> bool:

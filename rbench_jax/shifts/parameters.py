@@ -145,10 +145,36 @@ PARAMETERS = {
     ),
     "ground_slope": Parameter("ground_slope", "ground", "degrees uphill along x (nominal 0)"),
 }
+#: Of a Box2D world. The first two are any world's, and the others a LunarLander's.
+BOX2D = {
+    "gravity": Parameter("gravity", "world", "vertical gravity"),
+    "friction": Parameter("friction", "world", "of every fixture", sign="not negative"),
+    "main_engine_power": Parameter("engine_power", "engine", "its impulse", default_index="main"),
+    "side_engine_power": Parameter("engine_power", "engine", "their impulse", default_index="side"),
+    "engine_power": Parameter("engine_power", "engine", "both, by one factor", default_index="all"),
+    "enable_wind": Parameter("enable_wind", "world", "the wind is on unless this is 0"),
+    "wind_power": Parameter("wind_power", "world", "the wind's force"),
+    "turbulence_power": Parameter("turbulence_power", "world", "the wind's torque"),
+}
+
+
+def is_world(model: MjModel) -> bool:
+    """Whether the model only stands in for a Box2D world."""
+    return model.nbody == 1 and model.nnumeric > 0
+
+
+def of_model(model: MjModel) -> dict[str, Parameter]:
+    """The parameters that shifts can name here."""
+    if not is_world(model):
+        return PARAMETERS
+    fields = names_of(model, "numeric")
+    return {name: parameter for name, parameter in BOX2D.items() if parameter.field in fields}
 
 
 def nominal(model: MjModel, field: str) -> np.ndarray:
     """A copy of a field's values before any shift."""
+    if is_world(model):
+        return model.numeric(field).data.copy()
     if field == START:
         return model.body_pos * free_bodies(model)[:, None]
     if field in consistent.DERIVED:
@@ -163,16 +189,17 @@ def hardware_of(model: MjModel) -> list[str]:
     return names + [name for name in optional if nominal(model, name).any()]
 
 
-def find(name: str) -> Parameter:
+def find(name: str, model: MjModel) -> Parameter:
     """The parameter of this name."""
-    if name not in PARAMETERS:
-        raise InputError(unknown("param", name, PARAMETERS))
-    return PARAMETERS[name]
+    known = of_model(model)
+    if name not in known:
+        raise InputError(unknown("param", name, known))
+    return known[name]
 
 
 def require_default_index(model: MjModel, name: str) -> None:
     """Refuse to go without an index where that would pick the first of several entries."""
-    parameter = find(name)
+    parameter = find(name, model)
     names = names_of(model, parameter.rows)
     if parameter.default_index == 0 and len(names) > 1:
         raise InputError(
@@ -182,10 +209,10 @@ def require_default_index(model: MjModel, name: str) -> None:
 
 
 def selected(model: MjModel, name: str, index: int | str | None) -> np.ndarray:
-    """A mask of the parameter's field."""
-    parameter = find(name)
+    """A mask of the parameter's field. On Box2D, `index` is ignored as in the benchmark."""
+    parameter = find(name, model)
     names = names_of(model, parameter.rows)
-    index = parameter.default_index if index is None else index
+    index = parameter.default_index if index is None or is_world(model) else index
     rows = np.array(rows_of(model, parameter.rows, index))
     if parameter.eligible:
         eligible = parameter.eligible(model)
@@ -210,9 +237,8 @@ def selected(model: MjModel, name: str, index: int | str | None) -> np.ndarray:
 
 def is_physical(model: MjModel, field: str, values: NumpyOrJax) -> np.bool_ | Array:
     """Whether masses and sizes are positive, and damping is not negative."""
-    sign = next(
-        (parameter.sign for parameter in PARAMETERS.values() if parameter.field == field), "any"
-    )
+    known = of_model(model).values()
+    sign = next((parameter.sign for parameter in known if parameter.field == field), "any")
     if sign == "positive":
         return ((values > 0) | ((values == 0) & (nominal(model, field) == 0))).all()
     return ((values >= 0) | (sign == "any")).all()

@@ -46,8 +46,10 @@ def names_of(model: "MjModel", kind: str) -> list[str]:
     """The name of each row of that kind. A dof goes by its joint's, as does an unnamed motor."""
     if kind == "axis":
         return ["x", "y", "z"]
-    if kind == "ground":
+    if kind in ("ground", "world"):
         return [kind]
+    if kind == "engine":
+        return ["main", "side"]
     if kind == "geom or pair":
         return names_of(model, "geom") + names_of(model, "pair")
     if kind == "dof":

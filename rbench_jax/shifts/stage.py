@@ -128,8 +128,9 @@ class Context(NamedTuple):
     @property
     def model(self) -> "MjModel":
         """The nominal model, for a mode that needs one."""
-        assert self.spec.model is not None, "list MODEL among the mode's needs"
-        return self.spec.model
+        model = self.spec.world if self.spec.model is None else self.spec.model
+        assert model is not None, "list MODEL among the mode's needs"
+        return model
 
     @property
     def intensities(self) -> tuple[float, ...]:

@@ -61,22 +61,41 @@ class Stream:
     def table(self, seeds: Sequence[int], steps: int, dtype: np.dtype) -> StreamTable:
         """Its numbers for the first `steps` control steps."""
         draw = self.stage.step_draw
-        episode_bound, bound = self.integer_bounds
         for_steps = np.zeros((len(seeds), steps + 1, draw.size), dtype)
-        if _is_blank(draw, bound):
+        if _is_blank(draw, self.integer_bounds[1]):
             return StreamTable(self.episode_draws(seeds).astype(dtype), for_steps)
         for_episode = np.zeros((len(seeds), self.stage.episode_draw.size))
-        first = 0 if self.stage.draws_at_reset else 1
-        numbers = np.arange(first, steps + 1)
-        for seed, once, rows in zip(seeds, for_episode, for_steps[:, first:], strict=True):
-            generator = np.random.default_rng([seed, self.salt])
-            if once.size:
-                once[:] = _take(generator, self.stage.episode_draw, once.size, episode_bound)
-            if self.effect.consumes is None:
-                rows[:] = _take(generator, draw, rows.size, bound).reshape(rows.shape)
-            elif count := np.count_nonzero(wanted := self.effect.consumes(once, numbers)):
-                rows[wanted] = _take(generator, draw, int(count), bound)
+        for seed, once, rows in zip(seeds, for_episode, for_steps, strict=True):
+            reader = StreamReader(self, seed)
+            once[:] = reader.for_episode
+            reader.fill(rows)
         return StreamTable(for_episode.astype(dtype), for_steps)
+
+
+class StreamReader:
+    """One episode's numbers. They are the same however many steps are asked for at a time."""
+
+    def __init__(self, stream: Stream, seed: int) -> None:
+        self._stream = stream
+        self._generator = np.random.default_rng([seed, stream.salt])
+        self._next_row = 0
+        draw = stream.stage.episode_draw
+        self.for_episode = _take(self._generator, draw, draw.size, stream.integer_bounds[0])
+
+    def fill(self, rows: np.ndarray) -> None:
+        """Put the next steps' numbers into rows of zeros. The very first row is the reset's."""
+        stage = self._stream.stage
+        first = self._next_row or (0 if stage.draws_at_reset else 1)
+        drawn = rows[first - self._next_row :]
+        self._next_row += len(rows)
+        take = functools.partial(_take, self._generator, stage.step_draw)
+        bound = self._stream.integer_bounds[1]
+        consumes = self._stream.effect.consumes
+        if consumes is None or not drawn.size:
+            drawn[:] = take(drawn.size, bound).reshape(drawn.shape)
+        else:
+            wanted = consumes(self.for_episode, np.arange(first, self._next_row))
+            drawn[wanted] = take(int(np.count_nonzero(wanted)), bound)
 
 
 def _is_blank(draw: Draw, bound: int) -> bool:

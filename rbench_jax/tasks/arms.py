@@ -80,6 +80,8 @@ class Pusher(_Arm):
 class DensePusher(Pusher):
     """RobustRLlib's Pusher-v5s: the object has a density of 300 in place of 0.01."""
 
+    is_gymnasiums = False
+
     @classmethod
     def constructor(cls, env_id: str) -> inspect.Signature:
         return super().constructor("Pusher-v5")

@@ -2,17 +2,30 @@
 
 import difflib
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
+import gymnasium
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files import bundled
-from rbench_jax.files.schema import Horizon, Number, Schema, Text, is_blank, or_empty, validate
+from rbench_jax.files.schema import (
+    Horizon,
+    Integer,
+    Number,
+    Schema,
+    Text,
+    is_blank,
+    or_empty,
+    validate,
+)
 from rbench_jax.files.yaml_text import read_yaml
+from rbench_jax.hosted.recipe import BENCHMARK_IDS, is_users_own
 
+MAX_FRAMES = 64
 # What people call a card's keys, or write outside the key that should hold it.
 _OTHER_NAMES = {
     "max_episode_steps": r"horizon|time_?limit|(max_)?(max|ep|episode|path)_(steps|len|length)",
@@ -26,7 +39,7 @@ _OTHER_NAMES = {
     ),
     "score": r"(ref_)?(min|max)_(score|return)|(score|return|ref)_(min|max|range)",
     "observation.keys": r"obs(ervation)?_keys",
-    "observation.{key}": r"relative_goal",
+    "observation.{key}": r"relative_goal|frames|gray",
 }
 # A key with one of these words in it is for training or for the reader.
 _IGNORED_WORDS = re.compile(
@@ -57,11 +70,15 @@ class ScoreRange(Schema):
 
 
 class Observation(Schema):
-    """The entries of a dict observation that the policy takes, in its order."""
+    """What is done to the observation, after the shifts, before the policy takes it."""
 
+    #: The entries of a dict that the policy takes, in its order.
     keys: tuple[Text, ...] | None = None
     #: Whether `desired_goal` is given from where the entry `observation` says that the robot is.
     relative_goal: bool | None = None
+    #: How many of the latest images are stacked, channels first.
+    frames: Annotated[Integer, Field(ge=1, le=MAX_FRAMES)] | None = None
+    gray: bool | None = None
 
 
 def place_in_card(key: str) -> str | None:
@@ -99,6 +116,12 @@ class TaskCard(Schema):
         """Whether the policy takes its goal relative to the robot."""
         return bool(self.observation and self.observation.relative_goal)
 
+    @property
+    def frames(self) -> int:
+        """How many images the policy takes. 0 if it takes the observation as it comes."""
+        handling = self.observation or Observation()
+        return handling.frames or (1 if handling.gray else 0)
+
     @model_validator(mode="before")
     @classmethod
     def _without_training_keys(cls, data: object) -> object:
@@ -109,6 +132,18 @@ class TaskCard(Schema):
             if key not in cls.model_fields and not is_blank(value):
                 _refuse_unless_for_training(str(key))
         return {key: value for key, value in data.items() if key in cls.model_fields}
+
+
+class HostedCard(TaskCard):
+    """A task for the Gymnasium runner, even if its id is that of a compiled one."""
+
+    #: A function that makes the environment. The id is then only its name.
+    make: Callable[..., object] | None = Field(default=None, exclude=True)
+
+    @classmethod
+    def of(cls, card: TaskCard, **changes: object) -> "HostedCard":
+        """The same card, but for `changes`."""
+        return cls.model_construct(None, **dict(card) | changes)
 
 
 def _refuse_unless_for_training(key: str) -> None:
@@ -127,8 +162,16 @@ def _refuse_unless_for_training(key: str) -> None:
     )
 
 
+TaskSource = str | Path | dict[str, object] | Callable[..., object] | TaskCard
+
 #: The cards of users' own tasks, by id in lower case.
 REGISTERED: dict[str, TaskCard] = {}
+
+
+def is_users_task(card: TaskCard) -> bool:
+    """Whether its code is the user's, so that its id says nothing of what it is."""
+    has_function = isinstance(card, HostedCard) and card.make is not None
+    return has_function or card.env_id.lower() in REGISTERED or is_users_own(card.env_id)
 
 
 def beside(arguments: dict[str, object], folder: Path) -> dict[str, object]:
@@ -145,15 +188,30 @@ def parse_card(data: object, folder: Path) -> TaskCard:
     return card.model_copy(update={"env_kwargs": beside(card.env_kwargs, folder)})
 
 
-def load_card(task: str | Path | dict[str, object] | TaskCard) -> TaskCard:
-    """From a bundled card's name or Gymnasium id in any case, or a card's path or content."""
+def _card_in(data: dict[str, object]) -> TaskCard:
+    """Its `env_id` may be a function. The brackets keep that apart from any id."""
+    make = data.get("env_id")
+    if not callable(make):
+        return parse_card(data, Path())
+    name = getattr(getattr(make, "func", make), "__name__", type(make).__name__)
+    return HostedCard.of(parse_card(data | {"env_id": f"{name}()"}, Path()), make=make)
+
+
+def load_card(task: TaskSource) -> TaskCard:
+    """From a bundled card's name, an id, a card's path or content, or a function."""
     if isinstance(task, TaskCard):
         return task
-    if isinstance(task, dict):
+    if isinstance(task, dict) or callable(task):
         with located("task"):
-            return parse_card(task, Path())
+            return _card_in(task if isinstance(task, dict) else {"env_id": task})
+    if isinstance(task, gymnasium.Env | gymnasium.vector.VectorEnv):
+        raise InputError(
+            "episodes are played side by side. Give a function that makes an environment", "task"
+        )
     if str(task).lower() in REGISTERED:
         return REGISTERED[str(task).lower()]
+    if is_users_own(str(task)):
+        return TaskCard(env_id=str(task))
     path = Path(task)
     names = bundled.names(bundled.TASKS)
     if str(task).lower() in names:
@@ -162,10 +220,9 @@ def load_card(task: str | Path | dict[str, object] | TaskCard) -> TaskCard:
         cards = [load_card(name) for name in names]
         if matches := [card for card in cards if card.env_id.lower() == str(task).lower()]:
             return matches[0]
-        if re.fullmatch(r"\w+-v\d", str(task)) and not any(
-            card.env_id.lower().startswith(str(task).lower()[:-1]) for card in cards
-        ):
-            return TaskCard(env_id=str(task))  # the registry says why it cannot run
+        is_known = any(card.env_id.lower().startswith(str(task).lower()[:-1]) for card in cards)
+        if task in BENCHMARK_IDS or (re.fullmatch(r".+-v\d+", str(task)) and not is_known):
+            return TaskCard(env_id=str(task))  # the registry says if it cannot run
         raise InputError(unknown("task", str(task), [*names, *(card.env_id for card in cards)]))
     with located(path):
         card = parse_card(read_yaml(path), path.parent)

@@ -40,6 +40,7 @@ class CustomTask(Task):
     `site_axes`, `site_velocity`, `previous_action` and `recall`.
     """
 
+    is_gymnasiums = False
     xml_file: ClassVar[str | Path] = ""
     steps_per_action: ClassVar[int] = 5
     max_episode_steps: ClassVar[int] = 1000

@@ -23,6 +23,7 @@ _OPEN = 1.35
 class Door(RoboticsTask):
     """The reward is that of Gymnasium-Robotics 1.4.2, whichever release is installed."""
 
+    is_gymnasiums = False
     end_effector = "palm"
     reads = ("site_xpos",)
     sites = ("S_grasp", "S_handle")

@@ -31,6 +31,7 @@ def _registered_id(env_id: str) -> str:
 class FetchReach(RoboticsTask):
     """The fingers are held shut, so the action's fourth entry does nothing."""
 
+    is_gymnasiums = False
     end_effector = _GRIPPER
     reads = ("xpos", "xquat", "site_xpos", "site_xmat", SITE_VELOCITY, *MOCAP, UP_TO_DATE)
     sites = (_GRIP,)

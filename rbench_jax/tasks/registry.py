@@ -13,10 +13,12 @@ from pydantic import BaseModel
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files.digest import digest
 from rbench_jax.files.schema import validate
+from rbench_jax.hosted.recipe import BENCHMARK_IDS, Maker, is_users_own, maker_of
+from rbench_jax.hosted.task import HostedTask
 from rbench_jax.physics.warnings import quiet_mujoco
 from rbench_jax.tasks import arms, door, fetch, locomotion, maze, pendulums, walk
 from rbench_jax.tasks.arguments import RENDERING
-from rbench_jax.tasks.card import REGISTERED, TaskCard
+from rbench_jax.tasks.card import REGISTERED, HostedCard, TaskCard
 from rbench_jax.tasks.fingerprint import digest_code
 from rbench_jax.tasks.task import Task
 
@@ -48,17 +50,15 @@ def _argument_schema(env_id: str) -> type[BaseModel]:
     return TASKS[env_id].argument_schema(env_id)
 
 
+def is_compiled(env_id: str) -> bool:
+    """An id that the user has registered with Gymnasium anew is no longer the stock task."""
+    return env_id in TASKS and (env_id.lower() in REGISTERED or not is_users_own(env_id))
+
+
 def checked_arguments(env_id: str, env_kwargs: Mapping[str, object]) -> dict[str, object]:
     """The arguments that differ from the environment's defaults, in their proper types."""
-    if env_id not in TASKS:
-        name = env_id.rpartition("-v")[0]
-        has_task = f"{name}-v3" in TASKS or f"{name}-v5" in TASKS
-        versions = [spec for spec in gymnasium.registry.values() if spec.name == name]
-        if not has_task and any("mujoco" not in str(spec.entry_point) for spec in versions):
-            raise InputError(
-                f"{env_id} is not a MuJoCo environment, and only those can be simulated here"
-            )
-        raise InputError(unknown("env_id", env_id, TASKS))
+    if not is_compiled(env_id):
+        return dict(env_kwargs)
     schema = _argument_schema(env_id)
     with located("env_kwargs"):
         given = {name: value for name, value in env_kwargs.items() if name not in RENDERING}
@@ -122,11 +122,40 @@ def register_task(env_id: str) -> Callable[[Registered], Registered]:
 def current_id(env_id: str) -> str:
     """v5 stands in for a task's earlier versions, which MuJoCo no longer reproduces."""
     latest = re.sub(r"-v[234]$", "-v5", env_id)
-    return latest if env_id not in TASKS and latest in TASKS else env_id
+    is_superseded = env_id not in TASKS and latest in TASKS and not is_users_own(env_id)
+    return latest if is_superseded else env_id
+
+
+def is_hosted(card: TaskCard) -> bool:
+    """Whether the task is played by the Gymnasium runner."""
+    return isinstance(card, HostedCard) or not is_compiled(current_id(card.env_id))
+
+
+def _maker(card: TaskCard) -> Maker:
+    if isinstance(card, HostedCard) and card.make:
+        return functools.partial(card.make, **card.env_kwargs)
+    env_id = card.env_id
+    if is_compiled(env_id):
+        if not TASKS[env_id].is_gymnasiums:
+            raise InputError(f"{env_id} exists only as a compiled task. Leave the engine on 'auto'")
+        checked_arguments(env_id, card.env_kwargs)  # which also imports what registers the id
+    elif env_id.endswith("()"):
+        raise InputError(
+            f"its environment came from the function {env_id}. "
+            "Register that with gymnasium.register in a --plugin file, and score the id"
+        )
+    elif env_id not in (known := {*gymnasium.registry, *BENCHMARK_IDS, *TASKS}):
+        problem = unknown("env_id", env_id, known)
+        raise InputError(f"{problem} (--plugin runs a file that registers one)")
+    return maker_of(env_id, card.env_kwargs, card.max_episode_steps)
 
 
 def task_of(card: TaskCard) -> Task:
     """The task that a card describes."""
-    return make_task(
-        current_id(card.env_id), card.env_kwargs, card.observation_keys, card.relative_goal
-    )
+    env_id = current_id(card.env_id)
+    if is_hosted(card):
+        card = card.model_copy(update={"env_id": env_id})
+        return HostedTask(card, _maker(card))
+    if card.frames:
+        raise InputError(f"'frames' and 'gray' are for images, and {env_id} observes none")
+    return make_task(env_id, card.env_kwargs, card.observation_keys, card.relative_goal)

@@ -29,6 +29,9 @@ from rbench_jax.tasks.arguments import schema_of
 Arguments = dict[str, Array]
 
 REMEMBERED_STARTS = 4096
+NEEDS_KEYS = "{} observes a dict. List the entries that the policy takes under 'observation.keys'"
+#: The statistic of a task that learns only from its steps whether it has a notion of success.
+SUCCESS_REPORTED = "success_reported"
 
 
 class StepResult(NamedTuple):
@@ -93,6 +96,8 @@ class Task(ABC):
     action_names: tuple[str, ...] = ()
     #: Whether `actuator_gear` may scale a servo, as in the benchmark's grid for Door.
     gears_servos = False
+    #: Whether Gymnasium's environment of this id is the same task, and can be played in its place.
+    is_gymnasiums = True
 
     @classmethod
     def constructor(cls, env_id: str) -> inspect.Signature:
@@ -124,10 +129,7 @@ class Task(ABC):
         }
         self.options = {name: getattr(self.env, f"_{name}") for name in self.option_names}
         if self.entries and not keys:
-            raise InputError(
-                f"{env_id} observes a dict. "
-                "List the entries that the policy takes under 'observation.keys'"
-            )
+            raise InputError(NEEDS_KEYS.format(env_id))
         self.action_low: np.ndarray = env.action_space.low
         self.action_high: np.ndarray = env.action_space.high
         self.action_size = len(self.action_low)
@@ -190,9 +192,19 @@ class Task(ABC):
         """What changes once the observation and reward are taken, such as a goal reached."""
         return state
 
+    def is_cut_short(self, state: Physics) -> Array | np.bool_:
+        """Whether the environment truncates the episode here, whatever the horizon."""
+        return np.False_
+
     def towards_goal(self, state: Physics) -> Array:
         """From the agent to its goal, in the action's axes. Empty where that has no meaning."""
         return state.qpos[:0]
+
+    @property
+    def input_space(self) -> gymnasium.Space:
+        """Of what the policy takes."""
+        dtype = np.float32 if self.entries else np.float64
+        return gymnasium.spaces.Box(-np.inf, np.inf, self.spec.input_shape, dtype)
 
     @property
     def simulation(self) -> gymnasium.Env:

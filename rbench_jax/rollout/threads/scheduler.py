@@ -64,6 +64,64 @@ class CompiledBlock(NamedTuple):
     start: Compiled
     advance: Compiled
 
+    def fresh_lanes(self, places: range) -> Lanes:
+        """Before their start."""
+        count = len(places)
+        return Lanes(
+            np.arange(places.start, places.stop),
+            steps=np.zeros(count, int),
+            returns=np.zeros(count),
+            doubt=np.zeros(count, np.int8),
+            carried=np.zeros((count, self.program.carried.width), self.program.dtype),
+        )
+
+    def account(
+        self,
+        work: Work,
+        numbers: np.ndarray,
+        lanes: Lanes,
+        segment: Segment,
+        rows: slice | np.ndarray,
+    ) -> tuple[Lanes, np.ndarray]:
+        """The lanes after a segment, in which they were `rows` of the block, and which ended."""
+        tally = Tally(*np.asarray(segment.tally)[:, rows])
+        status = np.asarray(tally.status)
+        steps = np.asarray(tally.steps, int)
+        diverged = status == Status.DIVERGED
+        work.report_steps(
+            numbers,
+            first_step=lanes.steps,
+            valid_steps=steps - diverged,
+            rows=np.asarray(segment.rows)[:, rows],
+            blank_summary=self.program.blank_summary,
+        )
+        advanced = Lanes(
+            lanes.place,
+            steps=lanes.steps + steps,
+            returns=np.where(diverged, np.nan, lanes.returns + tally.reward),
+            doubt=np.asarray(tally.doubt, np.int8),
+            carried=np.asarray(segment.carried)[rows],
+        )
+        return advanced, status != Status.RUNNING
+
+    def as_finished(self, numbers: np.ndarray, lanes: Lanes) -> Finished:
+        """Lanes that have ended, with their summaries unpacked."""
+        summary = self.program.summary.unpack(lanes.carried[:, self.program.summary_columns])
+        return Finished(numbers, lanes.steps, lanes.returns, lanes.doubt, summary)
+
+
+def blank_block(program: Program) -> Block:
+    """Of zeros, in the shapes that the program takes."""
+    lanes = program.lanes
+    _, step_draws = program.layout.environment.pipeline.draw_sizes
+    return Block(
+        episodes=np.zeros((lanes, program.episodes.width), program.dtype),
+        seeds=np.zeros(lanes, np.uint32),
+        carried=np.zeros((lanes, program.carried.width), program.dtype),
+        running=np.zeros(lanes, bool),
+        draws=np.zeros((SEGMENT, lanes, step_draws), program.dtype),
+    )
+
 
 def _advance(program: Program, weights: Weights, block: Block) -> Segment:
     """Up to a segment of steps, while any lane is running."""
@@ -100,24 +158,24 @@ def compile_block(program: Program, device: jax.Device) -> CompiledBlock:
     def advance(weights: Weights, block: Block) -> Segment:
         return _advance(program, weights, block)
 
-    lanes = program.lanes
-    _, step_draws = program.layout.environment.pipeline.draw_sizes
-    block = Block(
-        episodes=np.empty((lanes, program.episodes.width), program.dtype),
-        seeds=np.empty(lanes, np.uint32),
-        carried=np.empty((lanes, program.carried.width), program.dtype),
-        running=np.empty(lanes, bool),
-        draws=np.empty((SEGMENT, lanes, step_draws), program.dtype),
-    )
     sharding = jax.sharding.make_single_device_sharding(device)
     arguments = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
-        (program.layout.weights.tree(), block),
+        (program.layout.weights.tree(), blank_block(program)),
     )
     units = [Unit(start, arguments), Unit(advance, arguments)]
-    return CompiledBlock(
-        program, device, *load_or_compile(program.layout.description(lanes), [device], units)
-    )
+    description = program.layout.description(program.lanes)
+    return CompiledBlock(program, device, *load_or_compile(description, [device], units))
+
+
+def compiled_for(work: Work, width: int, device: jax.Device) -> CompiledBlock:
+    """The work's block, timed on its stopwatch. It has `width` lanes, if the policy allows."""
+    started = time.perf_counter()
+    with jax.enable_x64(work.conditions.environment.dtype == np.float64):
+        program = program_for(work.layout, 1 if work.is_sequential else width)
+        compiled = compile_block(program, device)
+    work.request.stopwatch.compile_seconds += time.perf_counter() - started
+    return compiled
 
 
 def _block_width(work: Work) -> int:
@@ -158,42 +216,16 @@ class _WavePlayer:
             with self._preparing:
                 weights, tables = self._inputs
             if isinstance(lanes, range):
-                lanes = self._fresh(lanes)
+                lanes = self._compiled.fresh_lanes(lanes)
                 block = self._block(tables, lanes)
                 block = block._replace(carried=self._compiled.start(weights, block))
             else:
                 block = self._block(tables, lanes)
-            carried, tallied, rows = map(np.asarray, self._compiled.advance(weights, block))
-        tally = Tally(*tallied[:, : lanes.size])
-        status = np.asarray(tally.status)
-        steps = np.asarray(tally.steps, int)
-        diverged = status == Status.DIVERGED
-        self.wave.work.report_steps(
-            self.wave.number[lanes.place],
-            first_step=lanes.steps,
-            valid_steps=steps - diverged,
-            rows=rows[:, : lanes.size],
-            blank_summary=self.program.blank_summary,
-        )
-        advanced = Lanes(
-            lanes.place,
-            steps=lanes.steps + steps,
-            returns=np.where(diverged, np.nan, lanes.returns + tally.reward),
-            doubt=np.asarray(tally.doubt, np.int8),
-            carried=carried[: lanes.size],
-        )
+            segment = self._compiled.advance(weights, block)
+        numbers = self.wave.number[lanes.place]
+        played = self._compiled.account(self.wave.work, numbers, lanes, segment, slice(lanes.size))
         self.ended = time.perf_counter()
-        return advanced, status != Status.RUNNING
-
-    def _fresh(self, places: range) -> Lanes:
-        count = len(places)
-        return Lanes(
-            np.arange(places.start, places.stop),
-            steps=np.zeros(count, int),
-            returns=np.zeros(count),
-            doubt=np.zeros(count, np.int8),
-            carried=np.zeros((count, self.program.carried.width), self.program.dtype),
-        )
+        return played
 
     def _block(self, tables: Tables[np.ndarray], lanes: Lanes) -> Block:
         running = np.arange(self.width) < lanes.size
@@ -210,9 +242,7 @@ class _WavePlayer:
         )
 
     def as_finished(self, lanes: Lanes) -> Finished:
-        summary = self.program.summary.unpack(lanes.carried[:, self.program.summary_columns])
-        numbers = self.wave.number[lanes.place]
-        return Finished(numbers, lanes.steps, lanes.returns, lanes.doubt, summary)
+        return self._compiled.as_finished(self.wave.number[lanes.place], lanes)
 
 
 @dataclass(frozen=True)
@@ -236,25 +266,20 @@ class ThreadScheduler:
         self, works: Sequence[Work], on_progress: Callable[[int], None]
     ) -> Iterator[tuple[Work, Finished]]:
         """Compile, and yield each episode once."""
-        waiting = deque((work, self._compile(work)) for work in works)
+        (device,) = self.devices
+        waiting = deque((work, compiled_for(work, _block_width(work), device)) for work in works)
+        # One thread finishes a wave before it starts the next.
+        is_sequential = any(work.is_sequential for work in works)
+        threads = 1 if is_sequential else self.threads
         del works  # or a long batch would hold on to every finished job's episodes
 
         def players() -> Iterator[_WavePlayer]:
             while waiting:
                 work, compiled = waiting.popleft()
-                for wave in work.waves(_WAVE_EPISODES, _WAVE_BYTES):
+                for wave in work.waves(1 if is_sequential else _WAVE_EPISODES, _WAVE_BYTES):
                     yield _WavePlayer(wave, compiled)
 
-        for player, lanes, is_last in play_on_threads(players(), self.threads, on_progress):
+        for player, lanes, is_last in play_on_threads(players(), threads, on_progress):
             if is_last:
                 player.wave.work.request.stopwatch.spans.append((player.started, player.ended))
             yield player.wave.work, player.as_finished(lanes)
-
-    def _compile(self, work: Work) -> CompiledBlock:
-        environment = work.conditions.environment
-        started = time.perf_counter()
-        with jax.enable_x64(environment.dtype == np.float64):
-            program = program_for(work.layout, _block_width(work))
-            compiled = compile_block(program, self.devices[0])
-        work.request.stopwatch.compile_seconds += time.perf_counter() - started
-        return compiled

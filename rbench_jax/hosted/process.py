@@ -1,0 +1,72 @@
+"""A worker process, as seen from the process that scores."""
+
+import os
+import signal
+import tempfile
+
+import numpy as np
+from loky.backend import get_context
+
+from rbench_jax.hosted.simulation import Fields
+from rbench_jax.hosted.worker import Orders, serve
+
+#: Seconds. Making an environment includes its imports, and those of a new process.
+_LEAST_TIME_TO_MAKE = 120.0
+_TIME_TO_CLOSE = 1.0
+#: There is a worker for each core already.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class Lost(Exception):
+    """The process is gone, with all its environments. The text says what this lane's did."""
+
+    def __init__(self, lane: int, reason: str) -> None:
+        super().__init__(reason)
+        self.lane = lane
+
+
+class WorkerProcess:
+    """It is started afresh, since a fork of a process that runs JAX can hang."""
+
+    def __init__(self, timeout: float) -> None:
+        context = get_context("loky")  # which does not run the user's script again
+        self._timeout = timeout
+        self._progress_file = tempfile.NamedTemporaryFile(prefix="rbench-jax-")  # noqa: SIM115
+        self._busy = np.memmap(self._progress_file, np.uint8, "w+", shape=1).data
+        self._connection, theirs = context.Pipe()
+        arguments = theirs, self._progress_file.name
+        self._process = context.Process(target=serve, args=arguments, env=_ONE_THREAD)
+        self._process.start()
+        theirs.close()
+
+    def ask(self, method: str, orders: Orders) -> tuple[Fields, dict[int, str]]:
+        """The readings of the lanes that answered, in order, and what each of the others raised."""
+        timeout = max(self._timeout, _LEAST_TIME_TO_MAKE) if method == "make" else self._timeout
+        self._busy[0] = watched = next(iter(orders))
+        try:
+            self._connection.send((method, orders))
+            while not self._connection.poll(timeout):
+                if self._busy[0] == watched:
+                    self.kill()
+                    self.close()
+                    raise Lost(watched, f"hung: its {method} took over {timeout:g} s")
+                watched = self._busy[0]
+            return self._connection.recv()
+        except (EOFError, ConnectionError):
+            self.close()
+            code = self._process.exitcode
+            cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+            raise Lost(self._busy[0], f"ended its process ({cause})") from None
+
+    def kill(self) -> None:
+        """End it at once. An `ask` that another thread has under way then returns."""
+        if self._process.is_alive():
+            os.kill(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        """Let it close its environments, and then end it."""
+        self._connection.close()
+        self._process.join(_TIME_TO_CLOSE)
+        self.kill()
+        self._process.join()
+        self._progress_file.close()

@@ -1,0 +1,67 @@
+"""What runs in a worker process: an environment for each lane of one block."""
+
+import functools
+import pickle
+import signal
+import traceback
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import gymnasium
+import numpy as np
+
+from rbench_jax.hosted.simulation import Fields, Readings, Simulation, simulation_of
+
+#: By lane, the arguments of a method.
+Orders = dict[int, tuple[object, ...]]
+
+
+def stacked(rows: list[Readings]) -> Fields:
+    """Each reading, lanes first."""
+    return {name: np.array([row[name] for row in rows]) for name in (rows[0] if rows else ())}
+
+
+@functools.lru_cache(1)
+def _maker(recipe: bytes) -> Callable[[], gymnasium.Env]:
+    registered, make = pickle.loads(recipe)
+    gymnasium.registry.update(registered)
+    return make
+
+
+def _close(simulation: Simulation | None) -> None:
+    with suppress(Exception):  # it may be beyond closing
+        if simulation:
+            simulation.env.close()
+
+
+def _reason(error: BaseException) -> str:
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    return f"raised {type(error).__name__}: {error} (in {frame.f_code.co_qualname}, line {line})"
+
+
+def serve(connection: Connection, progress_file: str) -> None:
+    """Answer orders until the other end closes. The file's one byte shows which lane is at work."""
+    busy = np.memmap(progress_file, np.uint8).data
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
+    warnings.filterwarnings("ignore", ".*Overriding environment")
+    simulations: dict[int, Simulation] = {}
+    with suppress(EOFError, ConnectionError):
+        while True:
+            method, orders = connection.recv()
+            rows = []
+            failures = {}
+            for lane, arguments in orders.items():
+                busy[0] = lane
+                try:
+                    if method == "make":
+                        _close(simulations.pop(lane, None))
+                        simulations[lane] = simulation_of(_maker(*arguments)())
+                    else:
+                        rows.append(getattr(simulations[lane], method)(*arguments))
+                except (Exception, SystemExit) as error:
+                    failures[lane] = _reason(error)
+            connection.send((stacked(rows), failures))
+    for simulation in simulations.values():
+        _close(simulation)
