@@ -5,7 +5,6 @@ from pathlib import Path
 
 from rbench_jax.cli import command
 from rbench_jax.files.printable import printable
-from rbench_jax.playback.headless import choose_renderer, require_rendering
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -31,11 +30,7 @@ def main(arguments: list[str] | None = None) -> int:
         "--video", action=argparse.BooleanOptionalAction, default=True, help="render (default: on)"
     )
     flags.add_plugin_flag()
-    # Before the flags are read, since a plugin imports MuJoCo.
-    choose_renderer()
     given = flags.parse_args(arguments)
-    if given.video:
-        require_rendering()
     from rbench_jax.playback.files import replay
     from rbench_jax.rollout.compile_cache import enable_compile_cache
 

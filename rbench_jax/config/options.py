@@ -139,6 +139,10 @@ class Options(CheckpointOptions):
     horizon: Annotated[
         Horizon | None, Flag("control steps per episode; the result is a diagnostic", "N")
     ] = None
+    episode_end: Annotated[
+        Literal["goal", "horizon"] | None,
+        Flag("for a task with a goal, in place of its own ending; the result is a diagnostic"),
+    ] = None
     attack_recurrent: Annotated[
         bool,
         Flag("run the observation attack on recurrent policies too", names=("--attack-recurrent",)),
@@ -184,6 +188,16 @@ class Options(CheckpointOptions):
     step_episodes: Annotated[
         frozenset[Annotated[Integer, Field(ge=0)]] | None,
         Flag("only for these episodes, from 0", "I", group=METRICS),
+    ] = None
+    save_video: Annotated[
+        bool, Flag("write a video of each condition's first episode", group=METRICS)
+    ] = False
+    video_conditions: Annotated[
+        frozenset[Text] | None, Flag("only of these conditions", "NAME", group=METRICS)
+    ] = None
+    video_episodes: Annotated[
+        frozenset[Annotated[Integer, Field(ge=0)]] | None,
+        Flag("of these episodes, from 0, in place of the first", "I", group=METRICS),
     ] = None
     collision: Annotated[
         Literal["end", "penalize", "off"] | None,

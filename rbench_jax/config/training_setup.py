@@ -16,6 +16,8 @@ def card_for(card: TaskCard, setup: Setup) -> TaskCard:
     """The card with the policy's arguments, time limit and observation entries."""
     if setup.observation_keys:
         card = _with_observation_keys(card, setup.observation_keys)
+    if setup.image_shape:
+        card = _with_channels_first(card, setup.image_shape)
     with located(setup.source or "its settings"):
         return _with_time_limit(_with_env_kwargs(card, setup), setup.time_limit)
 
@@ -32,6 +34,14 @@ def _with_observation_keys(card: TaskCard, keys: tuple[str, ...]) -> TaskCard:
             "ONNX an actor that takes the task's observation"
         ) from None
     return card
+
+
+def _with_channels_first(card: TaskCard, shape: tuple[int, ...]) -> TaskCard:
+    """Stable-Baselines3 turns an image that has its channels last, as a stack of one does."""
+    channels, *size = shape
+    if card.frames or task_of(card).spec.observation_shape != (*size, channels):
+        return card
+    return card.model_copy(update={"observation": Observation(frames=1)})
 
 
 def _with_env_kwargs(card: TaskCard, setup: Setup) -> TaskCard:

@@ -17,6 +17,7 @@ from rbench_jax.limits import MAX_EPISODES, MAX_JSON_EPISODES
 from rbench_jax.metrics.statistics import Contacts, Custom, EndEffector, Family, Joints
 from rbench_jax.metrics.tracker import MetricsTracker
 from rbench_jax.physics.choose import REFERENCE_ENGINE, engine_class
+from rbench_jax.playback.headless import require_rendering
 from rbench_jax.policies.baselines import BASELINE
 from rbench_jax.policies.policy import HOST, Policy
 from rbench_jax.rollout.runner import Runner
@@ -63,18 +64,24 @@ def _check_tracking(plan: Plan, options: Options, episodes: int, out: Path | Non
     if plan.card.end_effector:
         with located("end_effector"):
             select(names_of(plan.nominal.task.model, "body"), plan.card.end_effector, "body")
-    if (options.step_conditions or options.step_episodes) and not options.save_step_metrics:
-        raise InputError(
-            "--step_conditions and --step_episodes choose among step traces. "
-            "Add --save_step_metrics"
-        )
-    if options.save_step_metrics and out is None:
-        raise InputError("step traces are written to files. Give `out`")
-    names = [condition.name for condition in plan.grid.conditions]
-    if absent := set(options.step_conditions or ()).difference(names):
-        raise InputError(unknown("condition", min(absent), names), "--step_conditions")
-    if max(options.step_episodes or [0]) >= episodes:
-        raise InputError(f"episodes are numbered from 0 to {episodes - 1}", "--step_episodes")
+    for switch, kind in (("save_step_metrics", "step"), ("save_video", "video")):
+        conditions = getattr(options, f"{kind}_conditions") or frozenset()
+        numbers = getattr(options, f"{kind}_episodes") or frozenset()
+        if (conditions or numbers) and not getattr(options, switch):
+            raise InputError(
+                f"--{kind}_conditions and --{kind}_episodes choose what is saved. Add --{switch}"
+            )
+        if getattr(options, switch) and out is None:
+            raise InputError(f"{switch} writes files. Give `out`")
+        names = [condition.name for condition in plan.grid.conditions]
+        if absent := conditions.difference(names):
+            raise InputError(unknown("condition", min(absent), names), f"--{kind}_conditions")
+        if max(numbers, default=0) >= episodes:
+            raise InputError(
+                f"episodes are numbered from 0 to {episodes - 1}", f"--{kind}_episodes"
+            )
+    if options.save_video:
+        require_rendering(plan.nominal.task)
 
 
 def _hosted_runner(plan: Plan, options: Options) -> Runner:
@@ -173,6 +180,7 @@ class Job:
         return (
             self.policy_set.hand_picked
             or self.plan.grid.diagnostic
+            or self.plan.card.episode_end is not None
             or self.plan.nominal.horizon != self.plan.nominal.time_limit
         )
 

@@ -54,6 +54,8 @@ class Study:
         #: False where another process saves the same results.
         self._is_writer = True
         self.failures: list[InputError] = []
+        #: Why each video that was asked for is missing.
+        self._unfilmed: list[str] = []
         self._grids = [(source, load_grid(source)) for source in grids]
         self._card = None if options.task is None else load_card(options.task)
         #: By a result's path, where the grid that takes it came from.
@@ -67,9 +69,8 @@ class Study:
         except InputError as error:
             self.failures.append(error)
             return
-        if self.options.collision:
-            card = policy_set.card.model_copy(update={"collision": self.options.collision})
-            policy_set = replace(policy_set, card=card)
+        on_card = self.options.model_dump(include={"collision", "episode_end"}, exclude_none=True)
+        policy_set = replace(policy_set, card=policy_set.card.model_copy(update=on_card))
         out = policy_set.default_out if self.saves else None
         if self.options.out:
             out = self.options.out / subfolder
@@ -124,7 +125,8 @@ class Study:
             )
             # A statistic may have changed under the same name, and a failure may not come again.
             has_failures = stored and any(entry.failures for entry in stored.entries.values())
-            if stored and self.resumes and not (self.options.statistics or has_failures):
+            is_due = self.options.statistics or has_failures or self.options.save_video
+            if stored and self.resumes and not is_due:
                 self.up_to_date.append(stored)
                 return
         self.jobs.append(job)
@@ -146,9 +148,10 @@ class Study:
         return list(dict.fromkeys(warning for job in self.jobs for warning in job.warnings))
 
     def later_warnings(self, results: Iterable[Result]) -> list[str]:
-        """Those of the results that `warnings` could not give before the rollout."""
+        """Of the results and their videos, which could not be given before the rollout."""
         recorded = (warning for result in results for warning in result.record.warnings)
-        return [warning for warning in dict.fromkeys(recorded) if warning not in self.warnings]
+        later = [warning for warning in dict.fromkeys(recorded) if warning not in self.warnings]
+        return later + self._unfilmed
 
     def run(self, progress: Progress) -> Iterator[Result]:
         """Score the jobs. Each result is saved before it is yielded."""
@@ -176,10 +179,17 @@ class Study:
                     continue
                 try:
                     _save(path, record, results)
+                    if self.options.save_video:
+                        self._film(results.job, Result.of(record, path))
                 except InputError as error:
                     self.failures.append(error)
                 else:
                     yield Result.of(record, path)
+
+    def _film(self, job: Job, result: Result) -> None:
+        from rbench_jax.playback.filming import film  # needs the extra
+
+        self._unfilmed += (f"{result.path}: {reason}" for reason in film(job, result))
 
 
 def _save(path: Path, record: Record, results: JobResults) -> None:

@@ -179,12 +179,12 @@ class Custom(_Memoryless):
 
 @dataclass(frozen=True)
 class Motion(_Memoryless):
-    """What it takes to draw the episode again: qpos and the shifted model, or else the actions."""
+    """What it takes to draw the episode again: qpos, the action, the shifted model and any goal."""
 
     def measure(self, step: Step, memory: tuple[()]) -> tuple[Values, tuple[()]]:
-        fields = {"dt": step.dt} | (
-            {"qpos": step.qpos} if step.model.nq else {"action": step.action}
-        )
+        fields = {"dt": step.dt, "qpos": step.qpos, "action": step.action}
+        if "goal" in step.physics.readings:
+            fields["goal"] = step.physics.readings["goal"]
         for name in ("body_pos", "geom_pos", "geom_size"):
             if name in step.params:
                 fields[name] = step.params[name]

@@ -1,6 +1,5 @@
 """Replay one episode of a result into a video and a plot."""
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -9,14 +8,12 @@ import numpy as np
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files.names import file_name
+from rbench_jax.playback.headless import require_rendering
 from rbench_jax.playback.plot import write_plot
 from rbench_jax.playback.rebuild import job_of
-from rbench_jax.playback.trace import trace_beside_nominal
+from rbench_jax.playback.trace import Tracer
 from rbench_jax.results.result import Result
 from rbench_jax.results.store import link_video
-
-#: The replayed return is the recorded one if it is this close, relatively.
-SAME_RETURN = 1e-5
 
 
 class Message(NamedTuple):
@@ -48,12 +45,6 @@ def sim_env_of(result: Result, condition: str, checkpoint: int) -> int:
     return names.index(condition) * len(provenance.checkpoint_digests) + checkpoint
 
 
-def _is_as_recorded(replayed: float, recorded: float | None) -> bool:
-    if recorded is None:
-        return math.isnan(replayed)
-    return math.isclose(replayed, recorded, rel_tol=SAME_RETURN, abs_tol=1e-4)
-
-
 def replay(
     path: Path, condition: str, episode: str, out: Path | None, video: bool
 ) -> Iterator[Message]:
@@ -64,11 +55,14 @@ def replay(
         record = result.record
         checkpoint, position = divmod(number, record.episodes)
         job = job_of(result, checkpoint)
-    traces = trace_beside_nominal(job, condition, position)
-    shifted = traces[0]
+    if video:
+        require_rendering(job.plan.nominal.task)
+    tracer = Tracer(job)
+    shifted = tracer.trace(condition, position)
+    traces = [shifted, tracer.trace_nominal(position)]
     recorded = record.conditions[condition].returns[number]
     name = f"{condition}, episode {number} (seed {job.seeds[position]})"
-    same = _is_as_recorded(shifted.episode_return, recorded)
+    same = shifted.has_return(recorded)
     if same:
         yield Message(
             f"{name}: {shifted.ending} after {len(shifted.seconds)} steps "

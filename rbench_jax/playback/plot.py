@@ -26,7 +26,8 @@ def _series(trace: Trace) -> dict[str, np.ndarray]:
     """The root's coordinates come first, since a fall is told by them."""
     model = trace.scenario.task.model
     statistics = {name: values for name, values in trace.columns.items() if name.startswith(_SHOWN)}
-    if (actions := trace.motion("action")) is not None:
+    if not model.nq:
+        actions = np.asarray(trace.motion("action"))
         return {f"action {i}": values for i, values in enumerate(actions.T)} | statistics
     qpos = np.asarray(trace.motion("qpos"))
     root_joints = np.flatnonzero(model.jnt_bodyid == 1)

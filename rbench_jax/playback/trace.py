@@ -1,5 +1,6 @@
 """Play single episodes of a job, and keep every step."""
 
+import math
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -16,6 +17,8 @@ from rbench_jax.tasks.task import Task
 
 #: A tracker's row holds the predicates' bits, and then the statistics.
 _STATISTICS = slice(1, None)
+#: The replayed return is the recorded one if it is this close, relatively.
+SAME_RETURN = 1e-5
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Trace:
     title: str
     scenario: Scenario
     seed: int
+    #: Of the episode that the evaluation counts as coming before it.
     previous_seed: int | None
     episode_return: float = np.nan
     ending: str = ""
@@ -50,6 +54,12 @@ class Trace:
         else:
             self.ending = f"fell ({', '.join(causes)})" if causes else "ended"
 
+    def has_return(self, recorded: float | None) -> bool:
+        """Whether it is the episode that was scored. One that diverged is recorded as None."""
+        if recorded is None:
+            return math.isnan(self.episode_return)
+        return math.isclose(self.episode_return, recorded, rel_tol=SAME_RETURN, abs_tol=1e-4)
+
     def motion(self, quantity: str) -> np.ndarray | None:
         """A field of the model or the state, as steps x entries. None if no shift changes it."""
         parts = [
@@ -65,43 +75,53 @@ class Trace:
         return np.cumsum(self.columns["motion/dt/0"], dtype=float)
 
 
-def trace_beside_nominal(job: Job, condition: str, episode: int) -> list[Trace]:
-    """Trace one episode of a condition, and the same seed without shifts.
+class Tracer:
+    """Plays episodes of a job that has one checkpoint.
 
     The whole grid's program plays them, since one of another structure would round differently.
     """
-    policy = job.policy_set.policies[0]
-    by_position = playable_conditions(JobResults(job), policy)
-    scenarios = list(by_position.values())
-    names = [written.name for written in job.plan.grid.conditions]
-    unshifted = (
-        scenario
-        for scenario in scenarios
-        if not scenario.shifts and scenario.task is job.plan.nominal.task
-    )
-    seed = job.seeds[episode]
-    previous_seed = partial(job.previous_seed, 0)
-    traces = [
-        Trace(condition, by_position[names.index(condition)], seed, previous_seed(seed)),
-        Trace("nominal", next(unshifted, job.plan.nominal), seed, previous_seed(seed)),
-    ]
 
-    def tracker_for(task: Task) -> MetricsTracker:
-        return MetricsTracker((*job.tracker(task).families, Motion()), traces=True)
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        (self._policy,) = job.policy_set.policies
+        self._scenarios = {
+            job.plan.grid.conditions[position].name: scenario
+            for position, scenario in playable_conditions(JobResults(job), self._policy).items()
+        }
 
-    requests = {}
-    for trace in traces:
-        conditions = scenarios if trace.scenario in scenarios else [trace.scenario]
+    def trace(self, condition: str, episode: int) -> Trace:
+        """One episode of a condition."""
+        return self._play(condition, self._scenarios[condition], episode)
+
+    def trace_nominal(self, episode: int) -> Trace:
+        """The same seed without shifts, whether or not the grid has such a condition."""
+        nominal = self._job.plan.nominal
+        unshifted = (
+            scenario
+            for scenario in self._scenarios.values()
+            if not scenario.shifts and scenario.task is nominal.task
+        )
+        return self._play("nominal", next(unshifted, nominal), episode)
+
+    def _tracker(self, task: Task) -> MetricsTracker:
+        return MetricsTracker((*self._job.tracker(task).families, Motion()), traces=True)
+
+    def _play(self, title: str, scenario: Scenario, episode: int) -> Trace:
+        seeds = self._job.seeds[episode : episode + 1]
+        previous_seed = partial(self._job.previous_seed, 0)
+        trace = Trace(title, scenario, seeds.start, previous_seed(seeds.start))
+        conditions = list(self._scenarios.values())
+        if scenario not in conditions:
+            conditions = [scenario]
         request = Request(
-            policy,
+            self._policy,
             conditions,
-            played=[conditions.index(trace.scenario)],
-            seeds=job.seeds[episode : episode + 1],
-            tracker_for=tracker_for,
+            played=[conditions.index(scenario)],
+            seeds=seeds,
+            tracker_for=self._tracker,
             on_steps=trace.stepped,
             previous_seed=previous_seed,
         )
-        requests[request] = trace
-    for batch in job.runner.run(list(requests)):
-        requests[batch.request].finished(batch)
-    return traces
+        (batch,) = self._job.runner.run([request])
+        trace.finished(batch)
+        return trace

@@ -75,6 +75,8 @@ class Setup(NamedTuple):
     time_limit: int | None = None
     #: The entries of a dict observation, in the order that the network takes them.
     observation_keys: tuple[str, ...] = ()
+    #: Of the images that it takes, channels first.
+    image_shape: tuple[int, ...] | None = None
     #: Whether a config names RescaleAction.
     rescaled: bool = False
     source: Path | None = None

@@ -82,8 +82,8 @@ def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
             methods.setdefault(entry.method, []).append(entry)
     if not groups:
         raise InputError(
-            "every result found is a diagnostic (scored with --ckpt or --horizon), "
-            "and those never enter a table"
+            "every result found is a diagnostic (scored with --ckpt, --horizon or "
+            "--episode_end), and those never enter a table"
         )
     panels = []
     for (grid, task), methods in sorted(groups.items()):

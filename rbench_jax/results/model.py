@@ -142,6 +142,7 @@ class RecordedTask(Section):
     observation: JsonObject | None = None
     end_effector: str | None = None
     collision: str | None = None
+    episode_end: str | None = None
 
 
 class PolicyOptions(Section):

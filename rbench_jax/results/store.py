@@ -17,8 +17,9 @@ from rbench_jax.results.model import PRODUCT, Record
 from rbench_jax.results.result import EPISODES_FILE, METRICS_FILE, PARQUET_FILE, Result
 
 TRACES = "step_metrics"
+VIDEOS = "videos"
 #: Folders beside a result that show its episodes, and must not outlive them.
-_VIEWS = (TRACES, "replays")
+_VIEWS = (TRACES, VIDEOS, "replays")
 _REMEDY = "Choose another --out, or pass --overwrite to replace it"
 
 
@@ -230,7 +231,7 @@ def _write_spare(path: Path, record: Record) -> str:
 
 
 def link_video(result: Result, sim_env: int, episode: int, video: Path) -> None:
-    """Enter a replay's video in its episode's record, in whichever files the result has."""
+    """Enter a video in its episode's record, in whichever files the result has."""
     assert result.path
     folder = result.path.with_suffix("")
     json_path = folder / EPISODES_FILE

@@ -246,6 +246,7 @@ class Environment:
 
         dt = controls.substeps * task.model.opt.timestep
         result = jax.vmap(task.evaluate_step)(setting.arguments, before, after, controls.action, dt)
+        result = jax.vmap(task.with_ending)(result)
         after = jax.vmap(task.record_step)(before, after, controls.action, dt)
         after = after._replace(qpos=after.qpos + travelled)
         if task.bystanders:

@@ -105,6 +105,8 @@ class TaskCard(Schema):
         Literal["end", "penalize", "off"] | None,
         BeforeValidator(lambda mode: "off" if mode is False else mode),
     ] = None
+    #: For a task with a goal; its own ending unless given.
+    episode_end: Literal["goal", "horizon"] | None = None
 
     @property
     def observation_keys(self) -> tuple[str, ...] | None:

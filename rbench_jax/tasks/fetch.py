@@ -37,6 +37,7 @@ class FetchReach(RoboticsTask):
     sites = (_GRIP,)
     entries = {"observation": 10, "achieved_goal": 3, "desired_goal": 3}  # noqa: RUF012
     action_names = ("x", "y", "z", "gripper")
+    goal_site = "target0"
     ends_early = False
 
     @classmethod

@@ -19,6 +19,7 @@ class PointMaze(RoboticsTask):
     """A ball rolls to a goal, which may then move on."""
 
     end_effector = "particle"
+    goal_site = "target"
     seen_from_above = True
     entries = {"observation": 4, "achieved_goal": 2, "desired_goal": 2}  # noqa: RUF012
 

@@ -152,6 +152,16 @@ def _maker(card: TaskCard) -> Maker:
 
 def task_of(card: TaskCard) -> Task:
     """The task that a card describes."""
+    if card.episode_end == "horizon" and is_hosted(card):
+        raise InputError(
+            "a Gymnasium environment cannot be stepped once it has terminated. "
+            "Leave out episode_end 'horizon'"
+        )
+    task = _with_own_ending(card)
+    return task.ending_at(card.episode_end) if card.episode_end else task
+
+
+def _with_own_ending(card: TaskCard) -> Task:
     env_id = current_id(card.env_id)
     if is_hosted(card):
         card = card.model_copy(update={"env_id": env_id})

@@ -7,9 +7,10 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import gymnasium
+import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
@@ -89,7 +90,11 @@ class Task(ABC):
     option_names: tuple[str, ...] = ()
     #: For a dict observation, each entry's size, in the order that `observe` joins them.
     entries: dict[str, int] = {}  # noqa: RUF012
+    #: The site that a video moves to the reading `goal`.
+    goal_site: str | None = None
     seen_from_above = False
+    #: In place of its own ending: the first success, or nothing but the horizon.
+    episode_end: Literal["goal", "horizon"] | None = None
     #: Whether an episode can end before the horizon. It is only a hint for scheduling.
     ends_early = True
     #: What shifts call the action's entries, if `control` maps them onto the actuators.
@@ -264,9 +269,32 @@ class Task(ABC):
         readings = [state.readings[name].reshape(lanes, -1) for name in self._start_shapes]
         return jnp.hstack([state.qpos, state.qvel, *readings])
 
+    def ending_at(self, episode_end: Literal["goal", "horizon"]) -> Self:
+        """The same task with another ending, if it has a goal."""
+
+        def goals(starts: Array, action: Array) -> dict[str, Array]:
+            qpos, qvel, readings = jax.tree.map(lambda part: part[0], self.split_starts(starts))
+            state = Physics(qpos, qvel, qvel, readings)
+            arguments = jax.tree.map(jnp.asarray, self.arguments)
+            return self.evaluate_step(arguments, state, state, action, jnp.ones(())).goals
+
+        if not jax.eval_shape(goals, self.start(0)[None], np.zeros(self.action_size)):
+            raise InputError(f"{self.env_id} has no goal. Leave out episode_end")
+        task = copy.copy(self)
+        task.episode_end = episode_end
+        return task
+
+    def with_ending(self, result: StepResult) -> StepResult:
+        """A step's result under `episode_end`."""
+        if self.episode_end == "goal":
+            succeeds = all_hold(result.health) & all_hold(result.goals)
+            return result._replace(terminated=result.terminated | succeeds)
+        return result._replace(terminated=jnp.zeros((), bool)) if self.episode_end else result
+
     def _structure(self) -> Hashable:
         policy_input = self.policy_columns, self.spec.relative_goal
-        return type(self), self.model_digest, policy_input, tuple(self.options.values())
+        options = *self.options.values(), self.episode_end
+        return type(self), self.model_digest, policy_input, options
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Task) and self._structure() == other._structure()

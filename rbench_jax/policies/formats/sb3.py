@@ -78,7 +78,10 @@ def load(path: Path, hints: Hints) -> Policy:
         normalizer=from_moments(stored, "stored in the zip") if stored else None,
         evidence=_evidence(data),
         trained_box=_action_box(data.get("action_space", {}), policy.output_size),
-        setup=Setup(observation_keys=_observation_keys(data.get("observation_space", {}))),
+        setup=Setup(
+            observation_keys=_observation_keys(data.get("observation_space", {})),
+            image_shape=policy.input_shape,
+        ),
     )
 
 
