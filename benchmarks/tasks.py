@@ -22,7 +22,7 @@ from mujoco.batch import Batch
 import rbench_jax
 from rbench_jax.files import bundled
 from rbench_jax.tasks.card import load_card
-from rbench_jax.tasks.registry import task_of
+from rbench_jax.tasks.registry import is_hosted, task_of
 
 EPISODES = 512
 HORIZON = 200
@@ -66,7 +66,8 @@ print_heading(
     "task", "engine", "compile s", "live steps/s", "mujoco.batch", "ratio", text_columns=2
 )
 others = ("Walk-v0", "AdroitHandDoor-v1", "FetchReachDense-v3")
-stock = [name for name in bundled.names(bundled.TASKS) if load_card(name).env_id not in others]
+cards = {name: load_card(name) for name in bundled.names(bundled.TASKS)}
+stock = [name for name, card in cards.items() if not (card.env_id in others or is_hosted(card))]
 for given in sys.argv[1:] or stock:
     name, _, policy = given.partition("=")
     task = task_of(load_card(name))

@@ -53,6 +53,14 @@ def write_zip(name, source="sb3_ppo.zip", **changes):
     return name
 
 
+def write_tensors_zip(name, tensors, **data):
+    """A Stable-Baselines3 zip of these tensors."""
+    with zipfile.ZipFile(placed(name), "w") as archive:
+        archive.writestr("data", json.dumps(data))
+        archive.writestr("policy.pth", pickle.dumps(tensors))
+    return name
+
+
 def tensors_in(path):
     """The content of a PyTorch file, or of the one in a zip."""
     raw = zipfile.Path(path, "policy.pth") if path.suffix == ".zip" else path

@@ -1,11 +1,16 @@
 """CNNs and discrete heads, against the actions that fixtures/generate_box2d.py recorded."""
 
-import zipfile
-
 import jax
 import numpy as np
 import pytest
-from checkpoint_files import BOX2D, tensors_in, write_pickle, write_pixel_atla, write_zip
+from checkpoint_files import (
+    BOX2D,
+    tensors_in,
+    write_pickle,
+    write_pixel_atla,
+    write_tensors_zip,
+    write_zip,
+)
 from helpers import FIXTURES
 
 import rbench_jax
@@ -70,10 +75,7 @@ def test_refusals(changes, message):
 
 def test_a_cnn_with_a_further_layer_is_refused():
     tensors = tensors_in(BOX2D / "ppo_cnn.zip")
-    write_pickle("policy.pth", tensors | {"pi_features_extractor.cnn.6.weight": np.ones(1)})
-    with zipfile.ZipFile("model.zip", "w") as archive:
-        archive.writestr("data", "{}")
-        archive.write("policy.pth")
+    write_tensors_zip("model.zip", tensors | {"pi_features_extractor.cnn.6.weight": np.ones(1)})
     with pytest.raises(InputError, match="custom feature extractor"):
         load_policy("model.zip")
 

@@ -15,14 +15,15 @@ from rbench_jax.files import bundled
 from rbench_jax.physics.fast.engine import FastEngine
 from rbench_jax.shifts import consistent, parameters
 from rbench_jax.tasks.card import load_card
-from rbench_jax.tasks.registry import task_of
+from rbench_jax.tasks.registry import is_hosted, task_of
 
 pytestmark = pytest.mark.slow
 
 # These have the robots of `humanoid` and `pusher`.
 REPEATS = {"humanoidstandup", "pusher_stock"}
 ONLY_ON_C = {"door_expert", "fetchreach"}
-TASKS = sorted(set(bundled.names(bundled.TASKS)) - REPEATS - ONLY_ON_C)
+COMPILED = {name for name in bundled.names(bundled.TASKS) if not is_hosted(load_card(name))}
+TASKS = sorted(COMPILED - REPEATS - ONLY_ON_C)
 SWEPT = {
     name: parameter for name, parameter in parameters.PARAMETERS.items() if name != parameters.START
 }

@@ -30,6 +30,7 @@ TASK_GRIDS = {
     "AdroitHandDoor-v1": {"part1": "part1_door"},
     "CarRacing-v2": {"part1": "part1_carracing"},
     "CarRacing-v3": {"part1": "part1_carracing"},
+    "DoorCausalHHL-v0": {"part2": "part2_doorcausal"},
     "FetchReach-v4": {"part1": "part1_fetchreach"},
     "FetchReachDense-v3": {"part1": "part1_fetchreach"},
     "FetchReachDense-v4": {"part1": "part1_fetchreach"},

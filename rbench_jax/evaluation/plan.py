@@ -23,6 +23,8 @@ def _nominal_task(card: TaskCard) -> Task:
 
 def default_grid(card: TaskCard) -> Grid:
     """The task's Part 1. That scales gears, so a model with position servos gets `robot`."""
+    if "part2" in TASK_GRIDS.get(card.env_id, {}):  # it has no part in Part 1
+        return load_grid(TASK_GRIDS[card.env_id]["part2"])
     task = _nominal_task(card)
     if task.spec.model is None:
         return load_grid(TASK_GRIDS.get(card.env_id, {}).get("part1", "nominal"))

@@ -18,12 +18,23 @@ Maker = Callable[..., gymnasium.Env]
 MOST_STEPS = 100_000
 _LANDER = "rbench_jax.hosted.lunar_lander:LunarLander"
 _CAR = "rbench_jax.hosted.car_racing:CarRacing"
-#: The ids that stand for the benchmark's version of an environment, with the id of Gymnasium's.
+_DOOR = "rbench_jax.hosted.door_causal:DoorCausal"
+
+
+def _played_by(entry_point: str, registered: str) -> EnvSpec:
+    return replace(gymnasium.spec(registered), entry_point=entry_point)
+
+
+#: The ids that stand for the benchmark's version of an environment.
 BENCHMARK_IDS = {
-    "CarRacing-v2": ("CarRacing-v3", _CAR),
-    "CarRacing-v3": ("CarRacing-v3", _CAR),
-    "LunarLander-v3": ("LunarLander-v3", _LANDER),
-    "LunarLanderContinuous-v3": ("LunarLanderContinuous-v3", _LANDER),
+    "CarRacing-v2": _played_by(_CAR, "CarRacing-v3"),
+    "CarRacing-v3": _played_by(_CAR, "CarRacing-v3"),
+    "LunarLander-v3": _played_by(_LANDER, "LunarLander-v3"),
+    "LunarLanderContinuous-v3": _played_by(_LANDER, "LunarLanderContinuous-v3"),
+    **{
+        env_id: EnvSpec(env_id, _DOOR, max_episode_steps=300, kwargs={"high_side": side})
+        for env_id, side in (("DoorCausalHHL-v0", "left"), ("DoorCausalHHR-v0", "right"))
+    },
 }
 
 
@@ -40,13 +51,14 @@ def is_users_own(env_id: str) -> bool:
 def maker_of(env_id: str, arguments: Mapping[str, object], time_limit: int | None) -> Maker:
     """Of a registered id, or one of the benchmark's."""
     if env_id in BENCHMARK_IDS and not is_users_own(env_id):
-        registered, entry_point = BENCHMARK_IDS[env_id]
-        spec = replace(gymnasium.spec(registered), entry_point=entry_point)
+        spec = BENCHMARK_IDS[env_id]
     else:
         spec = gymnasium.spec(env_id)
     needs_box2d = spec.entry_point in (_LANDER, _CAR) or ".envs.box2d" in str(spec.entry_point)
     if needs_box2d and not all(map(importlib.util.find_spec, ("Box2D", "pygame"))):
         raise InputError(f"{env_id} needs the extra: pip install 'rbench-jax[box2d]'")
+    if spec.entry_point == _DOOR and not importlib.util.find_spec("robosuite"):
+        raise InputError(f"{env_id} needs the extra: pip install 'rbench-jax[robosuite]'")
     settings = {"max_episode_steps": time_limit, "disable_env_checker": True}
     return partial(gymnasium.make, _portable(spec), **{**settings, **arguments})
 

@@ -1,0 +1,1 @@
+env_id: DoorCausalHHL-v0
