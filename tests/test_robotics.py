@@ -168,27 +168,20 @@ def test_fetch_steps_as_the_original(shifts, edit, gain, reward_type):
     assert_same_steps(play(card, shifts, 5, actions), expected)
 
 
-def test_our_gymnasium_fetch_steps_as_the_original():
-    actions = np.random.default_rng(0).uniform(-1, 1, (20, 4))
-    ours = task_of(load_card("fetchreach")).make_env("FetchReachDense-v3", {}).unwrapped
-    theirs = original("FetchReachDense-v4")
-    assert_same_steps(*(play_original(env, 5, actions, longer_arm) for env in (ours, theirs)))
-
-
 @pytest.mark.slow
 def test_the_known_values_of_door():
     task = task_of(load_card("door_expert"))
     _, _, readings = task.split_starts(task.start(10000)[None])
     frame = readings["body_pos"][0, task.model.body("frame").id]
     np.testing.assert_allclose(frame, [-0.248331, 0.292370, 0.308279], atol=1e-6)
-    result = rbench_jax.evaluate(lambda seen: jnp.zeros(28), task="door_expert", episodes=2)
+    result = rbench_jax.evaluate("zero", task="door_expert", episodes=2, track_metrics=False)
     np.testing.assert_allclose(result["nominal"]["returns"], [-44.5238, -44.4655], atol=1e-4)
     assert result["nominal"]["score"] == pytest.approx(100 * (56.51 - 44.4946) / 2937.08, abs=1e-4)
     assert (result["nominal"]["success_rate"], result["gear_0.6"]["episode_length_mean"]) == (
         0,
         200,
     )
-    assert result.provenance["grid"]["name"] == "part1_door"
+    assert (result.provenance["grid"]["name"], result.data["warnings"]) == ("part1_door", [])
 
 
 def towards_goal(seen):
@@ -271,7 +264,6 @@ def test_only_edits_that_change_nothing_are_warned_of():
     def warnings(card, shifts):
         return list(Plan.bind(load_card(card), load_grid(grid_of({"one": shifts}))).warnings())
 
-    assert not warnings("door_expert", DOOR_CASES["grid"][0])
     assert not warnings("door_expert", [scale("body_pos_xyz", 1, index="frame")])
     assert "zero strength" in warnings("door_expert", [scale("body_pos_xyz", 1, index="door")])[0]
     assert "zero strength" in warnings("fetchreach", [scale("actuator_gear", 1)])[0]

@@ -13,10 +13,11 @@ from rbench_jax.physics.named_readings import SITE_VELOCITY, UP_TO_DATE
 from rbench_jax.tasks.robotics import RoboticsTask, import_robotics
 from rbench_jax.tasks.task import Arguments, StepResult
 
-#: The metres that a whole action moves the mocap body, and what is added to its quaternion.
+#: The metres that a whole action moves the mocap body.
 GAIN = 0.05
-TURN = np.array([1.0, 0.0, 1.0, 0.0])
 
+#: Added to the mocap body's quaternion at every step.
+_TURN = np.array([1.0, 0.0, 1.0, 0.0])
 _GRIPPER = "robot0:gripper_link"
 _GRIP = "robot0:grip"
 _FINGERS = slice(-2, None)
@@ -66,7 +67,7 @@ class FetchReach(RoboticsTask):
     def move_mocap(self, params: Params, state: Physics, action: Array) -> Physics:
         gain = params["actuator_gear"][0, 0] if "actuator_gear" in params else GAIN
         place = self.position(state, _GRIPPER) + gain * jnp.clip(action[:3], -1, 1)
-        turn = state.readings["xquat"][self.model.body(_GRIPPER).id] + TURN
+        turn = state.readings["xquat"][self.model.body(_GRIPPER).id] + _TURN
         return state._replace(
             readings=state.readings | {"mocap_pos": place[None], "mocap_quat": turn[None]}
         )

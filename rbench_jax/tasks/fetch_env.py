@@ -9,7 +9,7 @@ from gymnasium_robotics.utils import mujoco_utils
 from mujoco import MjData, MjModel
 
 from rbench_jax.shifts.actuators import MOCAP_GAIN
-from rbench_jax.tasks.fetch import GAIN, TURN
+from rbench_jax.tasks.fetch import GAIN
 
 #: The column of `eq_data` that has `mj_setConst` derive a weld's relative pose anew.
 _HAS_DERIVED_POSE = 11
@@ -24,7 +24,10 @@ def _joint_states(_model: MjModel, data: MjData, _names: object) -> tuple[np.nda
 
 
 class FetchReachEnv(MujocoFetchReachEnv):
-    """The action's gain is the gear of an actuator without force, so shifts find it as any gear."""
+    """Only resets: the engine does the stepping.
+
+    The action's gain is the gear of an actuator without force, so shifts find it as any gear.
+    """
 
     def _initialize_simulation(self) -> None:
         # These two of its helpers compare joint types in a way that MuJoCo 4.2 no longer allows.
@@ -46,15 +49,7 @@ class FetchReachEnv(MujocoFetchReachEnv):
         self.initial_qpos: np.ndarray = self.data.qpos.copy()
         self.initial_qvel = self.data.qvel.copy()
 
-    def _set_action(self, action: np.ndarray) -> None:
-        move = self.model.actuator_gear[0, 0] * action[:3]
-        mujoco_utils.mocap_set_action(self.model, self.data, np.concatenate([move, TURN]))
-
     @property
     def frame_skip(self) -> int:
         """`n_substeps`, by the name that Gymnasium's own MuJoCo environments give it."""
         return self.n_substeps
-
-    @frame_skip.setter
-    def frame_skip(self, substeps: int) -> None:
-        self.n_substeps = substeps
