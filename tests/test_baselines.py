@@ -50,9 +50,10 @@ def test_zero_returns_what_gymnasium_does_and_is_not_warned_of():
 @pytest.mark.slow
 def test_random_follows_the_episodes_seed_and_can_be_replayed():
     grid = grid_of({"nominal": [], "blind": [shift("observation/gauss")]})
-    result = rbench_jax.evaluate("random", task="hopper", grid=grid, out="out")
+    settings = {"task": "hopper", "grid": grid, "track_metrics": False}
+    result = rbench_jax.evaluate("random", out="out", **settings)
     assert result["nominal"]["returns"] == result["blind"]["returns"]
-    later = rbench_jax.evaluate("random", task="hopper", grid=grid, seed=10001)
+    later = rbench_jax.evaluate("random", seed=10001, **settings)
     assert later["nominal"]["returns"][:2] == result["nominal"]["returns"][1:]
     assert "as recorded" in next(replay(result.path, "blind", "2", None, video=False)).text
 

@@ -197,7 +197,9 @@ def test_the_known_values_of_fetch():
     )
     longer = play(RAW_FETCH, morphology(1.2), 10000, still)[0][0]
     np.testing.assert_allclose(longer[10:], [1.4653, 0.7501, 0.5002, *start[13:]], atol=1e-4)
-    result = rbench_jax.evaluate(towards_goal, task="fetchreach", grid="part1", episodes=3)
+    result = rbench_jax.evaluate(
+        towards_goal, task="fetchreach", grid="part1", episodes=3, track_metrics=False
+    )
     for name, expected in {
         "nominal": [-0.083, -0.196, -0.191],
         "gear_0.2": [-0.489, -1.205, -1.199],
@@ -215,7 +217,9 @@ def test_fetch_keeps_its_weld_and_takes_the_relative_goal_after_the_shifts():
         "same arm": morphology(1),
         "displaced": [shift("observation/shift", shift=offset)],
     }
-    result = rbench_jax.evaluate(towards_goal, task="fetchreach", grid=grid_of(conditions))
+    result = rbench_jax.evaluate(
+        towards_goal, task="fetchreach", grid=grid_of(conditions), track_metrics=False
+    )
     np.testing.assert_allclose(returns(result)["same arm"], returns(result)["nominal"], atol=1e-9)
     missed_by = result.metrics("displaced")["stats/object_to_goal_dist/final"]["mean"]
     assert missed_by == pytest.approx(0.1, abs=2e-3)

@@ -58,7 +58,7 @@ def opengl(monkeypatch):
 @pytest.mark.slow
 def test_the_chosen_episodes_of_each_checkpoint_are_filmed(npz, opengl):
     run = make_run("run", npz(), steps=(1, 2), algorithm={"checkpoint": "last:2"})
-    choice = {"video_conditions": ["heavy"], "video_episodes": [1]}
+    choice = {"video_conditions": ["heavy"], "video_episodes": [1], "track_metrics": False}
     result = rbench_jax.evaluate(run, grid=HEAVY, horizon=30, out="out", save_video=True, **choice)
     filmed = [episode for episode in result.episodes() if episode["video_path"]]
     assert [episode["video_path"] for episode in filmed] == [
@@ -67,7 +67,7 @@ def test_the_chosen_episodes_of_each_checkpoint_are_filmed(npz, opengl):
     assert {(episode["condition"], episode["seed"]) for episode in filmed} == {("heavy", 10001)}
     first = frames_of(filmed[0])[0]
     assert (first[..., 0] > first[..., 2] + 50).sum() > 300  # only the robot is brown
-    rbench_jax.evaluate(run, grid=HEAVY, horizon=30, out="out", seed=0, overwrite=True)
+    rbench_jax.evaluate(run, grid=HEAVY, horizon=29, out="out", overwrite=True, track_metrics=False)
     assert not Path("out/eval/videos").exists()
 
 
