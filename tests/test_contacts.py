@@ -37,9 +37,9 @@ def random_solimp(rng):
     return [*rng.uniform(0.5, 0.97, 2), width, midpoint, power]
 
 
-def random_contact(rng, frictions, condims):
+def random_contact(rng, frictions):
     return {
-        "condim": rng.choice(condims),
+        "condim": rng.choice(list(CONES)),
         "friction": rng.uniform(0.3, 1.2, frictions) * [1, 1, 0.1, 0.05, 0.05][-frictions:],
         "solref": random_solref(rng),
         "solimp": random_solimp(rng),
@@ -48,13 +48,13 @@ def random_contact(rng, frictions, condims):
     }
 
 
-def random_model(rng, bodies=4, condims=tuple(CONES)):
+def random_model(rng, bodies=4):
     """Spheres and capsules in a heap, with every kind of contact parameter."""
     spec = mujoco.MjSpec()
     spec.option.tolerance = 1e-14
 
     def add_geom(body, **shape):
-        contact = random_contact(rng, 3, condims)
+        contact = random_contact(rng, 3)
         contact["friction"][0] *= 10
         body.add_geom(name=f"g{len(spec.geoms)}", priority=rng.random() < 0.3, **shape, **contact)
 
@@ -81,7 +81,7 @@ def random_model(rng, bodies=4, condims=tuple(CONES)):
         one, other = rng.choice(np.arange(1, bodies + 2), 2, replace=False)
         for geoms in ((one, other), (one, 0)):
             names = {"geomname1": f"g{geoms[0]}", "geomname2": f"g{geoms[1]}"}
-            spec.add_pair(**names, **random_contact(rng, 5, condims))
+            spec.add_pair(**names, **random_contact(rng, 5))
     one, other = rng.choice([body.name for body in spec.bodies], 2, replace=False)
     spec.add_exclude(bodyname1=one, bodyname2=other)
     model = spec.compile()
@@ -206,7 +206,7 @@ def stepper(model, pattern):
 def test_steps_match_c_while_each_lane_has_its_own_friction(seed, width, monkeypatch):
     monkeypatch.setattr(cpu, "vector_width", lambda *_: width)
     rng = np.random.default_rng(seed)
-    model = random_model(rng, condims=(1, 3))
+    model = random_model(rng)
     states = [random_state(model, rng) for _ in range(LANES)]
     params = {
         name: getattr(model, name) * rng.uniform(0.5, 2, (LANES, *getattr(model, name).shape))

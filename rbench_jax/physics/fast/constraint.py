@@ -18,13 +18,7 @@ from rbench_jax.physics.fast.joint_rows import JOINT_ROWS
 from rbench_jax.physics.fast.kinematics import Pose
 from rbench_jax.physics.fast.row import ContactPair, Row
 from rbench_jax.physics.pairs import Pair
-from rbench_jax.symbolic import (
-    Vector,
-    less,
-    minimum,
-    skippable,
-    where,
-)
+from rbench_jax.symbolic import Vector, less, minimum, skippable, where
 
 _ONLY_FORCES = 3  # the largest condim that makes no torque
 #: The bits of `disableflags` that this stage answers for.
@@ -101,6 +95,5 @@ def lacks(mj: mujoco.MjModel) -> Iterator[str]:
     """What of the model's contacts the rows do not follow."""
     yield from contact_parameters.lacks(mj)
     for pair in moving_pairs(mj):
-        # `cfrc_ext` leaves out a row's `twist`.
-        if condim_of(mj, pair) not in CONES or condim_of(mj, pair) > _ONLY_FORCES:
+        if condim_of(mj, pair) not in CONES:
             yield f"contacts with condim {condim_of(mj, pair)}"

@@ -74,10 +74,12 @@ def _cfrc_ext(problem: Problem, solution: Solution) -> np.ndarray:
     pushes = pose.model[APPLIED_FORCE][:, :3]
     centres = (centre_of_mass(pose, body) for body in range(mj.nbody))
     wrenches = np.array(list(map(wrench, pushes, centres)))
-    for contact, force in list(contact_forces(problem, solution)):
+    for contact, force, torque in contact_forces(problem, solution):
         first, second = mj.geom_bodyid[list(contact.geoms)]
-        wrenches[first] -= wrench(force, contact.position)
-        wrenches[second] += wrench(force, contact.position)
+        on_second = wrench(force, contact.position)
+        on_second[:3] += torque
+        wrenches[first] -= on_second
+        wrenches[second] += on_second
     wrenches[0] = 0.0
     for body in range(1, mj.nbody):
         wrenches[body, :3] -= cross(_tree_centre(pose, body), wrenches[body, 3:])
@@ -101,7 +103,7 @@ def forces_between_bodies(problem: Problem, solution: Solution) -> np.ndarray:
     """The contact force on each body from each other, as bodies x bodies x 3."""
     mj = problem.pose.model.mj
     forces = zeros(mj.nbody, mj.nbody, 3)
-    for contact, force in contact_forces(problem, solution):
+    for contact, force, _ in contact_forces(problem, solution):
         first, second = mj.geom_bodyid[list(contact.geoms)]
         forces[second, first] += force
     return forces - forces.swapaxes(0, 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import mujoco
 
-from rbench_jax.physics.fast.collision_primitive import Contact
+from rbench_jax.physics.fast.contact_forces import ContactForce
 from rbench_jax.physics.fast.kinematics import Pose
 from rbench_jax.symbolic import Scalar, Vector, less, maximum, minimum, sqrt, vector, where
 
@@ -35,7 +35,7 @@ def _reach(start: Vector, direction: Vector, radii: Iterable[Scalar], *balls: sl
     """How far the ray runs in a shape that is a ball in each group of axes. Negative: a miss."""
     scales = vector(1 / radius for radius in radii)
     spans = [_in_unit_ball((start * scales)[axes], (direction * scales)[axes]) for axes in balls]
-    enters = functools.reduce(maximum, (span.enters for span in spans), 0.0)
+    enters = functools.reduce(maximum, [0.0, *(span.enters for span in spans)])
     return functools.reduce(minimum, (span.leaves for span in spans)) - enters
 
 
@@ -71,12 +71,12 @@ ZONES: dict[int, Callable[[Vector, Vector, Vector], Scalar]] = {
 }
 
 
-def touch(pose: Pose, site: int, contact_forces: Iterable[tuple[Contact, Vector]]) -> Scalar:
-    """Each contact comes with its force on its second geom."""
+def touch(pose: Pose, site: int, contact_forces: Iterable[ContactForce]) -> Scalar:
+    """What a touch sensor on this site reads."""
     mj = pose.model.mj
     rotation = pose.site_rotation(site)
     total: Scalar = 0.0
-    for contact, force in contact_forces:
+    for contact, force, _ in contact_forces:
         first, second = mj.geom_bodyid[list(contact.geoms)]
         if mj.site_bodyid[site] not in (first, second):
             continue
