@@ -178,6 +178,12 @@ def test_a_faulty_card_is_stopped_with_a_remedy(fault, hopper, monkeypatch):
         card_check.check_once(hopper, "", "Card 9", lambda: CpuKernel(hopper).on_host, candidate)
 
 
+def test_samples_that_blow_up_vouch_for_nothing(hopper):
+    blown_up = FAULTS["NaN"](hopper, None)
+    with pytest.raises(ValueError, match="vouch for no kernel"):
+        card_check.stray_lanes(hopper, blown_up, blown_up)
+
+
 @pytest.fixture
 def card(monkeypatch):
     """A stand-in that runs plain JAX on the CPU, adds its `error`, and counts its `runs`."""

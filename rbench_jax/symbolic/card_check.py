@@ -24,6 +24,8 @@ _NUDGE = 16
 _LEAST_TOLERANCE = 1024
 # The allowance, as a multiple of the most that a nudge changed the number.
 _SAFETY = 16
+# The share of the CPU's numbers that must be finite.
+_LEAST_KNOWN = 0.1
 
 
 def _samples(routine: Routine, nudge_seed: int | None = None) -> list[np.ndarray]:
@@ -61,6 +63,8 @@ def stray_lanes(routine: Routine, reference: Run, candidate: Run) -> int:
         size += np.median(size, axis=0) + size.mean(axis=1, keepdims=True)
         allowed = _SAFETY * sensitivity + _LEAST_TOLERANCE * np.finfo(routine.dtype).eps * size
         is_stray = is_known & ~(np.abs(found - expected) <= allowed)
+    if is_known.mean() < _LEAST_KNOWN:
+        raise ValueError("the sample lanes blow up on the CPU, so they can vouch for no kernel")
     return int(is_stray.any(axis=1).sum())
 
 

@@ -25,7 +25,7 @@ from rbench_jax.symbolic.ir import (
 def skippable(condition: Scalar, values: np.ndarray) -> np.ndarray:
     """`values` where the condition holds, else zero.
 
-    Work that serves only them is skipped if it holds in no lane.
+    Work that serves only them is skipped if it holds in no lane. They cannot be tables.
     """
     siblings: list[Branch] = []
     guarded: dict[Scalar, Scalar] = {}
@@ -33,7 +33,7 @@ def skippable(condition: Scalar, values: np.ndarray) -> np.ndarray:
         if isinstance(condition, Term) and isinstance(value, Term):
             siblings.append(Branch(condition, value, siblings))
             guarded[value] = siblings[-1]
-    entries = (guarded.get(value) or where(condition, value, 0.0) for value in values.flat)
+    entries = (guarded[x] if x in guarded else where(condition, x, 0.0) for x in values.flat)
     return vector(entries).reshape(values.shape)
 
 

@@ -105,6 +105,8 @@ def is_available(card: jax.Device) -> bool:
     operand = Graph(np.dtype(np.float32)).inputs("x", np.ones(1, bool))
     try:
         CudaKernel(Routine([operand], [operand])).on_card(card, np.ones((1, 1), np.float32))
-    except jax.errors.JaxRuntimeError:
+    except jax.errors.JaxRuntimeError as error:
+        if error.error_code_string == "RESOURCE_EXHAUSTED":  # which says nothing about XLA
+            raise
         return False
     return True

@@ -1,4 +1,7 @@
-"""Forward and reverse differentiation. Loops, maps, floors and comparisons count as constants."""
+"""Forward and reverse differentiation.
+
+Floors and comparisons count as constants, and so do loops, maps and the tables that they work on.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence

@@ -74,6 +74,9 @@ class Term:
         self.order = graph.size
         graph.size += 1
 
+    def __bool__(self) -> bool:
+        raise TypeError("a term's value is not known while the graph is built. Choose with `where`")
+
     # With an array on the other side, NumPy takes over and calls these for each entry.
     def __add__(self, other: Scalar) -> Scalar:
         return NotImplemented if isinstance(other, np.ndarray) else _sum(self, other)
