@@ -18,6 +18,10 @@ _MOST_LANES_PER_DEVICE = 1 << 17
 _MOST_EPISODES_PER_LANE = 4
 # A step's temporaries, as a multiple of what a lane carries.
 _WORKING_COPIES = 16
+# Stacked by checkpoint, gathered by group, and laid out for the products.
+_WEIGHT_COPIES = 3
+# Of a device's memory. It is small, because padding can make the tables several times larger.
+_TABLES_SHARE = 1 / 16
 _MOST_TABLE_BYTES = 1 << 30
 
 
@@ -35,17 +39,21 @@ def rounded_up(count: int) -> int:
     return power * 3 // 4 if count <= power * 3 // 4 else power
 
 
-def size_for(works: Sequence[Work], program: Program, devices: int, free_bytes: int) -> Size:
-    """As many groups as the works fill, within half of each device's free memory."""
-    weights = sum(leaf.size * leaf.dtype.itemsize for leaf in program.layout.weights.leaves)
-    widest_layer = max(max(leaf.shape, default=0) for leaf in program.layout.weights.leaves)
-    per_lane = (
-        _WORKING_COPIES * (program.carried.width + program.episodes.width + widest_layer)
-        + 2 * _MOST_EPISODES_PER_LANE * program.summary.width
-        + 2 * SEGMENT * program.layout.tracker.row_size(program.blank_summary)
-    )
-    per_group = program.lanes * per_lane * program.dtype.itemsize + 3 * weights
-    fitting = max(1, min(free_bytes // 2 // per_group, _MOST_LANES_PER_DEVICE // program.lanes))
+def _bytes_per_group(program: Program) -> int:
+    """Generously. Rows and results count twice, as the last are read while the next are made."""
+    leaves = program.layout.weights.leaves
+    widest_layer = max(max(leaf.shape, default=0) for leaf in leaves)
+    working = _WORKING_COPIES * (program.carried.width + program.episodes.width + widest_layer)
+    results = 2 * _MOST_EPISODES_PER_LANE * program.summary.width
+    rows = 2 * SEGMENT * program.layout.tracker.row_size(program.blank_summary)
+    weights = _WEIGHT_COPIES * sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)
+    return program.lanes * (working + results + rows) * program.dtype.itemsize + weights
+
+
+def size_for(works: Sequence[Work], program: Program, devices: int, memory: int) -> Size:
+    """As many groups as the works fill, within half of each device's `memory`, in bytes."""
+    most_groups = _MOST_LANES_PER_DEVICE // program.lanes
+    fitting = max(1, min(memory // 2 // _bytes_per_group(program), most_groups))
 
     def groups_needed(queue_length: int) -> int:
         return math.ceil(sum(math.ceil(work.size / queue_length) for work in works) / devices)
@@ -54,7 +62,7 @@ def size_for(works: Sequence[Work], program: Program, devices: int, free_bytes: 
     depth = min(math.ceil(groups_needed(program.lanes) / fitting), largest)
     queue_length = program.lanes * min(rounded_up(depth), _MOST_EPISODES_PER_LANE)
     groups = devices * min(rounded_up(groups_needed(queue_length)), fitting)
-    return Size(groups, queue_length, min(free_bytes // 16, _MOST_TABLE_BYTES))
+    return Size(groups, queue_length, min(int(memory * _TABLES_SHARE), _MOST_TABLE_BYTES))
 
 
 class Launch:

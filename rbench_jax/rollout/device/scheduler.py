@@ -21,7 +21,7 @@ from rbench_jax.rollout.program import Program, Status, program_for
 from rbench_jax.rollout.work import Finished, Work
 
 # Where a device does not say, as the CPU's do not.
-_ASSUMED_FREE_BYTES = 1 << 30
+_ASSUMED_MEMORY = 1 << 30
 _POLL_SECONDS = 0.2
 
 
@@ -31,9 +31,9 @@ def _compile(program: Program, shapes: Shapes, devices: tuple[jax.Device, ...]) 
     return load_or_compile(description, devices, on_device.units(program, shapes.tree(), devices))
 
 
-def _free_bytes(device: jax.Device) -> int:
+def _memory_limit(device: jax.Device) -> int:
     """By the limit alone: what happens to be in use must not decide the program."""
-    return (device.memory_stats() or {}).get("bytes_limit", _ASSUMED_FREE_BYTES)
+    return (device.memory_stats() or {}).get("bytes_limit", _ASSUMED_MEMORY)
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ class DeviceScheduler:
     def plan(self, works: Sequence[Work]) -> tuple[Program, Iterator[Launch]]:
         """For works of one layout."""
         program = program_for(works[0].layout, self.width)
-        free_bytes = min(map(_free_bytes, self.devices))
-        return program, launches(works, size_for(works, program, len(self.devices), free_bytes))
+        memory = min(map(_memory_limit, self.devices))
+        return program, launches(works, size_for(works, program, len(self.devices), memory))
 
 
 @dataclass
