@@ -74,10 +74,11 @@ def validate(schema: type[Model], data: object) -> Model:
     except ValidationError as error:
         # A misspelt key also shows up as a missing one, and the misspelling is the cause.
         first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
-    path = [part for part in first["loc"] if isinstance(part, int) or "[" not in part]
-    key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in path)
     if first["type"] == "extra_forbidden":
-        raise InputError(unknown("key", path[-1], _keys(schema, path[:-1])), *map(str, path[:-1]))
+        path = _keys_along(first["loc"][:-1])
+        raise InputError(unknown("key", first["loc"][-1], _keys(schema, path)), *map(str, path))
+    path = _keys_along(first["loc"])
+    key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in path)
     if first["type"] == "missing":
         raise InputError(f"the key {key!r} is missing")
     if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
@@ -89,6 +90,11 @@ def validate(schema: type[Model], data: object) -> Model:
     what = repr(key) if key else "this"
     found = reprlib.repr(first["input"])
     raise InputError(f"{what} {problem[0].lower()}{problem[1:]}, but is {found}")
+
+
+def _keys_along(location: tuple[int | str, ...]) -> list[int | str]:
+    """Pydantic also names the member of a union that it tried, as in `list[float]`."""
+    return [part for part in location if isinstance(part, int) or "[" not in part]
 
 
 def _keys(schema: type[BaseModel], path: list[int | str]) -> list[str]:
