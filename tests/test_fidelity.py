@@ -115,6 +115,7 @@ def test_an_episode_with_a_capped_solve_is_played_again_from_its_start(npz, monk
         "episodes": 3,
         "horizon": 100,
         "save_step_metrics": True,
+        "precision": "float64",  # statistics are kept in the job's precision
     }
     mended = rbench_jax.evaluate(npz(), out="mended", **settings)
     reference = rbench_jax.evaluate(npz(), out="reference", engine="mujoco", **settings)
@@ -213,7 +214,7 @@ def test_frames_behind_a_ball_joint_and_of_a_mocap_body():
 
     task = arm_task(lambda *_: jnp.zeros(()))
     (episode,) = rbench_jax.evaluate(
-        idle, task=task, grid="nominal", episodes=1, statistics=frames
+        idle, task=task, grid="nominal", episodes=1, statistics=frames, precision="float64"
     ).episodes()
     model = mujoco.MjModel.from_xml_path("arm.xml")
     data = mujoco.MjData(model)

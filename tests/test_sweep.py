@@ -77,8 +77,10 @@ def edits(model, rng):
 
 def samples_from_c(task, number, fields, rng):
     model = copy.copy(task.model)
-    # Humanoid's PGS stops short of the answer under some of these edits.
+    # Under some of these edits C stops short of the answer: Humanoid's PGS runs out of iterations,
+    # and the tolerance, which scales with the mean inertia, is met at once beside one vast link.
     model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
+    model.opt.tolerance = 1e-14
     for name, values in fields.items():
         operator.attrgetter(name)(model)[:] = values
     data = mujoco.MjData(model)

@@ -83,7 +83,7 @@ def test_the_dense_pusher_and_its_grid():
     result = rbench_jax.evaluate(
         linear("pusher"), task="pusher", grid="part3", episodes=2, horizon=5
     )
-    assert (result.provenance["grid"]["name"], result.data["engine"]) == ("part3_pusher", "mujoco")
+    assert (result.provenance["grid"]["name"], result.data["engine"]) == ("part3_pusher", "fast")
     assert not result.data["warnings"]
     moved = [
         result.metrics(name)["stats/object_to_goal_dist/mean"]["mean"]
@@ -160,8 +160,6 @@ def test_every_card_loads_and_others_are_refused_with_the_reason():
     for env_id in ("CarRacing-v3", "LunarLander-v2"):
         with pytest.raises(InputError, match="not a MuJoCo environment"):
             rbench_jax.make(env_id)
-    with pytest.raises(InputError, match="fast engine does not implement tendons"):
-        rbench_jax.make("humanoid", engine="fast")
     with pytest.raises(InputError, match="mjx engine does not implement xpos, cfrc_ext"):
         rbench_jax.make("ant", engine="mjx")
 
@@ -170,15 +168,17 @@ def test_every_card_loads_and_others_are_refused_with_the_reason():
 def test_a_card_names_its_own_model(npz):
     stock = (Path(gymnasium.__file__).parent / "envs/mujoco/assets/hopper.xml").read_text()
     Path("robots").mkdir()
-    Path("robots/boxy.xml").write_text(
-        stock.replace('size="0.06 0.195" type="capsule"', 'size="0.06 0.06 0.2" type="box"')
+    Path("robots/round.xml").write_text(
+        stock.replace('size="0.06 0.195" type="capsule"', 'size="0.06 0.06 0.2" type="ellipsoid"')
     )
-    Path("robots/boxy.yaml").write_text("env_id: Hopper-v5\nenv_kwargs: {xml_file: boxy.xml}")
+    Path("robots/round.yaml").write_text("env_id: Hopper-v5\nenv_kwargs: {xml_file: round.xml}")
     result = rbench_jax.evaluate(
-        policy := linear("hopper"), task="robots/boxy.yaml", grid="nominal", horizon=30
+        policy := linear("hopper"), task="robots/round.yaml", grid="nominal", horizon=30
     )
     assert result.data["engine"] == "mujoco"
-    expected = sum(Loop("Hopper-v5", policy, xml_file="./robots/boxy.xml").rewards([], 10000, 30))
+    with pytest.raises(InputError, match="fast engine does not implement plane-ellipsoid"):
+        rbench_jax.make("robots/round.yaml", engine="fast")
+    expected = sum(Loop("Hopper-v5", policy, xml_file="./robots/round.xml").rewards([], 10000, 30))
     assert result["nominal"]["returns"][0] == pytest.approx(expected, rel=1e-5)
 
 
