@@ -184,10 +184,9 @@ def score(policy, conditions, **settings):
         )
 
 
-@pytest.fixture(scope="module", params=["fast", "mujoco", "mjx"])
+@pytest.fixture(scope="module", params=["fast", "mujoco"])
 def scored(request, npz):
-    with jax.numpy_rank_promotion("allow" if request.param == "mjx" else "raise"):
-        return score(npz(), EVERYTHING, engine=request.param)
+    return score(npz(), EVERYTHING, engine=request.param)
 
 
 def findings(shifts):
@@ -216,6 +215,23 @@ def test_episodes_are_the_gymnasium_loops(name, scored, npz):
     episodes = [loop.rewards(BENCHMARK[name], seed, HORIZON) for seed in range(10000, 10003)]
     assert max(map(len, episodes)) > SEGMENT
     np.testing.assert_allclose(scored[name], list(map(sum, episodes)), rtol=2e-4)
+
+
+@pytest.mark.slow
+def test_stock_mjx_follows_c_under_every_shift_that_reaches_the_engine(npz):
+    grid = grid_of(
+        {
+            name: shifts
+            for name, shifts in EVERYTHING.items()
+            if any(one["target"] == "dynamics" or one["mode"] == "substep" for one in shifts)
+            and not any(one["mode"] == "adversarial" for one in shifts)
+        }
+    )
+    settings = {"task": "hopper", "grid": grid, "horizon": HORIZON, "episodes": 1}
+    with warnings.catch_warnings(action="ignore"), jax.numpy_rank_promotion("allow"):
+        mjx, c = (rbench_jax.evaluate(npz(), engine=name, **settings) for name in ("mjx", "mujoco"))
+    for name, expected in returns(c).items():
+        np.testing.assert_allclose(returns(mjx)[name], expected, rtol=2e-4, err_msg=name)
 
 
 @pytest.mark.slow

@@ -33,9 +33,9 @@ CASES = [
     ("Reacher-v5", {"reward_control_weight": 0.1}, "fast", 50),
     ("InvertedPendulum-v5", {}, "fast", 60),
     ("InvertedDoublePendulum-v5", {}, "fast", 60),
-    ("Humanoid-v5", {}, "mujoco", 15),
+    ("Humanoid-v5", {}, "fast", 15),
     ("HumanoidStandup-v5", {"include_cvel_in_observation": False}, "mujoco", 10),
-    ("Pusher-v5", {}, "mujoco", 30),
+    ("Pusher-v5", {}, "fast", 30),
 ]
 
 
