@@ -1,5 +1,8 @@
 """CNNs and discrete heads, against the actions that fixtures/generate_box2d.py recorded."""
 
+import base64
+import pickle
+
 import jax
 import numpy as np
 import pytest
@@ -71,6 +74,13 @@ def test_the_history_length_in_an_atla_file_decides(stored, configured, network)
 def test_refusals(changes, message):
     with pytest.raises(InputError, match=message):
         load_policy(write_zip("model.zip", BOX2D / "ppo_cnn.zip", **changes))
+
+
+def test_the_transposed_images_that_training_leaves_in_a_zip_are_read():
+    images = np.arange(120, dtype=np.uint8).reshape(2, 4, 5, 3).transpose(0, 3, 1, 2)
+    stored = {":serialized:": base64.b64encode(pickle.dumps(images, protocol=5)).decode()}
+    policy = load_policy(write_zip("model.zip", BOX2D / "ppo_cnn.zip", _last_obs=stored))
+    np.testing.assert_array_equal(policy.evidence.last_observation, images)
 
 
 def test_a_cnn_with_a_further_layer_is_refused():

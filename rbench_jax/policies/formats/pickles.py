@@ -95,6 +95,18 @@ def _array(
     return np.frombuffer(_as_bytes(raw), dtype).reshape(shape, order=order)
 
 
+def _from_buffer(
+    raw: bytes | str,
+    dtype: np.dtype | None,
+    shape: Sequence[int],
+    order: Literal["C", "F"],
+    axes: list[int] | None = None,
+) -> np.ndarray | None:
+    """A transposed array, such as a batch of images, is stored as it lies in memory."""
+    array = _array(raw, dtype, shape, "C" if axes else order)
+    return array.transpose(axes) if axes and array is not None else array
+
+
 def _dtype(args: list[str], state: list[Literal["<", ">", "|"]]) -> np.dtype | None:
     is_numeric = re.fullmatch(r"[fiub]\d\d?", args[0])
     return np.dtype(args[0]).newbyteorder(state[1]) if is_numeric else None
@@ -114,7 +126,7 @@ _BUILDERS: dict[str, Callable[..., object]] = {
     "bytes": lambda *_: b"",
     "dtype": _dtype,
     "scalar": lambda args, _: _array(args[1], args[0]),
-    "_frombuffer": lambda args, _: _array(*args[:4]),
+    "_frombuffer": lambda args, _: _from_buffer(*args),
     "_reconstruct": lambda _, state: _array(state[4], state[2], state[1], "F" if state[3] else "C"),
 }
 
