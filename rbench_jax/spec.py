@@ -190,6 +190,9 @@ class Need(NamedTuple):
     lack: str
 
 
+#: Fetch holds its base still with 1e11, and any velocity there blows the physics up.
+_LOCKING_DAMPING = 1e9
+
 MODEL = Need(
     lambda spec: spec.model is not None,
     "a MuJoCo model, and {spec.env_id} has none",
@@ -197,6 +200,10 @@ MODEL = Need(
 MODEL_OR_WORLD = Need(
     lambda spec: spec.model is not None or spec.world is not None,
     "a MuJoCo model, and {spec.env_id} has none, nor a Box2D world that edits act on",
+)
+LOOSE_JOINTS = Need(
+    lambda spec: spec.model is None or not (spec.model.dof_damping >= _LOCKING_DAMPING).any(),
+    "joints that can all be moved, but {spec.env_id} locks some by their damping",
 )
 FRAME_SKIP = Need(
     lambda spec: spec.has_frame_skip,

@@ -254,6 +254,7 @@ def test_the_grids(task, names):
     [
         ("fetchreach", [scale("actuator_gear", 2, index=0)], "one gain of its whole action"),
         ("fetchreach", [shift("action/oppose_goal")], "needs a task with a goal position"),
+        ("fetchreach", [shift("transition/gauss", sigma=0.01)], "locks some by their damping"),
         ("door_expert", [shift("action/oppose_goal")], "needs a task with a goal position"),
         ("door_expert", [shift("dynamics/push")], "unknown body 'torso'"),
         ({"env_id": "Hopper-v5", "observation": {"relative_goal": True}}, [], "'desired_goal'"),
@@ -262,6 +263,10 @@ def test_the_grids(task, names):
 def test_refusals(card, shifts, message):
     with pytest.raises(InputError, match=message):
         Plan.bind(load_card(card), load_grid(grid_of({"shifted": shifts})))
+
+
+def test_the_public_id_of_fetch_names_its_card():
+    assert load_card("FetchReachDense-v4") == load_card("fetchreach")
 
 
 def test_only_edits_that_change_nothing_are_warned_of():

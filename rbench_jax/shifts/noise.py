@@ -11,7 +11,7 @@ from rbench_jax.errors import InputError
 from rbench_jax.files.schema import NonNegative, Number, Text, require_order
 from rbench_jax.shifts.schedule import Schedule
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Signal, Stage, StageInputs
-from rbench_jax.spec import MODEL, Need
+from rbench_jax.spec import LOOSE_JOINTS, MODEL, Need
 
 
 def add_noise(signal: Array, now: StageInputs) -> Array:
@@ -108,7 +108,7 @@ class OnCost(Mode):
 class ProcessNoise(Mode):
     """Adds normal(0, k q_sigma) to qpos and normal(0, k v_sigma) to qvel; both default to sigma."""
 
-    needs: ClassVar[tuple[Need, ...]] = (MODEL,)
+    needs: ClassVar[tuple[Need, ...]] = (MODEL, LOOSE_JOINTS)
     sigma: NonNegative = 0.0
     q_sigma: NonNegative | None = None
     v_sigma: NonNegative | None = None

@@ -214,6 +214,8 @@ def load_card(task: TaskSource) -> TaskCard:
         return REGISTERED[str(task).lower()]
     if is_users_own(str(task)):
         return TaskCard(env_id=str(task))
+    if str(task).lower() == "fetchreachdense-v4":  # Gymnasium-Robotics' id of the benchmark's v3
+        return load_card("fetchreach")
     path = Path(task)
     names = bundled.names(bundled.TASKS)
     if str(task).lower() in names:
