@@ -60,28 +60,46 @@ def _check_policies(policy_set: PolicySet, plan: Plan) -> None:
             )
 
 
+def _check_choice(
+    plan: Plan,
+    episodes: int,
+    flag: str,
+    conditions: frozenset[str] | None,
+    numbers: frozenset[int] | None,
+) -> None:
+    """Of the conditions and the episodes that get a file each."""
+    names = [condition.name for condition in plan.grid.conditions]
+    if absent := set(conditions or ()).difference(names):
+        raise InputError(unknown("condition", min(absent), names), f"{flag}_conditions")
+    if max(numbers or [0]) >= episodes:
+        raise InputError(f"episodes are numbered from 0 to {episodes - 1}", f"{flag}_episodes")
+
+
 def _check_tracking(plan: Plan, options: Options, episodes: int, out: Path | None) -> None:
     if plan.card.end_effector:
         with located("end_effector"):
             select(names_of(plan.nominal.task.model, "body"), plan.card.end_effector, "body")
-    for switch, kind in (("save_step_metrics", "step"), ("save_video", "video")):
-        conditions = getattr(options, f"{kind}_conditions") or frozenset()
-        numbers = getattr(options, f"{kind}_episodes") or frozenset()
-        if (conditions or numbers) and not getattr(options, switch):
+    if (options.step_conditions or options.step_episodes) and not options.save_step_metrics:
+        raise InputError(
+            "--step_conditions and --step_episodes choose among step traces. "
+            "Add --save_step_metrics"
+        )
+    if options.save_step_metrics and out is None:
+        raise InputError("step traces are written to files. Give `out`")
+    _check_choice(plan, episodes, "--step", options.step_conditions, options.step_episodes)
+
+
+def _check_videos(plan: Plan, options: Options, episodes: int, out: Path | None) -> None:
+    if not options.save_video:
+        if options.video_conditions or options.video_episodes:
             raise InputError(
-                f"--{kind}_conditions and --{kind}_episodes choose what is saved. Add --{switch}"
+                "--video_conditions and --video_episodes choose among videos. Add --save_video"
             )
-        if getattr(options, switch) and out is None:
-            raise InputError(f"{switch} writes files. Give `out`")
-        names = [condition.name for condition in plan.grid.conditions]
-        if absent := conditions.difference(names):
-            raise InputError(unknown("condition", min(absent), names), f"--{kind}_conditions")
-        if max(numbers, default=0) >= episodes:
-            raise InputError(
-                f"episodes are numbered from 0 to {episodes - 1}", f"--{kind}_episodes"
-            )
-    if options.save_video:
-        require_rendering(plan.nominal.task)
+        return
+    if out is None:
+        raise InputError("videos are written to files. Give `out`")
+    _check_choice(plan, episodes, "--video", options.video_conditions, options.video_episodes)
+    require_rendering(plan.nominal.task)
 
 
 def _hosted_runner(plan: Plan, options: Options) -> Runner:
@@ -146,6 +164,7 @@ class Job:
             )
         _check_policies(policy_set, plan)
         _check_tracking(plan, options, len(seeds), out)
+        _check_videos(plan, options, len(seeds), out)
         runner = _choose_runner(policy_set, plan, options)
         return cls(policy_set, plan, options, seeds=seeds, runner=runner, out=out)
 

@@ -27,9 +27,7 @@ _HIGH_LATCH = (-0.175, 0, 0.2)
 _LOW_LATCH = (-0.175, 0, -0.1)
 _OPEN_REWARD = 0.5
 #: The gripper's meshes overlap. With these, which MuJoCo 3.2 left off, its fingers fold back.
-_LATER_COLLIDERS = int(mujoco.mjtDisableBit.mjDSBL_NATIVECCD) | int(
-    mujoco.mjtDisableBit.mjDSBL_MULTICCD
-)
+_LATER_COLLIDERS = mujoco.mjtDisableBit.mjDSBL_NATIVECCD, mujoco.mjtDisableBit.mjDSBL_MULTICCD
 
 
 def _adapt_robosuite() -> None:
@@ -37,6 +35,7 @@ def _adapt_robosuite() -> None:
     model = binding_utils.MjModel
     model.get_joint_qpos_addr = lambda self, name: self._model.joint(name).qposadr[0]
     model.get_joint_qvel_addr = lambda self, name: self._model.joint(name).dofadr[0]
+    # It passes `qM` as the last argument, and MuJoCo now takes the whole data as the second.
     binding_utils.MjData.qM = property(lambda self: self._data)
     base_controller.mujoco = SimpleNamespace(
         mj_fullM=lambda model, matrix, data: mujoco.mj_fullM(model, data, matrix)
@@ -123,7 +122,7 @@ class DoorCausal(gymnasium.Env):
             self._door = _CausalDoor(high_side)
         self.model: mujoco.MjModel = self._door.sim.model._model
         self.data: mujoco.MjData = self._door.sim.data._data
-        self.model.opt.disableflags |= _LATER_COLLIDERS
+        self.model.opt.disableflags |= sum(map(int, _LATER_COLLIDERS))
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (54,), np.float64)
         self.action_space = gymnasium.spaces.Box(-1, 1, (8,))
 

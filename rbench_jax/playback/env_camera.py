@@ -13,7 +13,7 @@ class EnvCamera:
 
     def __init__(self, trace: Trace) -> None:
         scenario = trace.scenario
-        # The others have had their effect on the actions, and one of them needs the policy.
+        # Observation shifts show in the actions already, and the attack would need the policy.
         felt = tuple(shift for shift in scenario.shifts if shift.target != "observation")
         self._env = ShiftedGymEnv(
             scenario.under(felt), lambda _: trace.previous_seed, render_mode="rgb_array"
