@@ -1,9 +1,12 @@
 """What a host must know of an episode."""
 
+from typing import cast
+
 import numpy as np
 
 from rbench_jax.hosted.host import Assignment
 from rbench_jax.hosted.simulation import Fields, Start
+from rbench_jax.hosted.task import HostedTask
 from rbench_jax.physics.engine import APPLIED_FORCE
 from rbench_jax.rollout.scenario import Scenario
 from rbench_jax.shifts import consistent, dynamics, parameters
@@ -48,4 +51,5 @@ def assignment_of(scenario: Scenario, seed: int, previous_seed: int | None) -> A
         Start(seed, lasting),
         after_reset=(*fields, "qpos") if "start" in signals else fields,
         before_steps=changed + fields if any(stage.scheduled for stage in edits) else changed,
+        action_space=cast(HostedTask, scenario.task).action_space,
     )

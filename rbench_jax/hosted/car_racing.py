@@ -1,6 +1,9 @@
 """RobustRLlib's CarRacing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -8,13 +11,22 @@ from Box2D import b2World
 from gymnasium.envs.box2d import car_dynamics, car_racing
 from gymnasium.utils import EzPickle
 
-from rbench_jax.hosted.on_box2d import constants
+
+@contextmanager
+def _constants(module: ModuleType, **values: object) -> Iterator[None]:
+    """Gymnasium keeps in its modules what is to differ between environments here."""
+    before = {name: getattr(module, name) for name in values}
+    vars(module).update(values)
+    try:
+        yield
+    finally:
+        vars(module).update(before)
 
 
 class _Car(car_dynamics.Car):
     def __init__(self, env: "CarRacing", world: b2World, *pose: float) -> None:
         # Of a new car, only lengths and the steering's torque, by its square, follow from SIZE.
-        with constants(car_dynamics, SIZE=car_dynamics.SIZE * env.morphology_scale):
+        with _constants(car_dynamics, SIZE=car_dynamics.SIZE * env.morphology_scale):
             super().__init__(world, *pose)
         if env.mass_scale != 1:
             for body in self.drawlist:
@@ -30,7 +42,7 @@ class _Car(car_dynamics.Car):
         for wheel in wheels:
             self.wheels = [wheel]
             limit = car_dynamics.FRICTION_LIMIT * (self._grip if wheel.tiles else 1)
-            with constants(car_dynamics, ENGINE_POWER=self._power, FRICTION_LIMIT=limit):
+            with _constants(car_dynamics, ENGINE_POWER=self._power, FRICTION_LIMIT=limit):
                 super().step(dt)
         self.wheels = wheels
 
@@ -63,7 +75,7 @@ class CarRacing(car_racing.CarRacing):
         self.mass_scale = mass_scale
 
     def reset(self, **arguments: object) -> tuple[np.ndarray, dict[str, Any]]:
-        with constants(car_racing, Car=partial(_Car, self)):
+        with _constants(car_racing, Car=partial(_Car, self)):
             return super().reset(**arguments)
 
     def step(self, action: object) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:

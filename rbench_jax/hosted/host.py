@@ -1,13 +1,20 @@
 """Where a block's environments live. The compiled program calls a host once for each step."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from queue import SimpleQueue
+from typing import NamedTuple, TypeVar
 
+import gymnasium
 import numpy as np
 
 from rbench_jax.callbacks import Callee
-from rbench_jax.hosted.process import Lost, WorkerProcess
-from rbench_jax.hosted.simulation import Fields, Simulation, Start
-from rbench_jax.hosted.worker import Orders, stacked
+from rbench_jax.hosted.process import Column, Lost, WorkerProcess
+from rbench_jax.hosted.simulation import Fields, Readings, Simulation, Start
+from rbench_jax.hosted.worker import stacked
+
+Result = TypeVar("Result")
 
 
 class Assignment(NamedTuple):
@@ -16,10 +23,11 @@ class Assignment(NamedTuple):
     start: Start
     after_reset: tuple[str, ...]
     before_steps: tuple[str, ...]
+    action_space: gymnasium.Space
 
 
-def _of_lane(shifted: Fields, names: tuple[str, ...], lane: int) -> Fields:
-    return {name: np.array(shifted[name][lane]) for name in names}
+def _changes(shifted: Fields, names: tuple[str, ...], lane: int) -> Fields:
+    return {name: np.array(shifted[name][lane]) for name in names} if names else {}
 
 
 class Host(Callee):
@@ -36,58 +44,79 @@ class Host(Callee):
         self._assigned[lane] = assignment
         self._to_reset.append(lane)
 
+    def has_environment(self, lane: int) -> bool:
+        """False once it has failed, or was lost."""
+        return True
+
     def reset(self, readings: Fields, model: Fields) -> None:
-        """Reset the lanes that were assigned, and read the fields of their models."""
-        lanes = self._to_reset
+        """Reset the lanes that were assigned, and read these fields of their models."""
+        lanes = list(filter(self.has_environment, self._to_reset))
         self._to_reset = []
         self._to_settle = [lane for lane in lanes if self._assigned[lane].after_reset]
-        starts = {lane: self._assigned[lane].start._replace(read=tuple(model)) for lane in lanes}
+        starts = [self._assigned[lane].start._replace(read=tuple(model)) for lane in lanes]
         for values in readings.values():
             values.fill(0)
-        self._fill(readings, "reset", {lane: (start,) for lane, start in starts.items()})
+        self._fill(readings, "reset", lanes, starts)
 
     def settle(self, observation: np.ndarray, before: np.ndarray, shifted: Fields) -> None:
         """Edit the lanes that were just reset, and observe them again."""
-        orders: Orders = {
-            lane: (_of_lane(shifted, self._assigned[lane].after_reset, lane),)
-            for lane in self._to_settle
-        }
+        lanes = list(filter(self.has_environment, self._to_settle))
         self._to_settle = []
+        changes = [_changes(shifted, self._assigned[lane].after_reset, lane) for lane in lanes]
         observation[:] = before
-        self._fill({"observation": observation}, "settle", orders)
+        self._fill({"observation": observation}, "settle", lanes, changes)
 
     def step(self, readings: Fields, actions: np.ndarray, shifted: Fields) -> None:
         """Step the lanes that have any substeps. One that fails gets a reward of NaN."""
-        orders: Orders = {
-            lane: (
-                actions[lane].tolist(),
-                _of_lane(shifted, self._assigned[lane].before_steps, lane),
-            )
-            for lane in np.flatnonzero(shifted["substeps"]).tolist()
-        }
+        lanes = list(filter(self.has_environment, shifted["substeps"].nonzero()[0].tolist()))
+        changes = [_changes(shifted, self._assigned[lane].before_steps, lane) for lane in lanes]
+        space = self._assigned[0].action_space
+        typed = actions[lanes].astype(space.dtype).reshape(len(lanes), *space.shape)
         for name, values in readings.items():
             values.fill(np.nan if name == "reward" else 0)
-        self._fill(readings, "step", orders)
+        self._fill(readings, "step", lanes, typed, changes)
 
-    def _fill(self, readings: Fields, method: str, orders: Orders) -> None:
-        lanes, answer = self._ask(method, orders) if orders else ([], {})
-        for name, values in answer.items():
-            readings[name][lanes] = values
+    def _fill(self, readings: Fields, method: str, lanes: list[int], *columns: Column) -> None:
+        if lanes:
+            answer = self._ask(method, lanes, *columns)
+            answered = np.array(list(filter(self.has_environment, lanes)), int)
+            for name, values in answer.items():
+                readings[name][answered] = values
 
-    def _ask(self, method: str, orders: Orders) -> tuple[list[int], Fields]:
-        """Call a method of each lane's `Simulation`. Gives those that answered, and the answers."""
+    def _ask(self, method: str, lanes: list[int], *columns: Column) -> Fields:
+        """What a method of each lane's `Simulation` gives, for the lanes in which it works."""
         raise NotImplementedError
 
 
 class LocalHost(Host):
-    """One environment in this process. What it raises reaches the caller."""
+    """One environment in this process, which only its caller's thread ever touches.
+
+    XLA calls back on any of its threads, and a renderer's context belongs to one.
+    """
 
     def __init__(self, simulation: Simulation) -> None:
         super().__init__()
         self.simulation = simulation
+        self._program_thread = ThreadPoolExecutor(1)
+        self._calls: SimpleQueue[tuple[Callable[[], Readings], Future[Readings]] | None] = SimpleQueue()
 
-    def _ask(self, method: str, orders: Orders) -> tuple[list[int], Fields]:
-        return [0], stacked([getattr(self.simulation, method)(*orders[0])])
+    def run(self, program: Callable[[], Result]) -> Result:
+        """Run a program on another thread, and answer its calls on this one."""
+        result = self._program_thread.submit(program)
+        calls = self._calls = SimpleQueue()
+        result.add_done_callback(lambda _: calls.put(None))
+        for call, answer in iter(calls.get, None):
+            try:
+                answer.set_result(call())
+            except BaseException as error:  # the program raises it again
+                answer.set_exception(error)
+        return result.result()
+
+    def _ask(self, method: str, lanes: list[int], *columns: Column) -> Fields:
+        answer: Future[Readings] = Future()
+        arguments = (column[0] for column in columns)
+        self._calls.put((partial(getattr(self.simulation, method), *arguments), answer))
+        return stacked([answer.result()])
 
 
 class WorkerHost(Host):
@@ -103,7 +132,6 @@ class WorkerHost(Host):
         self._made: dict[int, bytes] = {}
 
     def has_environment(self, lane: int) -> bool:
-        """False once it has failed, or was lost with the process."""
         return lane in self._made
 
     def provide(self, recipes: dict[int, bytes]) -> None:
@@ -114,7 +142,7 @@ class WorkerHost(Host):
         if wanted:
             self._process = self._process or WorkerProcess(self._timeout)
             self._made |= wanted
-            self._ask("make", {lane: (recipe,) for lane, recipe in wanted.items()})
+            self._ask("make", list(wanted), list(wanted.values()))
 
     def interrupt(self) -> None:
         """Make any call that another thread has under way fail at once."""
@@ -126,18 +154,16 @@ class WorkerHost(Host):
         if self._process:
             self._process.close()
 
-    def _ask(self, method: str, orders: Orders) -> tuple[list[int], Fields]:
-        orders = {lane: order for lane, order in orders.items() if lane in self._made}
-        if not (orders and self._process):
-            return [], {}
+    def _ask(self, method: str, lanes: list[int], *columns: Column) -> Fields:
+        assert self._process, "no lane has an environment"
         try:
-            answer, failures = self._process.ask(method, orders)
+            answer, failures = self._process.ask(method, lanes, *columns)
         except Lost as lost:
             self.failures[lost.lane] = str(lost)
             self._process = None
             self._made = {}
-            return [], {}
+            return {}
         self.failures |= failures
         for lane in failures:
             del self._made[lane]
-        return [lane for lane in orders if lane not in failures], answer
+        return answer

@@ -1,8 +1,6 @@
 """Shifts in an environment's Box2D world. The fields are those of `shifts.parameters.BOX2D`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from types import ModuleType
 
 import gymnasium
 import numpy as np
@@ -11,17 +9,6 @@ from gymnasium.envs.box2d import lunar_lander
 from gymnasium.envs.box2d.car_racing import CarRacing
 
 from rbench_jax.hosted.simulation import Fields, Readings, Simulation, Start
-
-
-@contextmanager
-def constants(module: ModuleType, **values: object) -> Iterator[None]:
-    """Gymnasium keeps in its modules what is to differ between environments here."""
-    before = {name: getattr(module, name) for name in values}
-    vars(module).update(values)
-    try:
-        yield
-    finally:
-        vars(module).update(before)
 
 
 class Box2DSimulation(Simulation):
@@ -55,7 +42,7 @@ class Box2DSimulation(Simulation):
         self._change(changes)
         return self._first
 
-    def step(self, action: list[float], changes: Fields) -> Readings:
+    def step(self, action: object, changes: Fields) -> Readings:
         self._change(changes)
         return super().step(action, changes)
 
@@ -89,16 +76,21 @@ class LanderSimulation(Box2DSimulation):
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
-        self._engines: dict[str, float] = {}
+        #: Gymnasium keeps them in its module, so they are put there for each step.
+        self._powers = tuple(self._nominal["engine_power"].tolist())
 
     def nominal(self) -> Fields:
         # Its first fixture is the ground's, which has Box2D's default.
         return self._nominal | {"friction": np.array([b2FixtureDef().friction])}
 
-    def step(self, action: list[float], changes: Fields) -> Readings:
+    def step(self, action: object, changes: Fields) -> Readings:
         self._change(changes)
-        with constants(lunar_lander, **self._engines):
-            return super().step(action, {})
+        nominal = lunar_lander.MAIN_ENGINE_POWER, lunar_lander.SIDE_ENGINE_POWER
+        lunar_lander.MAIN_ENGINE_POWER, lunar_lander.SIDE_ENGINE_POWER = self._powers
+        try:
+            return Simulation.step(self, action, changes)
+        finally:
+            lunar_lander.MAIN_ENGINE_POWER, lunar_lander.SIDE_ENGINE_POWER = nominal
 
     def _settings(self) -> Fields:
         powers = np.array([lunar_lander.MAIN_ENGINE_POWER, lunar_lander.SIDE_ENGINE_POWER])
@@ -114,9 +106,7 @@ class LanderSimulation(Box2DSimulation):
         if name in ("gravity", *self._WIND):
             setattr(core, name, *values)
         if name == "engine_power":
-            self._engines = dict(
-                zip(("MAIN_ENGINE_POWER", "SIDE_ENGINE_POWER"), values, strict=True)
-            )
+            self._powers = values
         elif name not in self._WIND:
             super()._set(name, *values)
 

@@ -45,7 +45,7 @@ class MujocoSimulation(Simulation):
         mujoco.mj_forward(self.holder.model, self.holder.data)
         return {"observation": self._observed() if can_observe else self._first_observation}
 
-    def step(self, action: list[float], changes: Fields) -> Readings:
+    def step(self, action: object, changes: Fields) -> Readings:
         data = self.holder.data
         with quiet_mujoco():
             self._change(changes)

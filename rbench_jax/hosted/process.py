@@ -1,20 +1,25 @@
 """A worker process, as seen from the process that scores."""
 
 import os
+import select
 import signal
 import tempfile
+from collections.abc import Sequence
 
 import numpy as np
 from loky.backend import get_context
 
 from rbench_jax.hosted.simulation import Fields
-from rbench_jax.hosted.worker import Orders, serve
+from rbench_jax.hosted.worker import send, serve
 
 #: Seconds. Making an environment includes its imports, and those of a new process.
 _LEAST_TIME_TO_MAKE = 120.0
 _TIME_TO_CLOSE = 1.0
 #: There is a worker for each core already.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+Column = Sequence[object] | np.ndarray
 
 
 class Lost(Exception):
@@ -38,14 +43,19 @@ class WorkerProcess:
         self._process = context.Process(target=serve, args=arguments, env=_ONE_THREAD)
         self._process.start()
         theirs.close()
+        self._answers = select.poll()
+        self._answers.register(self._connection, select.POLLIN)
 
-    def ask(self, method: str, orders: Orders) -> tuple[Fields, dict[int, str]]:
-        """The readings of the lanes that answered, in order, and what each of the others raised."""
+    def ask(self, method: str, lanes: list[int], *columns: Column) -> tuple[Fields, dict[int, str]]:
+        """Call a method for each lane, with that lane's item of each column.
+
+        Gives the readings of the lanes that answered, in order, and what the others raised.
+        """
         timeout = max(self._timeout, _LEAST_TIME_TO_MAKE) if method == "make" else self._timeout
-        self._busy[0] = watched = next(iter(orders))
+        self._busy[0] = watched = lanes[0]
         try:
-            self._connection.send((method, orders))
-            while not self._connection.poll(timeout):
+            send(self._connection, (method, lanes, columns))
+            while not self._answers.poll(1000 * timeout):
                 if self._busy[0] == watched:
                     self.kill()
                     self.close()

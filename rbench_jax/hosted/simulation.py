@@ -32,7 +32,7 @@ class Simulation:
         self.info: dict[str, object] = {}
         self._observation_space = env.observation_space
         self._observation_size = gymnasium.spaces.flatdim(env.observation_space)
-        self._action_space = env.action_space
+        self._is_box = isinstance(env.observation_space, gymnasium.spaces.Box)
 
     def nominal(self) -> Fields:
         """Of every field of a Box2D world that shifts can edit. This may reset the environment."""
@@ -47,22 +47,23 @@ class Simulation:
         """Make the edits that follow a reset, and give what the policy is then to see."""
         raise NotImplementedError
 
-    def step(self, action: list[float], changes: Fields) -> Readings:
+    def step(self, action: object, changes: Fields) -> Readings:
         """Make the changes, and take a step. Success is NaN if the step does not speak of it."""
-        space = self._action_space
-        typed = np.array(action, space.dtype).reshape(space.shape)[()]
-        observation, reward, terminated, truncated, self.info = self.env.step(typed)
+        observation, reward, terminated, truncated, self.info = self.env.step(action)
         success = self.info.get("success", self.info.get("is_success"))
         return {
             "observation": self._flat(observation),
-            "reward": np.asarray(reward, float).item(),
+            "reward": float(reward.item() if isinstance(reward, np.ndarray) else reward),
             "terminated": bool(terminated),
             "truncated": bool(truncated),
             "success": np.nan if success is None else bool(success),
         }
 
     def _flat(self, observation: object) -> np.ndarray:
-        flat = gymnasium.spaces.flatten(self._observation_space, observation)
+        if self._is_box:  # as `flatten` would, in a fraction of the time
+            flat = np.array(observation, self._observation_space.dtype).ravel()
+        else:
+            flat = gymnasium.spaces.flatten(self._observation_space, observation)
         if flat.size != self._observation_size:
             raise ValueError(
                 f"the observation has {flat.size} numbers, "

@@ -197,7 +197,7 @@ class HostedTask(Task):
         spec = self.spec
         handling = spec.policy_keys, spec.relative_goal, spec.frames, spec.gray
         observed = spec.observation_shape, tuple(self.entries.items())
-        return self._physics_digest, observed, handling, repr(spec.action_space), self.episode_end
+        return self._physics_digest, observed, handling, repr(self.action_space), self.episode_end
 
 
 def require_compiled(task: Task, user: str, remedy: str) -> None:

@@ -1,6 +1,8 @@
 """What runs in a worker process: an environment for each lane of one block."""
 
 import functools
+import io
+from typing import Any
 import pickle
 import signal
 import traceback
@@ -14,8 +16,21 @@ import numpy as np
 
 from rbench_jax.hosted.simulation import Fields, Readings, Simulation, simulation_of
 
-#: By lane, the arguments of a method.
-Orders = dict[int, tuple[object, ...]]
+
+class _Pickler(pickle.Pickler):
+    """A small array's own way of pickling costs more than the step of many an environment."""
+
+    def reducer_override(self, value: object) -> Any:
+        if type(value) is not np.ndarray or value.dtype.hasobject:
+            return NotImplemented
+        return np.ndarray, (value.shape, value.dtype.str, bytearray(value.tobytes()))
+
+
+def send(connection: Connection, message: object) -> None:
+    """For the other end's `recv`."""
+    buffer = io.BytesIO()
+    _Pickler(buffer, protocol=5).dump(message)
+    connection.send_bytes(buffer.getvalue())
 
 
 def stacked(rows: list[Readings]) -> Fields:
@@ -49,10 +64,10 @@ def serve(connection: Connection, progress_file: str) -> None:
     simulations: dict[int, Simulation] = {}
     with suppress(EOFError, ConnectionError):
         while True:
-            method, orders = connection.recv()
+            method, lanes, columns = connection.recv()
             rows = []
             failures = {}
-            for lane, arguments in orders.items():
+            for lane, *arguments in zip(lanes, *columns, strict=True):
                 busy[0] = lane
                 try:
                     if method == "make":
@@ -62,6 +77,6 @@ def serve(connection: Connection, progress_file: str) -> None:
                         rows.append(getattr(simulations[lane], method)(*arguments))
                 except (Exception, SystemExit) as error:
                     failures[lane] = _reason(error)
-            connection.send((stacked(rows), failures))
+            send(connection, (stacked(rows), failures))
     for simulation in simulations.values():
         _close(simulation)
