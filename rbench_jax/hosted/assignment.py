@@ -31,7 +31,7 @@ def _first_edits(scenario: Scenario, seed: int) -> Fields:
     return fields
 
 
-def assignment_of(scenario: Scenario, seed: int, previous_seed: int | None) -> Assignment:
+def assignment_of(scenario: Scenario, seed: int, previous_seed: int | None, options: dict[str, object] | None = None) -> Assignment:
     """`previous_seed` is that of the condition's episode before this one, if there is one.
 
     The benchmark plays them in one environment, so on Box2D an episode's edits last into the step
@@ -48,7 +48,7 @@ def assignment_of(scenario: Scenario, seed: int, previous_seed: int | None) -> A
     if scenario.task.spec.world is not None and previous_seed is not None:
         lasting = _first_edits(scenario, previous_seed)
     return Assignment(
-        Start(seed, lasting),
+        Start(seed, lasting, options=options),
         after_reset=(*fields, "qpos") if "start" in signals else fields,
         before_steps=changed + fields if any(stage.scheduled for stage in edits) else changed,
         action_space=cast(HostedTask, scenario.task).action_space,

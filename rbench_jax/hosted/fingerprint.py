@@ -1,21 +1,22 @@
 """A digest of the code that makes an environment, which decides a score as much as a model does."""
 
 import dataclasses
-import inspect
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 
 import numpy as np
+from gymnasium import Space
 
 from rbench_jax.files.digest import digest
 
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
-_PLAIN = (str, bytes, int, float, type(None), np.generic, PurePath, range, slice)
+_PLAIN = (str, bytes, int, float, type(None), np.generic, PurePath, range, slice, Space)
 
 
 def _library(module_name: str | None) -> str | None:
@@ -39,7 +40,9 @@ def _reached_by(function: FunctionType) -> list[object]:
     """Its code, and the values and attributes of the user's modules that this names."""
     names = sorted(set(_names_in(function.__code__)))
     named = [function.__globals__[name] for name in names if name in function.__globals__]
-    named += inspect.getclosurevars(function).nonlocals.values()
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it has no value yet
+            named.append(cell.cell_contents)
     modules = [
         part for part in named if isinstance(part, ModuleType) and not _library(part.__name__)
     ]
@@ -70,13 +73,15 @@ def _parts(value: object) -> list[object]:
     if isinstance(value, type):
         members = {name: part for name, part in vars(value).items() if name != "__slotnames__"}
         return [value.__bases__, members]
+    attributes = getattr(value, "__dict__", {})
     is_open = dataclasses.is_dataclass(value) or not _library(type(value).__module__)
-    return [type(value), getattr(value, "__dict__", None) if is_open else None]
+    return [type(value), attributes if is_open else attributes.get("__wrapped__")]
 
 
 def digest_values(*values: object) -> str:
     """Of functions and classes with all of the user's own that they reach, and of plain data."""
-    seen: dict[int, object] = {}  # which keeps them alive, so that no id is used twice
+    # By id, each value's number. The value is kept alive too, so that no id is used twice.
+    seen: dict[int, tuple[int, object]] = {}
 
     def described(value: object) -> object:
         if isinstance(value, _PLAIN):
@@ -84,8 +89,8 @@ def digest_values(*values: object) -> str:
         if isinstance(value, np.ndarray):
             return described(value.tolist()) if value.dtype == object else digest(None, value)
         if id(value) in seen and not isinstance(value, tuple):
-            return list(seen).index(id(value))
-        seen[id(value)] = value
+            return seen[id(value)][0]
+        seen.setdefault(id(value), (len(seen), value))
         return list(map(described, _parts(value)))
 
     return digest(described(values))

@@ -98,22 +98,26 @@ class LocalHost(Host):
         super().__init__()
         self.simulation = simulation
         self._program_thread = ThreadPoolExecutor(1)
-        self._calls: SimpleQueue[tuple[Callable[[], Readings], Future[Readings]] | None] = SimpleQueue()
+        self._calls = SimpleQueue[tuple[Callable[[], Readings], Future[Readings]] | None]()
 
     def run(self, program: Callable[[], Result]) -> Result:
         """Run a program on another thread, and answer its calls on this one."""
         result = self._program_thread.submit(program)
-        calls = self._calls = SimpleQueue()
-        result.add_done_callback(lambda _: calls.put(None))
-        for call, answer in iter(calls.get, None):
-            try:
+        result.add_done_callback(lambda _: self._calls.put(None))
+        answer = None
+        try:
+            for call, answer in iter(self._calls.get, None):
                 answer.set_result(call())
-            except BaseException as error:  # the program raises it again
-                answer.set_exception(error)
+        except BaseException:  # the program must not be left waiting
+            if answer:
+                answer.cancel()
+            for _, answer in iter(self._calls.get, None):
+                answer.cancel()
+            raise
         return result.result()
 
     def _ask(self, method: str, lanes: list[int], *columns: Column) -> Fields:
-        answer: Future[Readings] = Future()
+        answer = Future[Readings]()
         arguments = (column[0] for column in columns)
         self._calls.put((partial(getattr(self.simulation, method), *arguments), answer))
         return stacked([answer.result()])

@@ -24,15 +24,14 @@ class MujocoSimulation(Simulation):
         self.holder = holder
         self._period = next((name for name in _PERIODS if name in vars(holder)), None)
         self.frame_skip = getattr(holder, self._period) if self._period else None
-        #: What each edited field held before, and the next reset needs again.
+        #: The model as it was before this episode's edits, if there are any.
         self._unedited: Fields = {}
+        self._mean_inertia = 0.0
         self._push: np.ndarray | None = None
         self._first_observation = np.empty(0)
 
     def reset(self, start: Start) -> Readings:
-        self._change(self._unedited | {"substeps": np.array(self.frame_skip or 1)})
-        self._unedited = {}
-        self._push = None
+        self._restore()
         readings = super().reset(start)
         self._first_observation = np.asarray(readings["observation"])
         self.holder.data.warning.number[:] = 0
@@ -65,6 +64,23 @@ class MujocoSimulation(Simulation):
     def _scratch(self) -> mujoco.MjData:
         return mujoco.MjData(self.holder.model)
 
+    @cached_property
+    def _editable(self) -> list[str]:
+        """Every array that an edit or `mj_setConst` may write. Meshes and textures are no doubles."""
+        model = self.holder.model
+        names = [name for name in dir(model) if getattr(getattr(model, name), "dtype", 0) == "f8"]
+        return [*names, "opt.gravity", "opt.wind"]
+
+    def _restore(self) -> None:
+        """Derived constants come back too, as they need not be those that `mj_setConst` gives."""
+        for name, values in self._unedited.items():
+            self._field(name)[:] = values
+        if self._unedited:
+            self.holder.model.stat.meaninertia = self._mean_inertia
+        self._unedited = {}
+        self._push = None
+        self._change({"substeps": np.array(self.frame_skip or 1)})
+
     def _state(self) -> Readings:
         return {name: getattr(self.holder.data, name) for name in (*_STATE, "ctrl")}
 
@@ -94,10 +110,16 @@ class MujocoSimulation(Simulation):
                 setattr(self.holder, self._period, int(values))
         if changes.keys() & _STATE:
             mujoco.mj_forward(model, data)
-        for name, values in edits.items():
-            self._unedited.setdefault(name, self._field(name).copy())
-            self._field(name)[:] = values
         if edits:
-            welds = model.eq_data.copy()  # which the environment may have set for itself
-            mujoco.mj_setConst(model, self._scratch)
-            model.eq_data = welds
+            self._edit(edits)
+
+    def _edit(self, fields: Fields) -> None:
+        model = self.holder.model
+        if not self._unedited:
+            self._unedited = {name: self._field(name).copy() for name in self._editable}
+            self._mean_inertia = model.stat.meaninertia
+        for name, values in fields.items():
+            self._field(name)[:] = values
+        welds = model.eq_data.copy()  # which the environment may have set for itself
+        mujoco.mj_setConst(model, self._scratch)
+        model.eq_data = welds

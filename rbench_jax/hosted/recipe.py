@@ -43,8 +43,11 @@ def is_users_own(env_id: str) -> bool:
     spec = gymnasium.registry.get(env_id)
     if spec is None:
         return False
-    home = spec.entry_point if isinstance(spec.entry_point, str) else spec.entry_point.__module__
+    entry_point = spec.entry_point
+    home = entry_point if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
     is_stock = home.startswith(("gymnasium.", "gymnasium_robotics."))
+    if home.startswith("gymnasium.envs.mujoco."):
+        is_stock = f"_v{spec.version}" in home and not spec.kwargs
     return not is_stock or bool(spec.additional_wrappers)
 
 
@@ -60,19 +63,29 @@ def maker_of(env_id: str, arguments: Mapping[str, object], time_limit: int | Non
     if spec.entry_point == _DOOR and not importlib.util.find_spec("robosuite"):
         raise InputError(f"{env_id} needs the extra: pip install 'rbench-jax[robosuite]'")
     settings = {"max_episode_steps": time_limit, "disable_env_checker": True}
-    return partial(gymnasium.make, _portable(spec), **{**settings, **arguments})
+    if is_users_own(env_id):  # so that a digest of the maker covers its code
+        spec = _loaded(spec)
+    return partial(gymnasium.make, spec, **{**settings, **arguments})
 
 
-def _portable(spec: EnvSpec) -> EnvSpec:
-    """A worker has another `__main__`, so a class in this one must be sent and not named."""
-    if str(spec.entry_point).startswith("__main__:"):
+def _loaded(spec: EnvSpec) -> EnvSpec:
+    """With the class or the function in place of its name."""
+    if not isinstance(spec.entry_point, str):
+        return spec
+    try:
         return replace(spec, entry_point=load_env_creator(spec.entry_point))
-    return spec
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot load {spec.entry_point!r}: {error}") from error
 
 
 def packed(make: Maker) -> bytes:
     """For a worker, with the ids that the user registered, since `make` may name them."""
-    own = {name: _portable(spec) for name, spec in gymnasium.registry.items() if is_users_own(name)}
+    own = {
+        # A worker has another `__main__`, so a class in this one must be sent and not named.
+        name: _loaded(spec) if str(spec.entry_point).startswith("__main__:") else spec
+        for name, spec in gymnasium.registry.items()
+        if is_users_own(name)
+    }
     try:
         return cloudpickle.dumps((own, make))
     except Exception as error:  # each object raises its own

@@ -16,7 +16,7 @@ from rbench_jax.errors import InputError
 from rbench_jax.hosted import spaces
 from rbench_jax.hosted.assignment import assignment_of
 from rbench_jax.hosted.engine import HostedEngine
-from rbench_jax.hosted.host import LocalHost
+from rbench_jax.hosted.host import LocalHost, Result
 from rbench_jax.hosted.simulation import simulation_of
 from rbench_jax.hosted.task import HostedTask, made
 from rbench_jax.physics.choose import REFERENCE_ENGINE
@@ -93,18 +93,15 @@ class ShiftedGymEnv(gymnasium.Wrapper):
         else:
             self._seeds = np.random.default_rng(np.random.SeedSequence(seed).spawn(1)[0])
         if self._host:
-            assignment = assignment_of(self._scenario, seed, self._previous_seed(seed))
-            self._host.assign(
-                0, assignment._replace(start=assignment.start._replace(options=options))
-            )
+            previous_seed = self._previous_seed(seed)
+            self._host.assign(0, assignment_of(self._scenario, seed, previous_seed, options))
             start = np.array([self._host.number])
         else:
             self.env.reset(seed=seed)
             start = self._scenario.task.start(seed)
         self._draws = EpisodeDraws(Member(self._conditions, 0), seed)
-        with jax.enable_x64(True), original_errors():
-            self._episode = self._draws.episode(start)[None], np.array([seed % 2**32], np.uint32)
-            self._state = jax.block_until_ready(self._reset(*self._episode))
+        self._episode = self._draws.episode(start)[None], np.array([seed % 2**32], np.uint32)
+        self._state = self._run(self._reset)
         return self._observation(), dict(self._host.simulation.info) if self._host else {}
 
     def step(self, action: object) -> tuple[Any, float, bool, bool, Info]:
@@ -116,11 +113,8 @@ class ShiftedGymEnv(gymnasium.Wrapper):
             raise InputError(
                 f"the action has {flat.size} numbers, but is one of {self.action_space}"
             )
-        with jax.enable_x64(True), original_errors():
-            state, numbers, extras = self._step(
-                *self._episode, self._state, flat, self._draws.take(1)
-            )
-            reward, terminated, truncated, diverged = np.asarray(numbers).tolist()
+        state, numbers, extras = self._run(self._step, self._state, flat, self._draws.take(1))
+        reward, terminated, truncated, diverged = np.asarray(numbers).tolist()
         if diverged:
             return self._observation(), 0.0, False, True, {"diverged": True}
         self._state = state
@@ -129,6 +123,13 @@ class ShiftedGymEnv(gymnasium.Wrapper):
             value = np.asarray(values).item()
             info[name] = info[name] + value if name in info else value
         return self._observation(), reward, bool(terminated), bool(truncated), info
+
+    def _run(self, program: Callable[..., Result], *arguments: object) -> Result:
+        def in_float64() -> Result:
+            with jax.enable_x64(True), original_errors():
+                return jax.block_until_ready(program(*self._episode, *arguments))
+
+        return self._host.run(in_float64) if self._host else in_float64()
 
     def _observation(self) -> Any:
         flat = np.array(cast(State, self._state).observation)[0]

@@ -83,7 +83,6 @@ class HostedTask(Task):
         """The environment is made here, but never played: that could end this process."""
         self.env_id = card.env_id
         self.arguments = {}
-        code_digest = digest_values(make)
         with closing(made(make)) as first:
             started = time.perf_counter()
             with closing(made(make)) as env:
@@ -95,6 +94,7 @@ class HostedTask(Task):
                     )
                 time_limit = _time_limit(env, card.max_episode_steps)
                 self._describe(env, card)
+                code_digest = digest_values(make, *map(type, recipe.layers(env)))
         self.make = make if time_limit else partial(recipe.must_end, make)
         self.time_limit = time_limit or recipe.MOST_STEPS
         self._physics_digest = digest_model(self.model)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -62,6 +63,8 @@ class _Actor(Callee):
         self._space = space
         self._actions = actions
         self._lock = threading.Lock()
+        # The caller's setting, for a function that uses JAX. The program has its own.
+        self._x64 = jax.config.values["jax_enable_x64"]
 
     def act(
         self, outputs: np.ndarray, flat: np.ndarray, t: np.ndarray, running: np.ndarray
@@ -69,7 +72,7 @@ class _Actor(Callee):
         policy = self._policy
         lanes = np.flatnonzero(running)
         outputs.fill(0)
-        with self._lock:
+        with self._lock, jax.enable_x64(self._x64):
             if policy.reset and t[0] == 0:
                 policy.reset()
             if policy.batched:
