@@ -11,6 +11,7 @@ from rbench_jax.config.options import Options
 from rbench_jax.errors import InputError
 from rbench_jax.evaluation.job import why_no_attack
 from rbench_jax.evaluation.sources import PolicySource, find_policies
+from rbench_jax.files.schema import validate
 from rbench_jax.hosted.shifted_env import ShiftedGymEnv
 from rbench_jax.rollout.functional import make, refuse_unmeasured, scenario_of
 from rbench_jax.rollout.vector_env import CompiledVectorEnv
@@ -39,8 +40,10 @@ def make_env(
     episode, as there. Only the observation attack needs the `policy`, and any `params`.
     """
     card = load_card(task)
-    if is_hosted(card) or TASKS[current_id(card.env_id)].is_gymnasiums:
-        card = HostedCard.of(card)
+    seed = validate(Options, {"seed": seed}).seed
+    env_id = current_id(card.env_id)
+    if not is_hosted(card) and TASKS[env_id].is_gymnasiums:
+        card = HostedCard.of(card, env_id=env_id)
     scenario = scenario_of(card, shifts)
     refuse_unmeasured([scenario])
     attacked = None

@@ -1,6 +1,7 @@
 """Environments that run as their own code."""
 
 import json
+import threading
 from functools import partial
 from pathlib import Path
 
@@ -213,6 +214,9 @@ def test_no_subclass_or_wrapper_is_taken_for_the_stock_task(register):
     assert not is_hosted(load_card("Hopper-v5")) and not is_hosted(
         load_card({"env_id": "Hopper-v4"})
     )
+    assert task_of(load_card("Hopper-v4")).make().spec.id == "Hopper-v4"
+    register("Walker2d-v4", "gymnasium.envs.mujoco.walker2d_v5:Walker2dEnv")
+    assert is_hosted(load_card({"env_id": "Walker2d-v4"}))
     assert is_hosted(load_card(Doubled)) and is_hosted(load_card(HopperEnv))
     for env_id in ("Hopper-v4", "hopper-v5", "mine/Hopper-v5", "Hopper-v6", "Hopper-v5"):
         register(env_id, Doubled)
@@ -269,6 +273,7 @@ REFUSED = {
     "unexpected keyword argument 'mass'": ({"env_id": Line, "env_kwargs": {"mass": 1}}, []),
     "the same environment twice": (lambda: SHARED, []),
     "Give a function that makes an environment": (SHARED, []),
+    "cannot be sent to a worker": (partial(Line, key=threading.Lock()), []),
     "gives a NoneType": (lambda: None, []),
     "learns from each episode": (lambda: gymnasium.wrappers.NormalizeObservation(Line()), []),
     "its own limit of 5": (limited(lambda: TimeLimit(Line(), 5)), []),

@@ -1,5 +1,7 @@
 """Policies that stay in Python."""
 
+from functools import partial
+
 import gymnasium
 import numpy as np
 import pytest
@@ -52,7 +54,11 @@ class Counter:
 @pytest.mark.parametrize("make", [Line, "Hopper-v5"])
 def test_a_policy_with_a_reset_gets_whole_episodes_in_turn(make):
     counter = Counter()
-    policy = host_policy(counter.act, reset=counter.reset)
+    policy = (
+        host_policy(counter.act)
+        if make is Line
+        else host_policy(partial(counter.act), reset=counter.reset)
+    )
     result = evaluate(policy, task=make, grid="nominal", episodes=3, precision="float64")
     env = gymnasium.make(make) if isinstance(make, str) else make()
     expected = [counter.reset() or played(env, counter.act, seed) for seed in SEEDS]
@@ -62,8 +68,10 @@ def test_a_policy_with_a_reset_gets_whole_episodes_in_turn(make):
 def test_its_mistakes_reach_the_caller():
     with pytest.raises(ZeroDivisionError):
         evaluate(host_policy(lambda _: 1 / 0), **SHORT)
-    with pytest.raises(InputError, match=r"the shape \(2,\), but an action is 3 numbers"):
+    with pytest.raises(InputError, match=r"the shape \(2,\), but an action is an array of size 3"):
         evaluate(host_policy(lambda _: np.zeros(2)), **SHORT)
+    with pytest.raises(InputError, match=r"it gives \(array.*None\), but an action is"):
+        evaluate(host_policy(lambda _: (np.zeros(3), None)), **SHORT)
     with pytest.raises(InputError, match="for each of the 64 observations"):
         evaluate(host_policy(lambda _: np.zeros(3), batched=True), **SHORT)
     with pytest.raises(InputError, match="gives 2, but an action is a whole number from 0 to 1"):

@@ -1,12 +1,15 @@
 """Tasks under shifts, as environments to train on."""
 
+import threading
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.envs.mujoco.reacher_v5 import ReacherEnv
 from gymnasium.utils.env_checker import check_env
+from gymnasium.wrappers import TransformObservation
 from helpers import grid_of, scale, shift
-from toy_envs import Line, Reach, played
+from toy_envs import Line, Reach, Screen, played
 
 from rbench_jax import InputError, evaluate, make_env, make_sb3_env, make_vector_env
 
@@ -78,6 +81,21 @@ def test_an_edit_starts_from_what_the_reset_drew_and_is_observed():
         offset = env.unwrapped.model.body_pos - bare.model.body_pos
         assert offset[offset != 0] == pytest.approx([0.5])
         assert np.linalg.norm(seen - plain) == pytest.approx(0.5)
+
+
+@pytest.mark.slow
+def test_only_the_callers_thread_touches_the_environment():
+    threads = set()
+
+    def note(image):
+        threads.add(threading.current_thread())
+        return image
+
+    env = make_env(lambda: TransformObservation(Screen(), note, None), [NOISE])
+    env.reset()
+    for _ in range(20):
+        env.step(0)
+    assert threads == {threading.current_thread()}
 
 
 def test_what_cannot_be_made_is_refused():

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from rbench_jax.evaluation.plan import Plan
 from rbench_jax.evaluation.policy_set import PolicySet, may_be
 from rbench_jax.files.names import family, file_name
 from rbench_jax.hosted.engine import HostedEngine
+from rbench_jax.hosted.task import HostedTask
 from rbench_jax.limits import MAX_EPISODES, MAX_JSON_EPISODES
 from rbench_jax.metrics.statistics import Contacts, Custom, EndEffector, Family, Joints
 from rbench_jax.metrics.tracker import MetricsTracker
@@ -116,6 +118,8 @@ def _hosted_runner(plan: Plan, options: Options) -> Runner:
                 f"{plan.card.env_id} is played by the Gymnasium runner, as its own code on the "
                 f"CPU. Leave out {flag}"
             )
+    for scenario in plan.scenarios:
+        cast(HostedTask, scenario.task).packed  # noqa: B018 (this raises if it cannot be sent)
     return Runner.hosted(options.env_timeout)
 
 

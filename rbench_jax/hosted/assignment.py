@@ -31,7 +31,12 @@ def _first_edits(scenario: Scenario, seed: int) -> Fields:
     return fields
 
 
-def assignment_of(scenario: Scenario, seed: int, previous_seed: int | None, options: dict[str, object] | None = None) -> Assignment:
+def assignment_of(
+    scenario: Scenario,
+    seed: int,
+    previous_seed: int | None,
+    options: dict[str, object] | None = None,
+) -> Assignment:
     """`previous_seed` is that of the condition's episode before this one, if there is one.
 
     The benchmark plays them in one environment, so on Box2D an episode's edits last into the step

@@ -66,7 +66,7 @@ class MujocoSimulation(Simulation):
 
     @cached_property
     def _editable(self) -> list[str]:
-        """Every array that an edit or `mj_setConst` may write. Meshes and textures are no doubles."""
+        """All that an edit or `mj_setConst` may write. Meshes and textures are not doubles."""
         model = self.holder.model
         names = [name for name in dir(model) if getattr(getattr(model, name), "dtype", 0) == "f8"]
         return [*names, "opt.gravity", "opt.wind"]

@@ -2,7 +2,6 @@
 
 import functools
 import io
-from typing import Any
 import pickle
 import signal
 import traceback
@@ -10,6 +9,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import Any
 
 import gymnasium
 import numpy as np

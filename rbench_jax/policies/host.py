@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -45,13 +46,19 @@ def host_policy(
 
     If `batched`, it takes a batch of observations and gives a batch of actions. A function that
     remembers earlier steps needs `reset`, which is called before each episode. Episodes are then
-    played one at a time.
+    played one at a time. If the function is an object with a `reset`, or such an object's method,
+    that is the default.
     """
     if not callable(function) or not (reset is None or callable(reset)):
         raise InputError("host_policy takes a function, and `reset` is a function too")
-    return HostPolicy(
-        function, getattr(function, "__name__", type(function).__name__), batched, reset
-    )
+    name = getattr(function, "__name__", type(function).__name__)
+    return HostPolicy(function, name, batched, reset or own_reset(function))
+
+
+def own_reset(function: object) -> Callable[[], object] | None:
+    """An object that can be reset has a memory, which episodes must not share."""
+    reset = getattr(getattr(function, "__self__", function), "reset", None)
+    return reset if callable(reset) else None
 
 
 class _Actor(Callee):
@@ -80,7 +87,8 @@ class _Actor(Callee):
                 filled = flat[np.where(running, np.arange(len(flat)), lanes[0])]
                 outputs[:] = self._as_outputs(policy.function(self._batch(filled)), len(flat))
             else:
-                actions = [np.array(policy.function(seen)) for seen in self._each(flat[lanes])]
+                # Copied, in case it gives the same array each time.
+                actions = [copy(policy.function(seen)) for seen in self._each(flat[lanes])]
                 outputs[lanes] = self._as_outputs(actions, len(lanes))
 
     def _each(self, flat: np.ndarray) -> Any:
@@ -124,7 +132,7 @@ class _Actor(Callee):
     def _wrong(self, given: Any, count: int) -> InputError:
         actions = self._actions
         if isinstance(actions, Box):
-            wanted = f"{actions.size} numbers"
+            wanted = f"an array of size {actions.size}"
         else:
             wanted = f"a whole number from {actions.start} to {actions.start + actions.choices - 1}"
         if self._policy.batched:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rbench_jax.policies.host import HostPolicy
+from rbench_jax.policies.host import HostPolicy, own_reset
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
@@ -18,9 +18,8 @@ def as_host_policy(policy: object) -> HostPolicy | None:
     """None for anything else, such as a JAX function."""
     if isinstance(policy, HostPolicy):
         return policy
-    if _is_instance(policy, "stable_baselines3.common.base_class", "BaseAlgorithm"):
-        return _of_sb3(policy)
-    if _is_instance(policy, "stable_baselines3.common.policies", "BasePolicy"):
+    is_model = _is_instance(policy, "stable_baselines3.common.base_class", "BaseAlgorithm")
+    if is_model or _is_instance(policy, "stable_baselines3.common.policies", "BasePolicy"):
         return _of_sb3(policy)
     if _is_instance(policy, "torch.nn", "Module"):
         return _of_module(policy)
@@ -68,4 +67,6 @@ def _of_module(module: Any) -> HostPolicy:
             actions = frozen(jax.tree.map(as_tensor, observations))
         return actions.cpu().numpy() if torch.is_tensor(actions) else actions
 
-    return HostPolicy(act, type(module).__name__, batched=True, gives_logits=True)
+    return HostPolicy(
+        act, type(module).__name__, batched=True, reset=own_reset(frozen), gives_logits=True
+    )

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files import bundled
+from rbench_jax.files.names import family
 from rbench_jax.files.schema import (
     Horizon,
     Integer,
@@ -224,10 +225,17 @@ def load_card(task: TaskSource) -> TaskCard:
         cards = [load_card(name) for name in names]
         if matches := [card for card in cards if card.env_id.lower() == str(task).lower()]:
             return matches[0]
+        if ".mujoco." in str(getattr(gymnasium.registry.get(task), "entry_point", "")):
+            return HostedCard(env_id=str(task))  # a v4, which a card would take for the v5
         is_known = any(card.env_id.lower().startswith(str(task).lower()[:-1]) for card in cards)
         if task in BENCHMARK_IDS or (re.fullmatch(r".+-v\d+", str(task)) and not is_known):
             return TaskCard(env_id=str(task))  # the registry says if it cannot run
-        raise InputError(unknown("task", str(task), [*names, *(card.env_id for card in cards)]))
+        alike = [
+            env_id for env_id in gymnasium.registry if family(env_id).lower() == str(task).lower()
+        ]
+        raise InputError(
+            unknown("task", str(task), [*names, *alike, *(card.env_id for card in cards)])
+        )
     with located(path):
         card = parse_card(read_yaml(path), path.parent)
     return card.model_copy(update={"name": card.name or path.stem})

@@ -164,7 +164,8 @@ def task_of(card: TaskCard) -> Task:
 def _with_own_ending(card: TaskCard) -> Task:
     env_id = current_id(card.env_id)
     if is_hosted(card):
-        card = card.model_copy(update={"env_id": env_id})
+        if not card.env_id.endswith("-v4"):  # which Gymnasium can still play
+            card = card.model_copy(update={"env_id": env_id})
         return HostedTask(card, _maker(card))
     if card.frames:
         raise InputError(f"'frames' and 'gray' are for images, and {env_id} observes none")
