@@ -1,10 +1,12 @@
 """Scoring from Python."""
 
+from __future__ import annotations
+
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from rbench_jax.config.grid import GridSource
 from rbench_jax.config.options import Options
@@ -19,8 +21,6 @@ from rbench_jax.rollout.request import Progress
 if TYPE_CHECKING:
     from rbench_jax.probes.finding import Finding
 
-Function = TypeVar("Function", bound=Callable[..., object])
-
 
 class Batch(NamedTuple):
     """What `evaluate_runs` gives: the results by path, and an error for each run that failed."""
@@ -29,7 +29,7 @@ class Batch(NamedTuple):
     failures: list[InputError]
 
 
-def _takes_options(function: Function) -> Function:
+def _takes_options[Function: Callable[..., object]](function: Function) -> Function:
     """Have `help` and notebooks show each of the `Options` in place of `**options`."""
     signature = inspect.signature(function)
     *named, _ = signature.parameters.values()
@@ -100,7 +100,7 @@ def evaluate_runs(
 
 def run_probe(
     name: str, policy: PolicySource = None, params: object = None, **options: object
-) -> "Finding":
+) -> Finding:
     """Run `sensitivity`, `margin` or `worst-case`.
 
     The keywords are the probe's flags. Files are written only if `out` is given.

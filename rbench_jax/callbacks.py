@@ -7,17 +7,14 @@ import itertools
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
 
-Tree = TypeVar("Tree")
-
 _numbers = itertools.count(1)
-_callees: "weakref.WeakValueDictionary[int, Callee]" = weakref.WeakValueDictionary()
+_callees: weakref.WeakValueDictionary[int, Callee] = weakref.WeakValueDictionary()
 #: By the text that stands for it in XLA's error, what a method raised.
 _raised: dict[str, BaseException] = {}
 
@@ -30,7 +27,7 @@ class Callee:
         _callees[self.number] = self
 
 
-def call(method: Callable[..., None], number: Array, like: Tree, *inputs: object) -> Tree:
+def call[Tree](method: Callable[..., None], number: Array, like: Tree, *inputs: object) -> Tree:
     """Run `method(callee, outputs, *inputs)` on NumPy arrays that last only for the call.
 
     It fills `outputs`, which have the structure and the shapes of `like`.

@@ -1,5 +1,7 @@
 """Tasks under shifts, as the environments that other libraries train on."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -84,7 +86,7 @@ def make_sb3_env(
     seed: int | None = None,
     *,
     engine: str = "auto",
-) -> "VecEnv":
+) -> VecEnv:
     """The same, as Stable-Baselines3's own kind of vector environment."""
     try:
         from rbench_jax.rollout.sb3_vec_env import Sb3VecEnv

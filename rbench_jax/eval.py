@@ -3,6 +3,8 @@
 With no run and no policy, a bundled run is scored.
 """
 
+from __future__ import annotations
+
 import argparse
 import sys
 from typing import TYPE_CHECKING
@@ -66,7 +68,7 @@ def parser() -> argparse.ArgumentParser:
     return flags
 
 
-def _study(given: argparse.Namespace, options: "Options") -> "Study":
+def _study(given: argparse.Namespace, options: Options) -> Study:
     """This process's share of the jobs."""
     from rbench_jax.cli.cluster import join_cluster
     from rbench_jax.evaluation.sources import find_runs
@@ -93,7 +95,7 @@ def _study(given: argparse.Namespace, options: "Options") -> "Study":
     return study
 
 
-def _score_one(study: "Study") -> "list[Result]":
+def _score_one(study: Study) -> list[Result]:
     from rbench_jax.cli import tables
     from rbench_jax.cli.progress import ShownProgress
 
@@ -110,7 +112,7 @@ def _score_one(study: "Study") -> "list[Result]":
     return results
 
 
-def _score_many(study: "Study") -> "list[Result]":
+def _score_many(study: Study) -> list[Result]:
     from rbench_jax.cli import tables
     from rbench_jax.cli.progress import ShownProgress
 

@@ -19,7 +19,7 @@ _ANNOTATION = re.compile(r'\Amodule .*| \{jax\.result_info = "[^"]*"\}')
 def whole_code(lowered: jax.stages.Lowered) -> str | None:
     """The code as text, unless it calls back into Python or hides constants in arguments.
 
-    Lower with `keep_unused=True`, so that the arguments can be counted.
+    Lower under `embedding_constants`, and with `keep_unused=True` to count the arguments.
     """
     module: Any = lowered.compiler_ir()
     main: Any = ir.SymbolTable(module.operation)["main"]

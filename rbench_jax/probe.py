@@ -1,5 +1,7 @@
 """Probe one policy: which parameters matter, how much margin it has, and what its worst case is."""
 
+from __future__ import annotations
+
 import argparse
 from typing import TYPE_CHECKING
 
@@ -30,7 +32,7 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def _announce(header: "ProbeHeader") -> None:
+def _announce(header: ProbeHeader) -> None:
     for warning in header["warnings"]:
         say(f"warning: {warning}")
     say(

@@ -6,16 +6,18 @@ import enum
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
 from rbench_jax.errors import InputError, unknown
 
 if TYPE_CHECKING:
+    from jax import Array
     from mujoco import MjModel
 
-    from rbench_jax.shifts.schedule import NumpyOrJax
+#: For formulas that run in the compiled program, and on the host to check a grid.
+NumpyOrJax = TypeVar("NumpyOrJax", np.ndarray, "Array")
 
 
 class Box(NamedTuple):

@@ -65,6 +65,12 @@ def test_functions_that_differ_anywhere_are_told_apart(make):
     assert one.digest != other.digest
 
 
+def test_a_function_that_closes_over_a_large_array_is_known_again():
+    one, same = (function_policy(with_table(1.0), None, 11) for _ in range(2))
+    assert one.architecture == same.architecture
+    assert one.digest == same.digest
+
+
 def test_functions_that_differ_in_the_weights_or_gradients_that_they_use_are_told_apart():
     weights = {"a": np.ones(3, np.float32), "b": np.zeros(3, np.float32)}
     functions = [

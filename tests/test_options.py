@@ -82,3 +82,10 @@ def test_what_is_not_imported(script, unwanted):
     line = [sys.executable, "-c", f"{script}\nimport sys; print(*sys.modules)"]
     loaded = subprocess.run(line, capture_output=True, text=True, check=True).stdout.split()
     assert not set(unwanted) & set(loaded)
+
+
+def test_names_for_the_type_checker_alone_are_never_evaluated():
+    """JAX asks for the signatures of the functions that it transforms."""
+    for path in Path(rbench_jax.__file__).parent.rglob("[a-z]*.py"):
+        source = path.read_text()
+        assert "if TYPE_CHECKING:" not in source or "import annotations" in source, path

@@ -148,7 +148,7 @@ def random_robot(rng, integrator):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seed", "integrator"), enumerate(["Euler", "RK4", "implicitfast"]))
+@pytest.mark.parametrize(("seed", "integrator"), [(0, "Euler"), (1, "RK4"), (2, "implicitfast")])
 def test_random_robots_match_c_with_their_hardware_shifted(seed, integrator):
     rng = np.random.default_rng(seed)
     model = random_robot(rng, integrator)

@@ -47,7 +47,7 @@ class Interrupts:
         self.seen = True
         raise KeyboardInterrupt
 
-    def _on_unraisable(self, unraisable: "sys.UnraisableHookArgs") -> None:
+    def _on_unraisable(self, unraisable: sys.UnraisableHookArgs) -> None:
         """In a destructor or a collector's callback, Python would drop the interrupt and go on."""
         if isinstance(unraisable.exc_value, KeyboardInterrupt):
             leave()

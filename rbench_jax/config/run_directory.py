@@ -24,7 +24,7 @@ class Run:
     written: dict[str, object]
 
     @classmethod
-    def open(cls, folder: Path, config_path: Path | None = None) -> "Run":
+    def open(cls, folder: Path, config_path: Path | None = None) -> Run:
         """The run as its config is read, which is all that a replay of its results needs."""
         if not folder.is_dir():
             if folder.exists():
@@ -35,7 +35,7 @@ class Run:
             written = read_yaml(config_path)
             return cls(folder, config_path, parse_config(written), written)
 
-    def checked(self) -> "Run":
+    def checked(self) -> Run:
         """The same run, unless its config has a setting for scoring that would be passed over."""
         with located(self.config_path):
             refuse_misplaced_keys(self.written, self.config, self.card)

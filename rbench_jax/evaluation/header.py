@@ -48,7 +48,7 @@ def _git_state(folder: Path) -> _GitState:
             check=True,
             timeout=5,
         ).stdout.splitlines()
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         return _GitState()
     commit = status[0].removeprefix("# branch.oid ")
     return _GitState(

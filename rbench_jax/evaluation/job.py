@@ -154,9 +154,7 @@ class Job:
     out: Path | None
 
     @classmethod
-    def prepare(
-        cls, policy_set: PolicySet, plan: Plan, options: Options, out: Path | None
-    ) -> "Job":
+    def prepare(cls, policy_set: PolicySet, plan: Plan, options: Options, out: Path | None) -> Job:
         """Check that the policies, the plan and the options fit together, and choose a runner."""
         first = plan.grid.seed if options.seed is None else options.seed
         seeds = range(first, first + (options.episodes or plan.grid.episodes))

@@ -57,7 +57,7 @@ class Plan:
     @classmethod
     def bind(
         cls, card: TaskCard, grid: Grid, horizon: int | None = None, engine: str = "auto"
-    ) -> "Plan":
+    ) -> Plan:
         """Check every condition, unless an equal plan was bound a short while ago.
 
         So the runs of a batch share one plan, and so do the calls from a training loop.

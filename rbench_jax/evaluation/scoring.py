@@ -79,7 +79,7 @@ def _requests(results: JobResults) -> Iterator[tuple[Request, _Destination]]:
         yield request, _Destination(results, checkpoint)
 
 
-def score(jobs: Sequence[Job], progress: Progress) -> Generator[JobResults, None, None]:
+def score(jobs: Sequence[Job], progress: Progress) -> Generator[JobResults]:
     """Jobs of the same runner share its threads and programs."""
     for runner in dict.fromkeys(job.runner for job in jobs):
         destinations: dict[Request, _Destination] = {}

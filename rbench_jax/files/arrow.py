@@ -125,7 +125,7 @@ def read_parquet(path: Path) -> Iterator[RecordBatch]:
             raise InputError(f"not a whole Parquet file. {remedy}")
         try:
             yield from arro3.io.read_parquet(path)
-        except (KeyboardInterrupt, GeneratorExit):
+        except KeyboardInterrupt, GeneratorExit:
             raise
         except BaseException as error:  # the library's panics are no `Exception`
             raise InputError(f"not valid Parquet ({error}). {remedy}") from None

@@ -101,5 +101,5 @@ def _is_held(lock: Path) -> bool:
     try:
         with FileLock(lock, timeout=0):
             return False
-    except (Timeout, PermissionError):  # another user's lock cannot be tried
+    except Timeout, PermissionError:  # another user's lock cannot be tried
         return True

@@ -2,14 +2,13 @@
 
 import math
 import reprlib
-from typing import Annotated, TypeVar, get_args
+from typing import Annotated, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from rbench_jax.errors import InputError, unknown
 from rbench_jax.limits import MAX_FRAME_SKIP, MAX_HORIZON
 
-Model = TypeVar("Model", bound=BaseModel)
 _LARGEST = 1e30  # well inside float32
 
 
@@ -67,7 +66,7 @@ def require_order(low: float, high: float, names: str = "low is above high") -> 
         raise InputError(f"{names} ({low:g} > {high:g})")
 
 
-def validate(schema: type[Model], data: object) -> Model:
+def validate[Model: BaseModel](schema: type[Model], data: object) -> Model:
     """`data` as the model. Its first fault is raised as an `InputError` that names the key."""
     try:
         return schema.model_validate(data)

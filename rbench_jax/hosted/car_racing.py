@@ -24,7 +24,7 @@ def _constants(module: ModuleType, **values: object) -> Iterator[None]:
 
 
 class _Car(car_dynamics.Car):
-    def __init__(self, env: "CarRacing", world: b2World, *pose: float) -> None:
+    def __init__(self, env: CarRacing, world: b2World, *pose: float) -> None:
         # Of a new car, only lengths and the steering's torque, by its square, follow from SIZE.
         with _constants(car_dynamics, SIZE=car_dynamics.SIZE * env.morphology_scale):
             super().__init__(world, *pose)

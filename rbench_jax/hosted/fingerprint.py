@@ -17,6 +17,7 @@ from rbench_jax.files.digest import digest
 
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
 _PLAIN = (str, bytes, int, float, type(None), np.generic, PurePath, range, slice, Space)
+_BOOKKEEPING = ("__slotnames__", "__firstlineno__", "__annotations_cache__")
 
 
 def _library(module_name: str | None) -> str | None:
@@ -71,7 +72,7 @@ def _parts(value: object) -> list[object]:
     if isinstance(value, FunctionType):
         return _reached_by(value)
     if isinstance(value, type):
-        members = {name: part for name, part in vars(value).items() if name != "__slotnames__"}
+        members = {name: part for name, part in vars(value).items() if name not in _BOOKKEEPING}
         return [value.__bases__, members]
     attributes = getattr(value, "__dict__", {})
     is_open = dataclasses.is_dataclass(value) or not _library(type(value).__module__)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from queue import SimpleQueue
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import gymnasium
 import numpy as np
@@ -13,8 +13,6 @@ from rbench_jax.callbacks import Callee
 from rbench_jax.hosted.process import Column, Lost, WorkerProcess
 from rbench_jax.hosted.simulation import Fields, Readings, Simulation, Start
 from rbench_jax.hosted.worker import stacked
-
-Result = TypeVar("Result")
 
 
 class Assignment(NamedTuple):
@@ -100,7 +98,7 @@ class LocalHost(Host):
         self._program_thread = ThreadPoolExecutor(1)
         self._calls = SimpleQueue[tuple[Callable[[], Readings], Future[Readings]] | None]()
 
-    def run(self, program: Callable[[], Result]) -> Result:
+    def run[Result](self, program: Callable[[], Result]) -> Result:
         """Run a program on another thread, and answer its calls on this one."""
         result = self._program_thread.submit(program)
         result.add_done_callback(lambda _: self._calls.put(None))

@@ -62,7 +62,7 @@ class WorkerProcess:
                     raise Lost(watched, f"hung: its {method} took over {timeout:g} s")
                 watched = self._busy[0]
             return self._connection.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             self.close()
             code = self._process.exitcode
             cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"

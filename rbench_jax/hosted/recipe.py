@@ -59,7 +59,10 @@ def maker_of(env_id: str, arguments: Mapping[str, object], time_limit: int | Non
         spec = gymnasium.spec(env_id)
     needs_box2d = spec.entry_point in (_LANDER, _CAR) or ".envs.box2d" in str(spec.entry_point)
     if needs_box2d and not all(map(importlib.util.find_spec, ("Box2D", "pygame"))):
-        raise InputError(f"{env_id} needs the extra: pip install 'rbench-jax[box2d]'")
+        raise InputError(
+            f"{env_id} needs the extra: pip install 'rbench-jax[box2d]'. "
+            "That compiles Box2D, which takes SWIG and a C++ compiler"
+        )
     if spec.entry_point == _DOOR and not importlib.util.find_spec("robosuite"):
         raise InputError(f"{env_id} needs the extra: pip install 'rbench-jax[robosuite]'")
     settings = {"max_episode_steps": time_limit, "disable_env_checker": True}

@@ -16,7 +16,7 @@ from rbench_jax.errors import InputError
 from rbench_jax.hosted import spaces
 from rbench_jax.hosted.assignment import assignment_of
 from rbench_jax.hosted.engine import HostedEngine
-from rbench_jax.hosted.host import LocalHost, Result
+from rbench_jax.hosted.host import LocalHost
 from rbench_jax.hosted.simulation import simulation_of
 from rbench_jax.hosted.task import HostedTask, made
 from rbench_jax.physics.choose import REFERENCE_ENGINE
@@ -124,7 +124,7 @@ class ShiftedGymEnv(gymnasium.Wrapper):
             info[name] = info[name] + value if name in info else value
         return self._observation(), reward, bool(terminated), bool(truncated), info
 
-    def _run(self, program: Callable[..., Result], *arguments: object) -> Result:
+    def _run[Result](self, program: Callable[..., Result], *arguments: object) -> Result:
         def in_float64() -> Result:
             with jax.enable_x64(True), original_errors():
                 return jax.block_until_ready(program(*self._episode, *arguments))

@@ -25,7 +25,7 @@ def shape_of(space: spaces.Space) -> tuple[int, ...]:
         return space.shape
     try:
         return (spaces.flatdim(space),)
-    except (ValueError, NotImplementedError):
+    except ValueError, NotImplementedError:
         raise InputError(
             f"its observations are {space}, which is no fixed number of numbers. "
             "Convert them in a gymnasium.ObservationWrapper"

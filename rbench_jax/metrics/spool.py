@@ -18,13 +18,13 @@ class Rows(NamedTuple):
     values: np.ndarray
 
     @classmethod
-    def joined(cls, parts: list["Rows"]) -> "Rows":
+    def joined(cls, parts: list[Rows]) -> Rows:
         """One part after the other."""
         if len(parts) == 1:
             return parts[0]
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def pick(self, positions: np.ndarray) -> "Rows":
+    def pick(self, positions: np.ndarray) -> Rows:
         """Some of the rows."""
         return Rows(self.numbers[positions], self.values[positions])
 

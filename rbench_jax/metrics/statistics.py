@@ -6,7 +6,6 @@ Memory holds what finite differences and counts need.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import jax.numpy as jnp
 import mujoco
@@ -22,14 +21,13 @@ from rbench_jax.shifts.selection import robot_root
 
 Values = dict[str, Array]
 Statistic = Callable[[Step], ArrayLike | Mapping[str, ArrayLike]]
-Memory = TypeVar("Memory")
 
 #: A body is in contact when the net contact force on it is above this, in newtons.
 CONTACT_THRESHOLD = 1e-3
 
 
 @dataclass(frozen=True)
-class Family(Generic[Memory]):
+class Family[Memory]:
     """Statistics that are computed together."""
 
     def begin(self, start: Step) -> Memory:

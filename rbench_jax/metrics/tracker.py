@@ -1,7 +1,7 @@
 """Accumulates each episode's statistics on the device, so memory does not grow with the horizon."""
 
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +22,6 @@ WHOLE_GOAL = "goal_success"
 #: With the whole goal, they are the bits of a number that float32 must hold exactly.
 MAX_CONJUNCTS = 23
 
-#: On the device while an episode runs, and on the host after it.
-Table = TypeVar("Table", Array, np.ndarray)
-
 
 class Names(NamedTuple):
     """The statistics' columns. The predicates come first: health, goals, then the whole goal."""
@@ -44,7 +41,7 @@ class Names(NamedTuple):
         return len(self.conjuncts) + 1 if self.conjuncts else 0
 
 
-class Sums(NamedTuple, Generic[Table]):
+class Sums[Table: (Array, np.ndarray)](NamedTuple):
     """Of each statistic."""
 
     total: Table
@@ -53,7 +50,7 @@ class Sums(NamedTuple, Generic[Table]):
     latest: Table
 
 
-class Predicates(NamedTuple, Generic[Table]):
+class Predicates[Table: (Array, np.ndarray)](NamedTuple):
     """Of each predicate."""
 
     first: Table
@@ -63,7 +60,7 @@ class Predicates(NamedTuple, Generic[Table]):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Summary(Generic[Table]):
+class Summary[Table: (Array, np.ndarray)]:
     """All that is kept of an episode's steps."""
 
     sums: Sums[Table]

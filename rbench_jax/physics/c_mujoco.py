@@ -6,7 +6,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +20,6 @@ from rbench_jax.physics.cores import cores
 from rbench_jax.physics.engine import MOCAP, Engine, Params, Pattern, Physics
 from rbench_jax.physics.named_readings import recipe
 from rbench_jax.physics.warnings import quiet_mujoco
-
-Tree = TypeVar("Tree")
 
 #: Blocks under way at once. With two, the cores step one while the other's policy acts.
 CONCURRENT_BLOCKS = 2
@@ -95,7 +92,7 @@ class MujocoEngine(Engine):
         like = jnp.zeros((len(ctrl), self.model.nbody, self.model.nbody, 3), self.dtype)
         return self._on_host(Simulations.contact_forces, like, params, state, ctrl)
 
-    def _on_host(
+    def _on_host[Tree](
         self,
         method: Callable[..., object],
         like: Tree,

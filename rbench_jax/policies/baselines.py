@@ -58,6 +58,6 @@ def baseline_policy(name: str, spec: Spec) -> Policy:
         # Of equal logits the first wins, and that need not be the choice 0.
         is_zero = space.start + np.arange(outputs) == 0
         return replace(policy, discrete=True, offset=0.0 if is_random else is_zero)
-    if is_random and not np.isfinite(space).all():
+    if is_random and not np.isfinite(np.stack(space)).all():
         raise InputError(f"{spec.env_id} has unbounded actions, so none can be drawn uniformly")
     return replace(policy, scale="box" if is_random else 1.0)

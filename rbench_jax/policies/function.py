@@ -11,6 +11,7 @@ from jax import Array
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.digest import digest
+from rbench_jax.jax_settings import embedding_constants
 from rbench_jax.lowered_code import digest_codes, whole_code
 from rbench_jax.policies.networks import Function
 from rbench_jax.policies.policy import Policy
@@ -52,7 +53,8 @@ def function_policy(
         ) from error
     if any(isinstance(constant, jax.Ref) for constant in traced.jaxpr.consts):
         raise InputError("the policy closes over a mutable array. Pass its value in params")
-    lowered = traced.lower()
+    with embedding_constants():
+        lowered = traced.lower()
     shape = lowered.out_info.shape
     if len(shape) != 1:
         raise InputError(
@@ -97,7 +99,7 @@ def function_policy_on(spec: Spec, function: object, params: object) -> Policy:
 def _lower_batched(apply: Apply, params: object, input_size: int) -> jax.stages.Lowered:
     """As a rollout calls it. Unused weights stay, so that the code shows which are used."""
     observations = jax.ShapeDtypeStruct((2, input_size), jnp.float32)
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), embedding_constants():
         return jax.jit(jax.vmap(apply, (None, 0)), keep_unused=True).lower(params, observations)
 
 

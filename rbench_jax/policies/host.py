@@ -1,5 +1,7 @@
 """Policies that stay in Python. The compiled program calls one once for each block and step."""
 
+from __future__ import annotations
+
 import threading
 import uuid
 from collections.abc import Callable
@@ -31,7 +33,7 @@ class HostPolicy:
     batched: bool = False
     reset: Callable[[], object] | None = None
     #: The observations that it was trained on, if it says.
-    space: "Space | None" = None
+    space: Space | None = None
     #: Whether, for discrete actions, it may give a logit for each.
     gives_logits: bool = False
 
@@ -64,7 +66,7 @@ def own_reset(function: object) -> Callable[[], object] | None:
 class _Actor(Callee):
     """Gives the function observations as Gymnasium would, and from one thread at a time."""
 
-    def __init__(self, policy: HostPolicy, space: "Space", actions: Box | Discrete) -> None:
+    def __init__(self, policy: HostPolicy, space: Space, actions: Box | Discrete) -> None:
         super().__init__()
         self._policy = policy
         self._space = space
@@ -163,7 +165,7 @@ class HostNetwork(Network[np.ndarray]):
         return "Python code"
 
 
-def policy_of_host(policy: HostPolicy, spec: Spec, space: "Space") -> Policy:
+def policy_of_host(policy: HostPolicy, spec: Spec, space: Space) -> Policy:
     """For an environment whose policies take observations of `space`."""
     actions = spec.action_space
     actor = _Actor(policy, space, actions)

@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, NamedTuple, TypedDict, TypeVar
+from typing import NamedTuple, TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-
-Parameters = TypeVar("Parameters")
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": lambda x: jnp.where(x <= 0, 0, x),
@@ -50,7 +48,7 @@ def mlp(layers: list[Dense], x: Array, activation: str) -> Array:
 
 
 @dataclass(frozen=True)
-class Network(Generic[Parameters]):
+class Network[Parameters]:
     """Maps (weights, input, memory, random key) to (output, memory)."""
 
     memory_size: int = field(default=0, kw_only=True)
@@ -200,7 +198,7 @@ class BestOfSamples(Network[SamplerWeights]):
 
 
 @dataclass(frozen=True)
-class Function(Network[Parameters]):
+class Function[Parameters](Network[Parameters]):
     """Any JAX function. Two are equal if they lower to the same code, constants included."""
 
     code_digest: str

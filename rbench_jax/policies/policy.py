@@ -250,7 +250,7 @@ class Policy:
             *extras,
         )
 
-    def validated(self) -> "Policy":
+    def validated(self) -> Policy:
         """The policy with a flat normaliser, once all its numbers are seen to be usable."""
         _require_finite({"weights": self.parameters, "action scale": (self.scale, self.offset)})
         if self.trained_box and not (self.trained_box.radius > 0).all():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TypedDict, TypeVar
+from typing import TypedDict
 
 import numpy as np
 
@@ -29,7 +29,6 @@ class WrittenShift(TypedDict):
 
 
 Shifts = list[WrittenShift]
-Returns = TypeVar("Returns", float, np.ndarray)
 
 #: Probes search on seeds from here. The protocol's seeds are kept for confirming what they find.
 SEARCH_SEED = 1_000_000
@@ -65,7 +64,7 @@ class ProbeContext:
         """The unit of findings: the score or, for a task without a score range, the return."""
         return "score" if self.job.plan.card.score else "return"
 
-    def in_points(self, returns: Returns) -> Returns:
+    def in_points[Returns: (float, np.ndarray)](self, returns: Returns) -> Returns:
         """Convert returns to the `measure`."""
         scale = self.job.plan.card.score
         return scale.normalise(returns) if scale else returns

@@ -81,7 +81,7 @@ class _Files(NamedTuple):
     grid: Path
 
     @classmethod
-    def at(cls, stem: Path) -> "_Files":
+    def at(cls, stem: Path) -> _Files:
         return cls(
             data=stem.with_suffix(".json"),
             figure=stem.with_suffix(".png"),
@@ -127,7 +127,7 @@ def check_destination(stem: Path, new: ProbeHeader, overwrite: bool) -> None:
     try:
         stored = json.loads(files.data.read_bytes())
         same = _identity(stored) == json.loads(json.dumps(_identity(new)))
-    except (OSError, ValueError, LookupError, TypeError):
+    except OSError, ValueError, LookupError, TypeError:
         same = False
     if not same:
         raise InputError(

@@ -30,7 +30,7 @@ class Report:
     notes: list[str]
 
     @classmethod
-    def of(cls, sources: Sequence[str | Path]) -> "Report":
+    def of(cls, sources: Sequence[str | Path]) -> Report:
         """Report on the results among these files, folders and globs."""
         panels, notes = pool(collect(sources))
         return cls(panels, list(build_sheets(panels, notes)), notes)

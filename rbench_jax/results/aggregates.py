@@ -20,7 +20,7 @@ class Moments(NamedTuple):
     most: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Moments":
+    def of(cls, values: np.ndarray) -> Moments:
         """Over the last axis."""
         missing = np.isnan(values)
         size = values.shape[-1] - np.count_nonzero(missing, axis=-1)
@@ -37,7 +37,7 @@ class Moments(NamedTuple):
         )
 
     @classmethod
-    def pooled(cls, groups: Sequence["Moments"]) -> "Moments":
+    def pooled(cls, groups: Sequence[Moments]) -> Moments:
         """Of all the groups' values together."""
         each = cls(*np.array(groups).swapaxes(0, 1))
         size = each.size.sum(axis=0)

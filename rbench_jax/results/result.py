@@ -57,14 +57,14 @@ class Result:
         record: Record,
         path: Path | None = None,
         chunks: Callable[[], Iterator[EpisodeChunk]] | None = None,
-    ) -> "Result":
+    ) -> Result:
         """A result that was just scored, with its file or else with its episodes."""
         result = cls(record.as_written(), path, chunks)
         vars(result)["content"] = record  # it needs no second check
         return result
 
     @classmethod
-    def load(cls, path: str | Path) -> "Result":
+    def load(cls, path: str | Path) -> Result:
         """Read a result of ours, or of RobustRLlib's evaluator."""
         path = Path(path)
         with located(path):
@@ -248,7 +248,7 @@ class Result:
             first = record["sim_env_idx"] * self.content.episodes
             number = first + record["episode_idx_for_sim_env"]
             return _same_return(record["return"], returns[number % len(returns)])
-        except (KeyError, TypeError, ZeroDivisionError):
+        except KeyError, TypeError, ZeroDivisionError:
             return False
 
     def _beside(self, name: str) -> Path:

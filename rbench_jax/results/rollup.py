@@ -24,7 +24,7 @@ class Mean(NamedTuple):
     diverged: tuple[str, ...] = ()
 
     @classmethod
-    def of_cell(cls, name: str, value: float | None, skipped: bool) -> "Mean":
+    def of_cell(cls, name: str, value: float | None, skipped: bool) -> Mean:
         """One condition's score."""
         if skipped:
             return cls(None, skipped=(name,))

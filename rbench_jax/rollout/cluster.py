@@ -37,7 +37,7 @@ class ClusterRunner(Runner):
     traces: bool = False
 
     @classmethod
-    def over(cls, local: Runner, traces: bool) -> "ClusterRunner":
+    def over(cls, local: Runner, traces: bool) -> ClusterRunner:
         """With `local` playing this process's share."""
         return cls(local.engine, local.dtype, local.scheduler, traces)
 

@@ -1,5 +1,7 @@
 """A rollout as a pure function that `jax.grad` and `jax.jvp` can go through."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,7 +18,7 @@ from rbench_jax.physics.choose import DIFFERENTIABLE_ENGINE
 from rbench_jax.physics.doubt import TOO_ILL_CONDITIONED
 from rbench_jax.policies.policy import Policy
 from rbench_jax.rollout.agent import Agent
-from rbench_jax.rollout.environment import Episode, State, Tree
+from rbench_jax.rollout.environment import Episode, State
 from rbench_jax.rollout.packing import Packing
 from rbench_jax.rollout.scenario import ConditionBatch, Scenario
 from rbench_jax.rollout.tables import Member, TablePlan, episode_shapes
@@ -34,7 +36,7 @@ class Inputs(NamedTuple):
     #: For each shift, its real-valued params by name.
     shifts: list[dict[str, Array]]
     start: Array  # qpos, qvel, then any readings of the task
-    weights: "ArrayTree"
+    weights: ArrayTree
 
 
 class Trajectory(NamedTuple):
@@ -89,7 +91,7 @@ def _keeping_zeros(mode: Mode, effect: Effect) -> Effect:
 def _cut_where(cut: Array, carry: _Carry) -> _Carry:
     """The same values, through which no derivative flows if `cut`."""
 
-    def stopped(tree: Tree) -> Tree:
+    def stopped[Tree](tree: Tree) -> Tree:
         return jax.tree.map(lambda leaf: jnp.where(cut, lax.stop_gradient(leaf), leaf), tree)
 
     state = carry.state._replace(

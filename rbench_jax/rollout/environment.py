@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,6 @@ from rbench_jax.shifts.pipeline import Inputs, LaneActor, Pipeline, StageValues
 from rbench_jax.shifts.stage import Signal
 from rbench_jax.tasks import bystanders
 from rbench_jax.tasks.task import Arguments, StepResult, Task
-
-Tree = TypeVar("Tree")
 
 
 class Setting(NamedTuple):
@@ -78,7 +76,7 @@ class Outcome(NamedTuple):
     info: dict[str, Array]
 
 
-def choose_lanes(mask: Array, yes: Tree, no: Tree) -> Tree:
+def choose_lanes[Tree](mask: Array, yes: Tree, no: Tree) -> Tree:
     """Each leaf of `yes` in the lanes where `mask` holds, and of `no` in the others."""
     return jax.tree.map(
         lambda a, b: jnp.where(mask.reshape(-1, *(1,) * (a.ndim - 1)), a, b), yes, no

@@ -9,7 +9,7 @@ import math
 import os
 import pickle
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
@@ -20,6 +20,7 @@ from jax.experimental import serialize_executable
 from jax.stages import Compiled
 
 from rbench_jax.files.digest import digest
+from rbench_jax.jax_settings import embedding_constants, jax_setting
 from rbench_jax.rollout import compile_cache
 from rbench_jax.symbolic import cpu
 from rbench_jax.symbolic.backends import kernel_choice
@@ -98,17 +99,6 @@ def _compile(units: Sequence[Unit], platform: str, prefix: str = "") -> list[Com
         return [future.result() for future in pending]
 
 
-@contextlib.contextmanager
-def _jax_stores_nothing() -> Iterator[None]:
-    setting = "jax_persistent_cache_min_compile_time_secs"
-    threshold = jax.config.values[setting]
-    jax.config.update(setting, math.inf)
-    try:
-        yield
-    finally:
-        jax.config.update(setting, threshold)
-
-
 def load_or_compile(
     description: str | None, devices: Sequence[jax.Device], units: Sequence[Unit]
 ) -> list[Compiled]:
@@ -125,10 +115,10 @@ def load_or_compile(
         with contextlib.suppress(Exception):
             return _load(entry, devices, units)
     # What JAX loads from its own cache cannot be serialised again. So this stays out of it, under a
-    # name of its own.
-    with _jax_stores_nothing():
+    # name of its own. Nor can a program whose constants are arguments.
+    with jax_setting("jax_persistent_cache_min_compile_time_secs", math.inf), embedding_constants():
         compiled = _compile(units, platform, prefix="stored_")
-    # JAX cannot serialise hoisted constants, nor XLA every operation of every platform.
+    # XLA cannot serialise every operation of every platform.
     with contextlib.suppress(NotImplementedError, jax.errors.JaxRuntimeError):
         cache.write(name, _as_entry(compiled))
     return compiled

@@ -12,7 +12,7 @@ from rbench_jax.errors import InputError
 from rbench_jax.hosted.task import require_compiled
 from rbench_jax.physics.choose import REFERENCE_ENGINE, engine_class
 from rbench_jax.physics.doubt import TOO_ILL_CONDITIONED
-from rbench_jax.rollout.environment import Episode, Outcome, State, Tree
+from rbench_jax.rollout.environment import Episode, Outcome, State
 from rbench_jax.rollout.scenario import ConditionBatch, Scenario
 from rbench_jax.shifts.draws import draw_with_key
 from rbench_jax.shifts.modes import parse_shifts
@@ -184,7 +184,7 @@ def _for_lanes(actor: Actor | None) -> Callable[[Array, Array], Array] | None:
     return None if actor is None else lambda observation, _lane: actor(observation)
 
 
-def _reshaped(tree: Tree, axes: int, batch: tuple[int, ...]) -> Tree:
+def _reshaped[Tree](tree: Tree, axes: int, batch: tuple[int, ...]) -> Tree:
     return jax.tree.map(lambda leaf: leaf.reshape((*batch, *leaf.shape[axes:])), tree)
 
 

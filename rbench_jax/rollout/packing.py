@@ -18,7 +18,7 @@ class Shapes(NamedTuple):
     structure: PyTreeDef
 
     @classmethod
-    def of(cls, tree: object) -> "Shapes":
+    def of(cls, tree: object) -> Shapes:
         """Of a pytree of arrays, or of shapes."""
         leaves, structure = jax.tree.flatten(tree)
         shapes = (jax.ShapeDtypeStruct(np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)

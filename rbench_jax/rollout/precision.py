@@ -2,15 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import jax
 
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
 
-
-def full_precision(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+def full_precision[**Arguments, Returned](
+    function: Callable[Arguments, Returned],
+) -> Callable[Arguments, Returned]:
     """Pin the precision of every product that `function` traces, in users' own code too."""
 
     @functools.wraps(function)

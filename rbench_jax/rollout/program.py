@@ -14,7 +14,7 @@ from rbench_jax.policies.function import TracedFunction
 from rbench_jax.policies.host import HostNetwork
 from rbench_jax.policies.policy import Architecture, Policy, Weights
 from rbench_jax.rollout.agent import Agent
-from rbench_jax.rollout.environment import Environment, Episode, Outcome, State, Tree
+from rbench_jax.rollout.environment import Environment, Episode, Outcome, State
 from rbench_jax.rollout.packing import Packing, Shapes
 from rbench_jax.rollout.scenario import ConditionBatch
 from rbench_jax.rollout.tables import episode_shapes
@@ -73,7 +73,7 @@ class Layout:
     weights: Shapes
 
     @classmethod
-    def of(cls, conditions: ConditionBatch, policy: Policy, tracker: Tracker) -> "Layout":
+    def of(cls, conditions: ConditionBatch, policy: Policy, tracker: Tracker) -> Layout:
         """For this policy under these conditions."""
         environment = conditions.environment
         weights = Shapes.of(policy.bind(environment.task.spec, environment.dtype))
@@ -195,14 +195,14 @@ class Program:
         return Stepping(Carried(after, memory, summary), tally), row
 
 
-def grouped(tree: Tree, groups: int) -> Tree:
+def grouped[Tree](tree: Tree, groups: int) -> Tree:
     """Cut each leaf's lanes into an axis of groups and one of lanes."""
     return jax.tree.map(
         lambda leaf: leaf.reshape(groups, len(leaf) // groups, *leaf.shape[1:]), tree
     )
 
 
-def joined(tree: Tree) -> Tree:
+def joined[Tree](tree: Tree) -> Tree:
     """Undo `grouped`."""
     return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), tree)
 

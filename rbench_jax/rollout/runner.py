@@ -35,7 +35,7 @@ def find_devices(name: str | None) -> list[jax.Device]:
     try:
         devices = jax.local_devices(backend=None if platform == "auto" else platform)
         return [devices[int(number)]] if number else devices
-    except (RuntimeError, IndexError, ValueError):
+    except RuntimeError, IndexError, ValueError:
         raise InputError(
             f"JAX finds no device {name!r}. "
             "Install the cuda12, cuda13 or tpu extra, or use --device cpu"
@@ -54,7 +54,7 @@ class Runner:
     @classmethod
     def choose(
         cls, engine: type[Engine], device: str | None = None, precision: str | None = None
-    ) -> "Runner":
+    ) -> Runner:
         """`device` and `precision` are as the user gave them. Equal choices give equal runners."""
         if precision not in (None, *_PRECISIONS):
             raise InputError(unknown("precision", precision, _PRECISIONS))
@@ -68,13 +68,13 @@ class Runner:
         return cls(engine, dtype, DeviceScheduler(tuple(devices)))
 
     @classmethod
-    def hosted(cls, timeout: float) -> "Runner":
+    def hosted(cls, timeout: float) -> Runner:
         """For Gymnasium's environments, whose reset or step may take `timeout` seconds."""
         scheduler = HostedScheduler((find_devices("cpu")[0],), cores(), timeout)
         return cls(HostedEngine, np.dtype(np.float64), scheduler)
 
     @classmethod
-    def reference(cls) -> "Runner":
+    def reference(cls) -> Runner:
         """On C MuJoCo, in float64."""
         return cls.choose(REFERENCE_ENGINE)
 

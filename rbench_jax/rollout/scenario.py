@@ -40,7 +40,7 @@ class Scenario:
         horizon: int | None = None,
         time_limit: int | None = None,
         collision: str | None = None,
-    ) -> "Scenario":
+    ) -> Scenario:
         """Bind the shifts, and refuse any that the task cannot take."""
         effects = bind_shifts(shifts, task.spec)
         audit.refuse_unphysical(task, shifts, effects)
@@ -74,7 +74,7 @@ class Scenario:
                     return True
         return False
 
-    def under(self, shifts: tuple[Shift, ...]) -> "Scenario":
+    def under(self, shifts: tuple[Shift, ...]) -> Scenario:
         """The same task and limits, under other shifts."""
         return Scenario.bind(self.task, shifts, self.horizon, self.time_limit, self.collision)
 
@@ -91,7 +91,7 @@ class ConditionBatch:
     @classmethod
     def of(
         cls, scenarios: Sequence[Scenario], engine: type[Engine], dtype: np.dtype
-    ) -> "ConditionBatch":
+    ) -> ConditionBatch:
         """One environment whose pipeline covers the shifts of all the scenarios."""
         task = scenarios[0].task
         pipeline = Pipeline.covering([scenario.effects for scenario in scenarios])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,9 +12,6 @@ from rbench_jax.rollout.packing import Shapes
 from rbench_jax.rollout.scenario import ConditionBatch
 from rbench_jax.shifts.streams import Stream, StreamReader
 
-#: The host gathers for threads, and a device for itself, with the same code.
-Values = TypeVar("Values", np.ndarray, jax.Array)
-
 
 class Member(NamedTuple):
     """One condition of a batch."""
@@ -23,7 +20,7 @@ class Member(NamedTuple):
     number: int
 
 
-class Draws(NamedTuple, Generic[Values]):
+class Draws[Values: (np.ndarray, jax.Array)](NamedTuple):
     """The streams of one stage. A condition without that stage reads the first, to no effect."""
 
     stream: Values  # of each condition
@@ -33,7 +30,7 @@ class Draws(NamedTuple, Generic[Values]):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Tables(Generic[Values]):
+class Tables[Values: (np.ndarray, jax.Array)]:
     """For some conditions of one environment, and some seeds. Lanes index both by position."""
 
     settings: Values  # condition, column

@@ -26,7 +26,7 @@ class Finished(NamedTuple):
     summary: object
     failure: np.ndarray | None = None
 
-    def pick(self, rows: np.ndarray) -> "Finished":
+    def pick(self, rows: np.ndarray) -> Finished:
         """Some of the episodes."""
         return jax.tree.map(lambda column: column[rows], self)
 
@@ -34,7 +34,7 @@ class Finished(NamedTuple):
 class Wave(NamedTuple):
     """Episodes of one work that are played together. Each is a member under one of the seeds."""
 
-    work: "Work"
+    work: Work
     seeds: Sequence[int]
     number: np.ndarray  # within the work
     member: np.ndarray

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rbench_jax.shifts.schedule import NumpyOrJax
+from rbench_jax.spec import NumpyOrJax
 
 if TYPE_CHECKING:
     from mujoco import MjModel

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rbench_jax.shifts import actuators
-from rbench_jax.shifts.schedule import NumpyOrJax
+from rbench_jax.spec import NumpyOrJax
 
 if TYPE_CHECKING:
     from mujoco import MjModel

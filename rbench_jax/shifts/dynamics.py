@@ -1,5 +1,7 @@
 """Edits of the model. They take NumPy as well as JAX, so that a grid is checked uncompiled."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar, Literal
@@ -11,10 +13,10 @@ from pydantic import JsonValue
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import NonNegative, Number, Positive, Text, require_order
 from rbench_jax.shifts import actuators, parameters
-from rbench_jax.shifts.schedule import NumpyOrJax, Schedule
+from rbench_jax.shifts.schedule import Schedule
 from rbench_jax.shifts.selection import Index
 from rbench_jax.shifts.stage import Context, Draw, Effect, Mode, Stage, StageInputs
-from rbench_jax.spec import MODEL_OR_WORLD, Need
+from rbench_jax.spec import MODEL_OR_WORLD, Need, NumpyOrJax
 
 if TYPE_CHECKING:
     from mujoco import MjModel
@@ -47,7 +49,7 @@ def edit(field: Array, now: StageInputs) -> Array:
     return edited(field, now.values, now.k, now.episode_draw.sum() + now.step_draw.sum())
 
 
-def _refuse_geared_servos(model: "MjModel", selected: np.ndarray) -> None:
+def _refuse_geared_servos(model: MjModel, selected: np.ndarray) -> None:
     # An actuator can have several outputs, each with its own gear.
     servos = np.repeat(actuators.servos(model), model.actuator_outnum)
     if selected[servos].any():

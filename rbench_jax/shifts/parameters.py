@@ -11,8 +11,8 @@ from jax import Array
 
 from rbench_jax.errors import InputError, unknown
 from rbench_jax.shifts import actuators, consistent
-from rbench_jax.shifts.schedule import NumpyOrJax
 from rbench_jax.shifts.selection import names_of, rows_of
+from rbench_jax.spec import NumpyOrJax
 
 if TYPE_CHECKING:
     from mujoco import MjModel

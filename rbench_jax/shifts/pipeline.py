@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar, get_args
+from typing import NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,6 @@ from rbench_jax.shifts.stage import Draw, Effect, Signal, Stage, StageInputs
 
 #: For each stage, the values of one lane or, with a leading axis, of many.
 StageValues = list[dict[str, Array]]
-#: A signal, or several by their stages' keys.
-Carried = TypeVar("Carried", Array, dict[str, Array])
 
 
 def _in_running_order(effects: Sequence[Effect]) -> list[Effect]:
@@ -60,7 +58,7 @@ class Pipeline:
     stages: tuple[Stage, ...]
 
     @classmethod
-    def covering(cls, conditions: Sequence[Sequence[Effect]]) -> "Pipeline":
+    def covering(cls, conditions: Sequence[Sequence[Effect]]) -> Pipeline:
         """A short common supersequence of the conditions' stages."""
         stages: list[Stage] = []
         sequences = (
@@ -127,7 +125,7 @@ class Pipeline:
             for stage in self.stages
         ]
 
-    def run(
+    def run[Carried: (Array, dict[str, Array])](
         self,
         signal: Signal,
         value: Carried,

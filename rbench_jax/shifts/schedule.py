@@ -1,15 +1,12 @@
 """Schedules: a shift's intensity k at control step t."""
 
-from typing import Literal, TypeVar, get_args
+from typing import Literal, get_args
 
 import numpy as np
-from jax import Array
 
 from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Number, Positive, Schema, require_order
-
-#: For formulas that run in the compiled program, and on the host to check a grid.
-NumpyOrJax = TypeVar("NumpyOrJax", np.ndarray, Array)
+from rbench_jax.spec import NumpyOrJax
 
 Kind = Literal["constant", "linear", "step", "sine"]
 _KEYS_READ: dict[Kind, tuple[str, ...]] = {

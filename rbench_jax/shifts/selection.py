@@ -1,5 +1,7 @@
 """Pick a model's bodies, joints, geoms or actuators by number, by name or all together."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import PlainValidator
@@ -24,7 +26,7 @@ ROOT = "root"
 Index = Annotated[int | str, PlainValidator(_index, json_schema_input_type=int | str)]
 
 
-def _actuator_names(model: "MjModel") -> list[str]:
+def _actuator_names(model: MjModel) -> list[str]:
     import mujoco
 
     names = []
@@ -34,7 +36,7 @@ def _actuator_names(model: "MjModel") -> list[str]:
     return names
 
 
-def robot_root(model: "MjModel") -> int:
+def robot_root(model: MjModel) -> int:
     """The root of the first tree of bodies that a motor drives."""
     import mujoco
 
@@ -42,7 +44,7 @@ def robot_root(model: "MjModel") -> int:
     return int(model.body_rootid[model.jnt_bodyid[joints[0]]]) if joints.size else 1
 
 
-def names_of(model: "MjModel", kind: str) -> list[str]:
+def names_of(model: MjModel, kind: str) -> list[str]:
     """The name of each row of that kind. A dof goes by its joint's, as does an unnamed motor."""
     if kind == "axis":
         return ["x", "y", "z"]
@@ -73,7 +75,7 @@ def select(names: list[str], index: int | str, kind: str) -> list[int]:
     return rows
 
 
-def rows_of(model: "MjModel", kind: str, index: int | str) -> list[int]:
+def rows_of(model: MjModel, kind: str, index: int | str) -> list[int]:
     """`select` among a model's parts of one kind."""
     names = names_of(model, kind)
     if kind == "body" and index == ROOT and ROOT not in names:
@@ -81,7 +83,7 @@ def rows_of(model: "MjModel", kind: str, index: int | str) -> list[int]:
     return select(names, index, kind)
 
 
-def number_of(model: "MjModel", kind: str, name: str) -> int:
+def number_of(model: MjModel, kind: str, name: str) -> int:
     """The number of the one part of that kind and name."""
     names = names_of(model, kind)
     if name not in names:
@@ -89,6 +91,6 @@ def number_of(model: "MjModel", kind: str, name: str) -> int:
     return names.index(name)
 
 
-def body_number(model: "MjModel", body: str | int) -> int:
+def body_number(model: MjModel, body: str | int) -> int:
     """The number of one body, given by its name or number."""
     return number_of(model, "body", body) if isinstance(body, str) else model.body(body).id

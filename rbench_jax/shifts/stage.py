@@ -1,5 +1,7 @@
 """The parts of a shift: `Mode` is what the user wrote, `Stage` its structure, `Effect` its data."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
@@ -126,7 +128,7 @@ class Context(NamedTuple):
     columns: tuple[int, ...] | None = None
 
     @property
-    def model(self) -> "MjModel":
+    def model(self) -> MjModel:
         """The nominal model, for a mode that needs one."""
         model = self.spec.world if self.spec.model is None else self.spec.model
         assert model is not None, "list MODEL among the mode's needs"

@@ -39,7 +39,7 @@ class Stream:
     effect: Effect = field(compare=False)
 
     @classmethod
-    def of(cls, effect: Effect) -> "Stream":
+    def of(cls, effect: Effect) -> Stream:
         """The stream that this effect draws from."""
         consumption = None
         if effect.consumes:

@@ -3,14 +3,11 @@
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 import jax
 import numpy as np
 
 from rbench_jax.symbolic.ir import Op, Scalar, Term, Vector
-
-Tree = TypeVar("Tree")
 
 
 def vector(scalars: Iterable[Scalar]) -> Vector:
@@ -23,7 +20,7 @@ def flattened(tree: object) -> Vector:
     return vector(x for leaf in jax.tree.leaves(tree) for x in np.asarray(leaf, object).flat)
 
 
-def unflattened(like: Tree, scalars: Vector) -> Tree:
+def unflattened[Tree](like: Tree, scalars: Vector) -> Tree:
     """The inverse of `flattened`, for a tree that is shaped as `like` is."""
     leaves, structure = jax.tree.flatten(like)
     parts = np.split(scalars, np.cumsum([np.size(leaf) for leaf in leaves])[:-1])

@@ -1,7 +1,5 @@
 """The graph of terms. Zeros, ones and signs fold as it is built, and equal terms are one object."""
 
-from __future__ import annotations
-
 import enum
 import itertools
 import operator
@@ -9,14 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 #: An object array of scalars.
-Vector: TypeAlias = np.ndarray
+type Vector = np.ndarray
 
 
 class Op(enum.Enum):
@@ -105,7 +103,7 @@ class Term:
         return 0.0 if other == 0 else self.graph.apply(Op.DIV, float(other), self)
 
 
-Scalar: TypeAlias = Term | float
+type Scalar = Term | float
 
 
 class Constant(Term):

@@ -43,13 +43,13 @@ class Kernel:
             raise TypeError(f"a kernel takes {expected}, and was given {found}")
         return _apply.bind(*_varying_alike(arrays), kernel=self)
 
-    def tangent(self, moving: tuple[bool, ...]) -> "Kernel":
+    def tangent(self, moving: tuple[bool, ...]) -> Kernel:
         """From the operands, and changes in the `moving` ones, to the changes in the results."""
         if moving not in self._tangents:
             self._tangents[moving] = Kernel(derivative.tangent(self._smooth_routine, moving))
         return self._tangents[moving]
 
-    def adjoint(self, moving: tuple[bool, ...]) -> "Kernel":
+    def adjoint(self, moving: tuple[bool, ...]) -> Kernel:
         """From the operands, and weights on the results, to the gradients by the `moving` ones."""
         if moving not in self._adjoints:
             self._adjoints[moving] = Kernel(derivative.adjoint(self._smooth_routine, moving))

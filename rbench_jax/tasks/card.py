@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 import gymnasium
 import numpy as np
@@ -49,7 +49,6 @@ _IGNORED_WORDS = re.compile(
     r"|log(ging)?|anchors|notes?|comments?|desc(ription)?|title|tags?|family|suite"
     r"|authors?|source|paper|citation|url|licen[cs]e|meta(data)?"
 )
-Returns = TypeVar("Returns", float, np.ndarray)
 Arguments = Annotated[dict[str, Any], or_empty(dict)]
 
 
@@ -65,7 +64,7 @@ class ScoreRange(Schema):
             raise InputError(f"min ({self.min:g}) should be below max ({self.max:g})")
         return self
 
-    def normalise(self, episode_return: Returns) -> Returns:
+    def normalise[Returns: (float, np.ndarray)](self, episode_return: Returns) -> Returns:
         """Returns as scores."""
         return 100 * (episode_return - self.min) / (self.max - self.min)
 
@@ -144,7 +143,7 @@ class HostedCard(TaskCard):
     make: Callable[..., object] | None = Field(default=None, exclude=True)
 
     @classmethod
-    def of(cls, card: TaskCard, **changes: object) -> "HostedCard":
+    def of(cls, card: TaskCard, **changes: object) -> HostedCard:
         """The same card, but for `changes`."""
         return cls.model_construct(None, **dict(card) | changes)
 

@@ -177,7 +177,7 @@ class CustomTask(Task):
 
     def _action_space(self) -> gymnasium.spaces.Box:
         low, high = (np.asarray(bound, np.float32) for bound in self.action_box())
-        is_box = low.ndim == 1 and low.shape == high.shape and np.isfinite([low, high]).all()
+        is_box = low.ndim == 1 and low.shape == high.shape and np.isfinite(high - low).all()
         if not (is_box and (low <= high).all()):
             raise InputError("action_box should give two finite vectors of one length: low, high")
         return gymnasium.spaces.Box(low, high)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbench_jax.files.digest import digest
+from rbench_jax.jax_settings import embedding_constants
 from rbench_jax.lowered_code import digest_codes, whole_code, without_names
 from rbench_jax.physics.engine import Physics
 from rbench_jax.tasks.task import Arguments, Task
@@ -49,7 +50,7 @@ def digest_code(task: Task) -> str:
         ctrl = task.control(before, action)
         return task.observe(arguments, before), result, later, task.towards_goal(before), ctrl
 
-    with jax.enable_x64(False), jax.default_matmul_precision("highest"):
+    with jax.enable_x64(False), jax.default_matmul_precision("highest"), embedding_constants():
         traced = jax.jit(one_step, keep_unused=True).trace(starts[:1], np.zeros(task.action_size))
         # For one platform, so that a task has the same digest on any machine.
         lowered = traced.lower(lowering_platforms=("cpu",))

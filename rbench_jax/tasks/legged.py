@@ -159,7 +159,7 @@ class Legs:
         self._require("kp", stiffness, motors, why)
         self._require("kd", damping, motors, why)
         takes_gains = actuators.plain_motors(model) | actuators.position_servos(model)
-        if not np.isnan([stiffness, damping])[:, ~takes_gains].all():
+        if not np.isnan(np.stack([stiffness, damping]))[:, ~takes_gains].all():
             raise InputError("'kp' and 'kd' are for plain motors and position servos only")
         if motors.size:
             _integrate_servos_explicitly(model)

@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 import gymnasium
 from pydantic import BaseModel
@@ -102,10 +101,8 @@ def _build(env_id: str, arguments: str, keys: tuple[str, ...] | None, relative_g
 
 _build_once = functools.lru_cache(64)(_build)
 
-Registered = TypeVar("Registered", bound=type[Task])
 
-
-def register_task(env_id: str) -> Callable[[Registered], Registered]:
+def register_task[Registered: type[Task]](env_id: str) -> Callable[[Registered], Registered]:
     """A class decorator that makes a task usable as `task=env_id`, and as a card's `env_id`."""
 
     def register(task: Registered) -> Registered:

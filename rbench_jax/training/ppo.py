@@ -61,11 +61,11 @@ class Moments(NamedTuple):
     samples: Array
 
     @classmethod
-    def of_nothing(cls, *shape: int) -> "Moments":
+    def of_nothing(cls, *shape: int) -> Moments:
         """The moments before any sample."""
         return cls(jnp.zeros(shape), jnp.ones(shape), jnp.full((), 1e-4, float))
 
-    def including(self, batch: Array) -> "Moments":
+    def including(self, batch: Array) -> Moments:
         """Merge in a batch of samples, by Chan's parallel formula."""
         chex.assert_shape(batch, (None, *self.mean.shape))
         share = len(batch) / (self.samples + len(batch))

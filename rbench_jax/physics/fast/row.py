@@ -28,7 +28,7 @@ class Row(NamedTuple):
         """All that the solver reads of a contact's row."""
         return [self.weight, self.target, *self.direction, *self.point]
 
-    def with_numbers(self, numbers: Vector) -> "Row":
+    def with_numbers(self, numbers: Vector) -> Row:
         """A row of this shape, from what `numbers` gave. What is left out stays as it is."""
         direction, point = np.split(numbers[2:], [len(self.direction)])
         return self._replace(

@@ -37,7 +37,7 @@ def behind_cnn(
     )
     try:
         jax.eval_shape(network.features, weights, np.zeros(math.prod(shape), np.float32))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"its CNN does not fit images of the shape {shape}. Export the actor to ONNX"
         ) from None

@@ -1,5 +1,7 @@
 """Feed-forward ONNX actors, evaluated node by node in JAX."""
 
+from __future__ import annotations
+
 import math
 import re
 from dataclasses import replace
@@ -44,7 +46,7 @@ class _Node(NamedTuple):
     attributes: dict[str, Any]
 
 
-def _read(path: Path) -> "GraphProto":
+def _read(path: Path) -> GraphProto:
     try:
         import onnx
         from google.protobuf.message import DecodeError
@@ -61,7 +63,7 @@ def _read(path: Path) -> "GraphProto":
     return graph
 
 
-def _load_external_data(graph: "GraphProto", folder: Path) -> None:
+def _load_external_data(graph: GraphProto, folder: Path) -> None:
     """Any number of tensors may point to the same bytes of a file beside the model."""
     from onnx import external_data_helper
 
@@ -79,7 +81,7 @@ def _load_external_data(graph: "GraphProto", folder: Path) -> None:
         tensor.ClearField("data_location")
 
 
-def _attributes(node: "NodeProto") -> dict[str, Any]:
+def _attributes(node: NodeProto) -> dict[str, Any]:
     from onnx import TensorProto, helper, numpy_helper
 
     values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
@@ -95,7 +97,7 @@ def _attributes(node: "NodeProto") -> dict[str, Any]:
     return values
 
 
-def _nodes_for(graph: "GraphProto", output: str) -> list[_Node]:
+def _nodes_for(graph: GraphProto, output: str) -> list[_Node]:
     """The nodes that `output` depends on, in order."""
     needed = {output}
     nodes: list[_Node] = []
@@ -118,7 +120,7 @@ def _nodes_for(graph: "GraphProto", output: str) -> list[_Node]:
     return nodes[::-1]
 
 
-def _action_output(graph: "GraphProto") -> str:
+def _action_output(graph: GraphProto) -> str:
     """The output named `action`, or else the first that is not named as something else."""
     outputs = [output.name for output in graph.output]
     named = [output for name in _ACTION_NAMES for output in outputs if output.lower() == name]
@@ -176,7 +178,7 @@ def _without_other_clamps(
     return [node for node in nodes if node.operator not in _CLAMPING or is_kept(node)]
 
 
-def _is_squashed_elsewhere(graph: "GraphProto", action: str) -> bool:
+def _is_squashed_elsewhere(graph: GraphProto, action: str) -> bool:
     """Whether a tanh takes the value that `action` passes on, with or without noise added."""
     nodes = [_Node(node.op_type, list(node.input), list(node.output), {}) for node in graph.node]
     budget.check_network_size(sum(node.operator == "Tanh" for node in nodes), 0)
@@ -196,7 +198,7 @@ def _is_squashed_elsewhere(graph: "GraphProto", action: str) -> bool:
     )
 
 
-def _needs_tanh(graph: "GraphProto", action: str, has_tanh: bool, hints: Hints) -> bool:
+def _needs_tanh(graph: GraphProto, action: str, has_tanh: bool, hints: Hints) -> bool:
     """Whether the graph stops at the mean, and leaves the tanh to its caller."""
     is_squashed = hints.is_squashed("tanh" if has_tanh else None)
     if is_squashed is not None:

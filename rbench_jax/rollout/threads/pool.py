@@ -8,7 +8,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -30,12 +30,12 @@ class Lanes(NamedTuple):
     doubt: np.ndarray
     carried: np.ndarray
 
-    def pick(self, rows: np.ndarray | slice) -> "Lanes":
+    def pick(self, rows: np.ndarray | slice) -> Lanes:
         """Some of the lanes."""
         return Lanes(*(column[rows] for column in self))
 
     @staticmethod
-    def join(parts: Sequence["Lanes"]) -> "Lanes":
+    def join(parts: Sequence[Lanes]) -> Lanes:
         """All of the parts' lanes."""
         if len(parts) == 1:
             return parts[0]
@@ -57,10 +57,7 @@ class Player(Protocol):
         """One segment of these lanes, or of new ones at these places. Also says which ended."""
 
 
-AnyPlayer = TypeVar("AnyPlayer", bound=Player)
-
-
-class Report(NamedTuple, Generic[AnyPlayer]):
+class Report[AnyPlayer: Player](NamedTuple):
     """Finished lanes."""
 
     player: AnyPlayer
@@ -68,7 +65,7 @@ class Report(NamedTuple, Generic[AnyPlayer]):
     is_last: bool
 
 
-class _Backlog(Generic[AnyPlayer]):
+class _Backlog[AnyPlayer: Player]:
     """Where one wave's lanes are."""
 
     def __init__(self, player: AnyPlayer, threads: int) -> None:
@@ -122,7 +119,7 @@ class _Backlog(Generic[AnyPlayer]):
         return report
 
 
-class _Pool(Generic[AnyPlayer]):
+class _Pool[AnyPlayer: Player]:
     def __init__(self, players: Iterator[AnyPlayer], threads: int) -> None:
         #: None says that a thread has left.
         self.reports: queue.SimpleQueue[Report[AnyPlayer] | BaseException | None] = (
@@ -181,7 +178,7 @@ class _Pool(Generic[AnyPlayer]):
             self._changed.notify_all()
 
 
-def play_on_threads(
+def play_on_threads[AnyPlayer: Player](
     players: Iterator[AnyPlayer], threads: int, on_progress: Callable[[int], None]
 ) -> Iterator[Report[AnyPlayer]]:
     """Yield lanes as they end. A player is taken only when a thread has nothing better to do."""

@@ -253,12 +253,12 @@ class ThreadScheduler:
     threads: int
 
     @classmethod
-    def on_all_cores(cls, device: jax.Device) -> "ThreadScheduler":
+    def on_all_cores(cls, device: jax.Device) -> ThreadScheduler:
         """For an engine that runs inside the program."""
         return cls((device,), cores())
 
     @classmethod
-    def beside_host_engine(cls, device: jax.Device) -> "ThreadScheduler":
+    def beside_host_engine(cls, device: jax.Device) -> ThreadScheduler:
         """For an engine that has threads of its own."""
         return cls((device,), min(CONCURRENT_BLOCKS, cores()))
 
