@@ -66,9 +66,10 @@ def evaluate(
     `policy` is a run directory, a checkpoint file, a Flax module, a JAX function of
     `(params, observation)` for one observation, a Stable-Baselines3 model, a PyTorch module or a
     `host_policy`. Without it, the task's bundled run is scored. `task` may also be a function that
-    makes a Gymnasium environment.
-    The keywords are the flags of `python -m rbench_jax.eval`, and `statistics`. Bad input raises
-    `InputError`.
+    makes a Gymnasium environment. With an initial `memory`, the function maps
+    `(params, observation, memory)` to `(action, memory)`.
+    The keywords are the flags of `python -m rbench_jax.eval`, `memory` and `statistics`. Bad input
+    raises `InputError`.
     """
     study = Study(validate(Options, options), [] if grid is None else [grid], saves=False)
     study.add(policy, params)

@@ -289,7 +289,7 @@ def test_the_hubs_layout_with_a_wrapper_given_as_a_class():
             "env_wrapper: [{a.TimeLimit: {max_episode_steps: 50}}, a.TimeFeatureWrapper]",
             "max_episode_steps=50",
         ),
-        ("frame_stack: 4", "stacked frames"),
+        ("frame_stack: 4", "11 inputs are not 4 frames"),
         ("action_repeat: 2", "'action_repeat' is not understood"),
         ("env_kwargs: {gravity: 3}", "gravity"),
     ],

@@ -34,7 +34,7 @@ HINTS = {
 def stepper(policy, limit=1.0):
     """The policy as a stateful function of one observation after another."""
     weights = policy.weights(np.full(3, -limit), np.full(3, limit), np.dtype(np.float32))
-    state = {"memory": np.zeros(policy.network.memory_size, np.float32), "t": 0}
+    state = {"memory": np.zeros(policy.memory_size, np.float32), "t": 0}
 
     def act(seen):
         action, state["memory"] = policy.architecture.actor(

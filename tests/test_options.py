@@ -19,10 +19,10 @@ def parsed(command, line):
     return vars(command.parser().parse_args(line.split()))
 
 
-def test_every_option_is_a_keyword_and_all_but_one_a_flag():
+def test_every_option_is_a_keyword_and_all_but_two_are_flags():
     assert Options.model_fields.keys() < inspect.signature(rbench_jax.evaluate).parameters.keys()
     flags = {action.dest for action in rbench_jax.eval.parser()._actions}
-    assert Options.model_fields.keys() - flags == {"statistics"}
+    assert Options.model_fields.keys() - flags == {"memory", "statistics"}
 
 
 def test_flags_take_the_types_of_their_options():

@@ -45,13 +45,15 @@ def describe_policy(label: str, policy: Policy) -> str:
     normalizer = "none"
     if policy.normalizer:
         normalizer = f"{policy.normalizer.source}, clipped to ±{_numbers(policy.normalizer.clip)}"
-    inputs = f"{policy.input_size - policy.time_feature} observations"
+    inputs = f"{policy.frame_size - policy.time_feature} observations"
     if policy.input_shape:
         inputs = f"images of {' x '.join(map(str, policy.input_shape))}, channels first"
     if policy.setup.observation_keys:
         inputs += f" ({', '.join(policy.setup.observation_keys)})"
     if policy.time_feature:
         inputs += ", then the time feature 1 - t/T"
+    if policy.stack.frames > 1:
+        inputs += f"; the last {policy.stack.frames} of these, with {policy.stack.padding} padding"
     trained_on = policy.env_id or "not recorded"
     if policy.path_env_id and not policy.env_id:
         trained_on = f"{policy.path_env_id}, to judge by its path or args.yml"

@@ -94,6 +94,18 @@ class CheckpointOptions(Schema):
             "its last input is RL Zoo's 1 - t/T", group=CHECKPOINT_FILE, names=("--time-feature",)
         ),
     ] = False
+    frame_stack: Annotated[
+        Annotated[Integer, Field(ge=1)] | None,
+        Flag("it takes its last N observations", "N", CHECKPOINT_FILE, names=("--frame-stack",)),
+    ] = None
+    frame_padding: Annotated[
+        Literal["zero", "repeat"] | None,
+        Flag(
+            "what fills that stack at first (default: as its library does)",
+            group=CHECKPOINT_FILE,
+            names=("--frame-padding",),
+        ),
+    ] = None
 
     @property
     def hints(self) -> Hints:
@@ -103,6 +115,8 @@ class CheckpointOptions(Schema):
             activation=self.activation,
             squash=self.squash,
             time_feature=self.time_feature,
+            frame_stack=self.frame_stack,
+            frame_padding=self.frame_padding,
         )
 
 
@@ -143,9 +157,13 @@ class Options(CheckpointOptions):
         Literal["goal", "horizon"] | None,
         Flag("for a task with a goal, in place of its own ending; the result is a diagnostic"),
     ] = None
+    #: What a function of `(params, observation, memory)` starts each episode with: any pytree.
+    memory: Annotated[object, Field(exclude=True)] = None
     attack_recurrent: Annotated[
         bool,
-        Flag("run the observation attack on recurrent policies too", names=("--attack-recurrent",)),
+        Flag(
+            "run the observation attack on policies with memory too", names=("--attack-recurrent",)
+        ),
     ] = False
     out: Annotated[
         Path | None, Flag("where <grid>.json goes (default: <run>/eval, or ./<name>_eval)", "DIR")

@@ -36,9 +36,9 @@ def why_no_attack(policy: Policy, attack_recurrent: bool) -> str | None:
         return "the observation attack is not defined for discrete actions"
     if len(policy.input_shape or ()) > 1:
         return "the observation attack is not defined for a policy of images"
-    if policy.network.memory_size and not attack_recurrent:
+    if policy.memory_size and not attack_recurrent:
         return (
-            "the observation attack is not defined for a recurrent policy; "
+            "the observation attack is not defined for a recurrent policy or a stack of frames; "
             "--attack-recurrent attacks its next action"
         )
     return None

@@ -115,10 +115,8 @@ def run_policies(
     )
 
 
-def _hosted(host: HostPolicy, params: object, card: TaskCard) -> tuple[TaskCard, list[Policy]]:
+def _hosted(host: HostPolicy, card: TaskCard) -> tuple[TaskCard, list[Policy]]:
     """A model that was trained on a dict gets those entries, as a dict."""
-    if params is not None:
-        raise InputError("`params` are for a JAX function. Leave them out")
     if isinstance(host.space, spaces.Dict) and card.observation_keys:
         card = card_for(card, Setup(observation_keys=tuple(host.space)))
         return card, [policy_of_host(host, task_of(card).spec, host.space)]
@@ -126,7 +124,9 @@ def _hosted(host: HostPolicy, params: object, card: TaskCard) -> tuple[TaskCard,
     return card, [policy_of_host(host, task.spec, task.input_space)]
 
 
-def lone_policy(policy: object, params: object, card: TaskCard, hints: Hints) -> PolicySet:
+def lone_policy(
+    policy: object, params: object, card: TaskCard, hints: Hints, memory: object = None
+) -> PolicySet:
     """Load a policy file, or make a baseline or a function's policy, that belongs to no run."""
     if is_baseline(policy):
         if hints != Hints():
@@ -140,14 +140,16 @@ def lone_policy(policy: object, params: object, card: TaskCard, hints: Hints) ->
     elif (host := as_host_policy(policy)) or callable(policy):
         if hints != Hints():
             raise InputError(
-                "normalizer, activation, squash and time_feature describe files. "
+                "normalizer, activation, squash, time_feature and frame_stack describe files. "
                 "Put them inside the function"
             )
         name = label = host.name if host else getattr(policy, "__name__", type(policy).__name__)
+        if host and (params is not None or memory is not None):
+            raise InputError("`params` and `memory` are for a JAX function. Leave them out")
         if host:
-            card, policies = _hosted(host, params, card)
+            card, policies = _hosted(host, card)
         else:
-            policies = [function_policy_on(task_of(card).spec, policy, params).validated()]
+            policies = [function_policy_on(task_of(card).spec, policy, params, memory).validated()]
     else:
         raise InputError(
             "a policy is a path, a JAX function, a Flax or PyTorch module, a Stable-Baselines3 "

@@ -66,6 +66,8 @@ def find_policies(
     source: object, params: object, options: Options, card: TaskCard | None
 ) -> PolicySet:
     """Load what a `PolicySource` stands for. `card` is the task that the user gave, if any."""
+    if options.memory is not None and (source is None or isinstance(source, str | Path)):
+        raise InputError("`memory` is for a JAX function. A checkpoint brings its own")
     if source is None:
         source = RunFolder(_implied_run(options, card))
     if isinstance(source, str | Path) and (isinstance(source, RunFolder) or is_run(Path(source))):
@@ -81,4 +83,4 @@ def find_policies(
         if is_missing and not is_baseline(source):
             raise InputError("no such file or folder. Check the path", str(source))
         raise InputError("a lone policy needs its task. Pass --task", str(source))
-    return lone_policy(source, params, card, options.hints)
+    return lone_policy(source, params, card, options.hints, options.memory)

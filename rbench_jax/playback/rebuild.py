@@ -40,6 +40,8 @@ def _hints(result: Result) -> Hints:
         activation=given.activation,
         squash=given.squash,
         time_feature=given.time_feature,
+        frame_stack=given.frame_stack,
+        frame_padding=given.frame_padding,
     )
     if given.normalizer and given.normalizer.lower() != "none":
         hints = replace(hints, normalizer=_find(result, given.normalizer))

@@ -13,6 +13,7 @@ from rbench_jax.errors import InputError
 from rbench_jax.files.digest import digest
 from rbench_jax.jax_settings import embedding_constants
 from rbench_jax.lowered_code import digest_codes, whole_code
+from rbench_jax.policies.memory import MemoryLayout
 from rbench_jax.policies.networks import Function
 from rbench_jax.policies.policy import Policy
 from rbench_jax.spec import Box, Spec
@@ -32,36 +33,43 @@ class TracedFunction(Function[object]):
 
 
 def function_policy(
-    function: object, params: object, input_size: int, kind: str = _FUNCTION
+    function: object, params: object, input_size: int, kind: str = _FUNCTION, memory: object = None
 ) -> Policy:
-    """From `function(params, observation)`, a module with `apply`, or `function(observation)`."""
-    call = cast(Callable[..., Array], getattr(function, "apply", function))
+    """From `function(params, observation)`, a module with `apply`, or `function(observation)`.
 
-    def apply(weights: object, observation: Array) -> Array:
-        return jnp.asarray(call(observation) if weights is None else call(weights, observation))
+    With an initial `memory`, it takes the memory last, and returns the next one after the action.
+    """
+    call = cast(Callable[..., object], getattr(function, "apply", function))
+    layout = None if memory is None else MemoryLayout(memory)
+    memory_size = layout.size if layout else 0
+    joined_size = input_size + memory_size
+
+    def apply(weights: object, x: Array) -> Array:
+        given = () if weights is None else (weights,)
+        if layout is None:
+            return _action_vector(call(*given, x))
+        action, after = _pair(call(*given, x[:input_size], layout.unpack(x[input_size:])))
+        return jnp.concatenate([_action_vector(action), layout.pack(after)])
 
     # Lowered anew at each call, since a function may close over weights that have changed.
     try:
-        traced = jax.jit(apply).trace(params, jax.ShapeDtypeStruct((input_size,), jnp.float32))
-        batched = _lower_batched(apply, params, input_size)
+        traced = jax.jit(apply).trace(params, jax.ShapeDtypeStruct((joined_size,), jnp.float32))
+        batched = _lower_batched(apply, params, joined_size)
+    except InputError:
+        raise
     except Exception as error:
-        signature = "policy(observation)" if params is None else "policy(params, observation)"
+        arguments = "observation" if params is None else "params, observation"
+        signature = f"policy({arguments}, memory)" if layout else f"policy({arguments})"
         cause = str(error).splitlines()[0] if str(error) else type(error).__name__
         raise InputError(
-            f"JAX cannot trace {signature} on one observation of size {input_size} "
-            f"into one array: {cause}. For Python code, use rbench_jax.host_policy"
+            f"JAX cannot trace {signature} on one observation of size {input_size}: {cause}. "
+            "A function with a state needs `memory=`. For Python code, use rbench_jax.host_policy"
         ) from error
     if any(isinstance(constant, jax.Ref) for constant in traced.jaxpr.consts):
         raise InputError("the policy closes over a mutable array. Pass its value in params")
     with embedding_constants():
         lowered = traced.lower()
-    shape = lowered.out_info.shape
-    if len(shape) != 1:
-        raise InputError(
-            f"the policy returns shape {shape} for one observation. "
-            "It should return one action vector"
-        )
-    gradient = _lower_gradient(apply, params, input_size)
+    gradient = _lower_gradient(apply, params, joined_size)
     codes = [whole_code(part) for part in (batched, gradient) if part]
     opaque = None in codes
     rollout_digest = digest_codes(codes)
@@ -72,28 +80,55 @@ def function_policy(
         apply=_refusing_derivatives(apply) if opaque and not gradient else apply,
         rollout_digest=rollout_digest,
         opaque=opaque,
+        memory_size=memory_size,
     )
-    return Policy(kind, network, params, input_size=input_size, output_size=shape[0])
+    output_size = lowered.out_info.shape[0] - memory_size
+    return Policy(kind, network, params, input_size=input_size, output_size=output_size)
 
 
-def function_policy_on(spec: Spec, function: object, params: object) -> Policy:
+def function_policy_on(
+    spec: Spec, function: object, params: object, memory: object = None
+) -> Policy:
     """It gets an image in its shape. For discrete actions it gives the choice, or logits."""
     actions = spec.action_space
     shape = spec.input_shape
     if len(shape) == 1 and isinstance(actions, Box):
-        return function_policy(function, params, shape[0])
+        return function_policy(function, params, shape[0], memory=memory)
     call = cast(Callable[..., Array], getattr(function, "apply", function))
 
-    def on_flat(*arguments: Array) -> Array:
-        *weights, observation = arguments
-        output = jnp.ravel(jnp.asarray(call(*weights, observation.reshape(shape))))
+    def as_output(action: object) -> Array:
+        output = jnp.ravel(jnp.asarray(action))
         if isinstance(actions, Box) or len(output) > 1:
             return output
         is_chosen = output == actions.start + jnp.arange(actions.choices)
         return jnp.where(is_chosen.any(), is_chosen, jnp.nan)
 
-    policy = function_policy(on_flat, params, math.prod(shape))
+    def on_flat(*arguments: Array) -> Array | tuple[Array, object]:
+        if memory is None:
+            *weights, observation = arguments
+            return as_output(call(*weights, observation.reshape(shape)))
+        *weights, observation, before = arguments
+        action, after = _pair(call(*weights, observation.reshape(shape), before))
+        return as_output(action), after
+
+    policy = function_policy(on_flat, params, math.prod(shape), memory=memory)
     return replace(policy, input_shape=shape, discrete=not isinstance(actions, Box))
+
+
+def _action_vector(returned: object) -> Array:
+    action = jnp.asarray(returned)
+    if action.ndim != 1:
+        raise InputError(
+            f"the policy returns shape {action.shape} for one observation. "
+            "It should return one action vector"
+        )
+    return action
+
+
+def _pair(returned: object) -> tuple[object, object]:
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        raise InputError("with `memory`, the policy should return (action, memory)")
+    return returned[0], returned[1]
 
 
 def _lower_batched(apply: Apply, params: object, input_size: int) -> jax.stages.Lowered:

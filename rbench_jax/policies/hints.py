@@ -27,6 +27,8 @@ class Hints:
     activation: str | None = None
     squash: str | None = None
     time_feature: bool = False
+    frame_stack: int | None = None
+    frame_padding: str | None = None
     algorithm: str | None = None
     hparams: dict[str, Any] = field(default_factory=dict)
 

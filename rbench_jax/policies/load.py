@@ -15,6 +15,7 @@ from rbench_jax.policies.nearby import Surroundings
 from rbench_jax.policies.normalizer_search import with_normalizer
 from rbench_jax.policies.normalizer_signs import says_normalized
 from rbench_jax.policies.policy import Policy
+from rbench_jax.policies.stacking import with_stack
 from rbench_jax.policies.zoo import with_zoo_settings
 
 _ZIP_MAGIC = b"PK"
@@ -81,7 +82,7 @@ def load_policy(path: str | Path, hints: Hints = Hints()) -> Policy:  # noqa: B0
             policy, time_feature=hints.time_feature, path_env_id=in_path[-1] if in_path else None
         )
         around = Surroundings(path)
-        policy = with_zoo_settings(policy, around)
+        policy = with_stack(with_zoo_settings(policy, around), hints)
         if hints.normalizer is None:
             policy = with_normalizer(_with_run_settings(policy, hints), around)
         elif str(hints.normalizer).lower() == "none":

@@ -98,18 +98,18 @@ class ImageWeights(TypedDict):
     #: Each convolution's kernel, as [out, in, height, width], and its bias.
     filters: list[tuple[np.ndarray, ...]]
     features: Dense
-    head: list[Dense]
+    head: list[Dense] | LstmWeights
 
 
 @dataclass(frozen=True)
 class Convolutional(Network[ImageWeights]):
-    """Unpadded convolutions and a linear layer, each with a ReLU, and then an MLP."""
+    """Unpadded convolutions and a linear layer, each with a ReLU, and then an MLP or an LSTM."""
 
     #: Of the image, channels first.
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     divisor: float
-    head: Perceptron
+    head: Network
 
     def __call__(
         self, weights: ImageWeights, x: Array, memory: Array, key: Array
@@ -131,25 +131,47 @@ class Convolutional(Network[ImageWeights]):
         return f"pixels / {self.divisor:g}, CNN of {filters} filters; then {head}"
 
 
+class LstmWeights(NamedTuple):
+    """The layers of `Lstm`."""
+
+    #: One linear layer, or none.
+    embedding: list[Dense]
+    #: Each layer's weights on its input and on its hidden state, with the gates as i, f, g, o.
+    cells: list[tuple[Dense, Dense]]
+    head: list[Dense]
+
+
+def lstm_cell(gates: Array, cell: Array) -> tuple[Array, Array]:
+    """The next hidden state and cell, from the gates i, f, g and o before their activations."""
+    input_gate, forget_gate, candidate, output_gate = jnp.split(gates, 4, axis=-1)
+    cell = jax.nn.sigmoid(forget_gate) * cell + jax.nn.sigmoid(input_gate) * jnp.tanh(candidate)
+    return jax.nn.sigmoid(output_gate) * jnp.tanh(cell), cell
+
+
 @dataclass(frozen=True)
-class Lstm(Network[list[Dense]]):
-    """A linear embedding, one LSTM cell and a linear head."""
+class Lstm(Network[LstmWeights]):
+    """Perhaps a linear embedding, then LSTM layers of one width, and an MLP."""
+
+    head: Perceptron
 
     def __call__(
-        self, weights: list[Dense], x: Array, memory: Array, key: Array
+        self, weights: LstmWeights, x: Array, memory: Array, key: Array
     ) -> tuple[Array, Array]:
-        embedding, from_input, from_hidden, head = weights
-        hidden, cell = jnp.split(memory, 2)
-        gates = dense(from_input, dense(embedding, x)) + dense(from_hidden, hidden)
-        input_gate, forget_gate, candidate, output_gate = jnp.split(gates, 4)
-        cell = jax.nn.sigmoid(forget_gate) * cell + jax.nn.sigmoid(input_gate) * jnp.tanh(candidate)
-        hidden = jax.nn.sigmoid(output_gate) * jnp.tanh(cell)
-        return dense(head, hidden), jnp.concatenate([hidden, cell])
+        for layer in weights.embedding:
+            x = dense(layer, x)
+        states = memory.reshape(len(weights.cells), 2, -1)
+        after = []
+        for (from_input, from_hidden), (hidden, cell) in zip(weights.cells, states, strict=True):
+            x, cell = lstm_cell(dense(from_input, x) + dense(from_hidden, hidden), cell)
+            after += [x, cell]
+        return self.head(weights.head, x, jnp.concatenate(after), key)
 
-    def describe(self, weights: list[Dense]) -> str:
-        embedding, *_, head = weights
-        cells = self.memory_size // 2
-        return f"embedding {_widths([embedding])}, LSTM of {cells}, head {_widths([head])}"
+    def describe(self, weights: LstmWeights) -> str:
+        cells = "-".join(str(len(from_hidden.kernel)) for _, from_hidden in weights.cells)
+        if weights.embedding:
+            embedding = _widths(weights.embedding)
+            return f"embedding {embedding}, LSTM of {cells}, head {_widths(weights.head)}"
+        return f"LSTM of {cells}; then {self.head.describe(weights.head)}"
 
 
 class SamplerWeights(TypedDict):
@@ -199,7 +221,10 @@ class BestOfSamples(Network[SamplerWeights]):
 
 @dataclass(frozen=True)
 class Function[Parameters](Network[Parameters]):
-    """Any JAX function. Two are equal if they lower to the same code, constants included."""
+    """Any JAX function. Two are equal if they lower to the same code, constants included.
+
+    With a memory, `apply` maps the input and the memory, joined, to the output and the next one.
+    """
 
     code_digest: str
     summary: str = field(compare=False)
@@ -208,7 +233,10 @@ class Function[Parameters](Network[Parameters]):
     def __call__(
         self, weights: Parameters, x: Array, memory: Array, key: Array
     ) -> tuple[Array, Array]:
-        return self.apply(weights, x), memory
+        if not self.memory_size:
+            return self.apply(weights, x), memory
+        joined = self.apply(weights, jnp.concatenate([x, memory]))
+        return joined[: -self.memory_size], joined[-self.memory_size :].astype(memory.dtype)
 
     def describe(self, weights: Parameters) -> str:
         return self.summary

@@ -46,12 +46,13 @@ def with_normalizer(policy: Policy, around: Surroundings) -> Policy:
     evidence = policy.evidence
     files = [file for folder in around.near for file in around.files_in(folder)]
     due = evidence.due or (None if evidence.settled else due_by_config(files))
+    sizes = {policy.frame_size, policy.input_size}
     near = [
         file
         for file in files
-        if not file.samefile(path) and looks_like_statistics(file, policy.input_size)
+        if not file.samefile(path) and any(looks_like_statistics(file, size) for size in sizes)
     ]
-    found = near or _statistics_further_off(around, policy.input_size)
+    found = near or _statistics_further_off(around, sizes)
     candidates = [_Candidate(file, _statistics_or_none(file)) for file in found]
     others = _other_checkpoints(around, candidates) if candidates else []
     if evidence.absent and not due:
@@ -86,7 +87,7 @@ def with_normalizer(policy: Policy, around: Surroundings) -> Policy:
     return replace(policy, normalizer=normalizer, notes=notes)
 
 
-def _statistics_further_off(around: Surroundings, input_size: int) -> list[Path]:
+def _statistics_further_off(around: Surroundings, sizes: set[int]) -> list[Path]:
     """Further off lie other runs too, so a file must fit by its content and by its name."""
     ours = frozenset().union(*map(nearby.words, [around.checkpoint, *around.near]))
     return [
@@ -95,7 +96,7 @@ def _statistics_further_off(around: Surroundings, input_size: int) -> list[Path]
         for file in around.files_in(folder)
         if has_likely_name(file)
         and nearby.label(file) <= ours
-        and looks_like_statistics(file, input_size, trust_name=False)
+        and any(looks_like_statistics(file, size, trust_name=False) for size in sizes)
     ]
 
 

@@ -17,6 +17,7 @@ from rbench_jax.errors import InputError, unknown
 from rbench_jax.files.digest import digest
 from rbench_jax.files.names import family
 from rbench_jax.policies.budget import check_network_size
+from rbench_jax.policies.frames import Stack
 from rbench_jax.policies.networks import ACTIVATIONS, Dense, Network, Perceptron
 from rbench_jax.spec import CONTINUOUS_ACTIONS, VECTOR_OBSERVATIONS, Box, Discrete, Spec
 
@@ -94,6 +95,10 @@ class Weights(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
+    def normalized(self, features: Array) -> Array:
+        """clip((features - mean) / std, ±clip)."""
+        return jnp.clip((features - self.mean) / self.std, -self.clip, self.clip)
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -104,17 +109,27 @@ class Architecture:
     #: Scoring runs a network in float32, as it was trained. Checking a gradient needs more.
     dtype: DTypeLike = np.float32
     discrete: bool = False
+    stack: Stack = field(default_factory=Stack)
+    #: Of the stack's memory and then the network's. It is all zeros when an episode begins.
+    memory_size: int = 0
 
     def actor(
         self, weights: Weights, observation: Array, memory: Array, time_left: Array, key: Array
     ) -> tuple[Array, Array]:
         """The action before any clip to the action box, and the new memory."""
-        features = jnp.append(observation, time_left) if self.time_feature else observation
-        features = jnp.clip((features - weights.mean) / weights.std, -weights.clip, weights.clip)
+        frame = jnp.append(observation, time_left) if self.time_feature else observation
+        earlier, state = jnp.split(memory, [self.stack.memory_size(len(frame))])
+        # The normaliser's size shows whether it saw single frames or whole stacks.
+        if len(weights.mean) == len(frame):
+            features, earlier = self.stack.push(weights.normalized(frame), earlier)
+        else:
+            stacked, earlier = self.stack.push(frame, earlier)
+            features = weights.normalized(stacked)
         with jax.default_matmul_precision("highest"):  # the TF32 of recent GPUs breaks policies
-            output, memory = self.network(weights.network, features.astype(self.dtype), memory, key)
+            output, state = self.network(weights.network, features.astype(self.dtype), state, key)
         # A head of twice the action size has the mean first.
-        return output[: len(weights.low)] * weights.scale + weights.offset, memory
+        action = output[: len(weights.low)] * weights.scale + weights.offset
+        return action, jnp.concatenate([earlier, state])
 
     def bounded(self, weights: Weights, action: Array) -> Array:
         """Clip an action to the box, or choose by the largest logit. NaN stays NaN."""
@@ -139,9 +154,11 @@ class Policy:
     scale: Numbers | Literal["box"] = 1.0
     offset: Numbers = 0.0
     clipped: bool = True
-    #: Whether the last input is 1 - t/T.
+    #: Whether the last input of each frame is 1 - t/T.
     time_feature: bool = False
-    #: For a policy of images, the shape that its `input_size` numbers have.
+    #: An importer gives the padding that its library would use, in case frames are stacked.
+    stack: Stack = field(default_factory=Stack)
+    #: For a policy of images, the shape of one frame.
     input_shape: tuple[int, ...] | None = None
     #: Whether its outputs are the logits of discrete actions.
     discrete: bool = False
@@ -161,9 +178,25 @@ class Policy:
         return self.format == HOST
 
     @property
+    def frame_size(self) -> int:
+        """How many of its inputs each step gives."""
+        return self.input_size // self.stack.frames
+
+    @property
+    def memory_size(self) -> int:
+        """How many numbers it carries from one step to the next."""
+        return self.stack.memory_size(self.frame_size) + self.network.memory_size
+
+    @property
     def architecture(self) -> Architecture:
         """What its compiled program depends on."""
-        return Architecture(self.network, self.time_feature, discrete=self.discrete)
+        return Architecture(
+            self.network,
+            self.time_feature,
+            discrete=self.discrete,
+            stack=self.stack,
+            memory_size=self.memory_size,
+        )
 
     def bind(self, spec: Spec, dtype: np.dtype) -> Weights:
         """The policy's data for an environment, which is refused if the policy does not fit it."""
@@ -198,9 +231,10 @@ class Policy:
         normalizer = self.normalizer or Normalizer(0.0, 1.0)
         target = self.task_box or Box(low, high)
         scale, offset = self._scaling(target)
+        inputs = max(self.frame_size, *map(np.size, normalizer.numbers))
 
         def per_input(values: Numbers) -> np.ndarray:
-            return np.broadcast_to(values, self.input_size).astype(dtype)
+            return np.broadcast_to(values, inputs).astype(dtype)
 
         def per_action(values: Numbers) -> np.ndarray:
             return np.broadcast_to(values, len(low)).astype(dtype)
@@ -228,7 +262,7 @@ class Policy:
 
     def _digested_scaling(self) -> list[Numbers | Box]:
         """A box that changes nothing on Gymnasium's task of these sizes leaves the digest alone."""
-        sizes = (self.input_size - self.time_feature, self.output_size)
+        sizes = (self.frame_size - self.time_feature, self.output_size)
         limit = _LIMIT_BY_SIZES.get(sizes, _LIMIT_BY_ACTIONS.get(self.output_size, 1.0))
         if isinstance(self.scale, str):
             # Stored results hold a graph's digest with a scale of 1, and any other's with 0.
@@ -244,8 +278,9 @@ class Policy:
         normalizer = self.normalizer.numbers if self.normalizer else ()
         extras = [np.asarray(part, float) for part in (*normalizer, *self._digested_scaling())]
         kind = getattr(self.network, "code_digest", None) or self.network.describe(self.parameters)
+        stack = self.stack if self.stack.frames > 1 else ()
         return digest(
-            [kind, self.clipped, self.time_feature],
+            [kind, self.clipped, self.time_feature, *stack],
             *map(np.asarray, jax.tree.leaves(self.parameters)),
             *extras,
         )
@@ -257,24 +292,18 @@ class Policy:
             raise InputError("its action box is empty in some entry. Export the actor to ONNX")
         if self.normalizer is None:
             return self
-        return replace(self, normalizer=_validated_normalizer(self.normalizer, self.input_size))
+        return replace(self, normalizer=_validated_normalizer(self.normalizer, self))
 
     def check_fit(self, env_id: str, observation_size: int, action_size: int) -> None:
         """Refuse a task whose sizes are not the policy's."""
-        inputs = self.input_size - self.time_feature
+        inputs = self.frame_size - self.time_feature
         heads = (action_size,) if self.trained_box else (action_size, 2 * action_size)
         if inputs != observation_size or self.output_size not in heads:
-            hint = _SIZE_HINTS.get(
-                family(env_id), "Check --task: the policy was trained on another task or version"
-            )
-            if inputs == observation_size + 1 and not self.time_feature:
-                hint = (
-                    "One extra input is often RL Zoo's time feature (pass --time-feature) "
-                    "or the x position (see env_kwargs)"
-                )
+            stacked = f" in each of {self.stack.frames} frames" if self.stack.frames > 1 else ""
             raise InputError(
-                f"the policy maps {inputs} observations to {self.output_size} actions, "
-                f"but {env_id} has {observation_size} and {action_size}. {hint}"
+                f"the policy maps {inputs} observations{stacked} to {self.output_size} actions, "
+                f"but {env_id} has {observation_size} and {action_size}. "
+                + self._likely_cause(env_id, observation_size, self.output_size in heads)
             )
         sizes = {np.size(self.scale), np.size(self.offset)}
         if not isinstance(self.scale, str) and not sizes <= {1, action_size}:
@@ -282,6 +311,22 @@ class Policy:
                 f"the action scale has {np.size(self.scale)} values, "
                 f"but {env_id} has {action_size} actions"
             )
+
+    def _likely_cause(self, env_id: str, observation_size: int, fits_actions: bool) -> str:
+        if self.frame_size == observation_size + 1 and not self.time_feature:
+            return (
+                "One extra input is often RL Zoo's time feature (pass --time-feature) "
+                "or the x position (see env_kwargs)"
+            )
+        for extra, flag in ((self.time_feature, ""), (1, " --time-feature")):
+            frames, rest = divmod(self.input_size, observation_size + extra)
+            if fits_actions and frames > 1 and not rest:
+                return (
+                    f"If it takes its last {frames} observations, pass --frame-stack {frames}{flag}"
+                )
+        return _SIZE_HINTS.get(
+            family(env_id), "Check --task: the policy was trained on another task or version"
+        )
 
 
 def _require_finite(tree: dict[str, object]) -> None:
@@ -296,13 +341,18 @@ def _require_finite(tree: dict[str, object]) -> None:
             )
 
 
-def _validated_normalizer(normalizer: Normalizer, input_size: int) -> Normalizer:
+def _validated_normalizer(normalizer: Normalizer, policy: Policy) -> Normalizer:
     mean, std, clip = (np.asarray(values, float).ravel() for values in normalizer.numbers)
     name = f"the normaliser ({normalizer.source})"
-    if not {mean.size, std.size, clip.size} <= {1, input_size}:
+    size = max(mean.size, std.size, clip.size)
+    is_even = {mean.size, std.size, clip.size} <= {1, size}
+    if not is_even or size not in (1, policy.frame_size, policy.input_size):
+        remedy = "Name the right one with --normalizer"
+        if is_even and policy.input_size % size == 0:
+            remedy += f", or pass --frame-stack {policy.input_size // size} if it stacks frames"
         raise InputError(
-            f"{name} has {max(mean.size, std.size)} features, but the network takes {input_size}. "
-            "Name the right one with --normalizer"
+            f"{name} has {max(mean.size, std.size)} features, "
+            f"but the network takes {policy.input_size}. {remedy}"
         )
     is_finite = np.isfinite(mean).all() and np.isfinite(std).all()
     if not (is_finite and (std > 0).all() and (clip > 0).all()):
@@ -342,6 +392,7 @@ class Extras(TypedDict, total=False):
     offset: Numbers
     clipped: bool
     discrete: bool
+    stack: Stack
     evidence: Evidence
     env_id: str | None
     notes: tuple[str, ...]

@@ -12,6 +12,7 @@ from rbench_jax.errors import InputError, located
 from rbench_jax.files.yaml_text import read_yaml
 from rbench_jax.policies import budget
 from rbench_jax.policies.formats.archive import read_file, reading
+from rbench_jax.policies.frames import Stack
 from rbench_jax.policies.nearby import Surroundings
 from rbench_jax.policies.normalizer_signs import says_normalized
 from rbench_jax.policies.policy import Policy
@@ -140,10 +141,11 @@ def _configured(policy: Policy, config: _Settings) -> Policy:
             f"the setting {strange[0]!r} is not understood, and could change the actions. "
             "If it bears on training only, delete it from this file"
         )
-    if config.get("frame_stack") not in (None, 0, 1):
-        raise InputError("the policy takes stacked frames, which are not reproduced here")
     wrappers = [*_wrappers(config.get("env_wrapper")), *_wrappers(config.get("vec_env_wrapper"))]
     policy = _wrapped(policy, wrappers)
+    if config.get("frame_stack"):
+        # RL Zoo uses VecFrameStack. Another trainer's config does not tell how it pads.
+        policy = _stacked(policy, config["frame_stack"], None if strange else "zero")
 
     declared = config.get("normalize")
     evidence = policy.evidence
@@ -174,14 +176,22 @@ def _wrapped(policy: Policy, wrappers: list[tuple[str, _Settings]]) -> Policy:
         if name == "TimeLimit":
             time_limit = arguments.get("max_episode_steps")
         elif name == "TimeFeatureWrapper" and not arguments.get("test_mode"):
-            if policy.setup.observation_keys and policy.setup.observation_keys[-1] != "observation":
-                raise InputError("only a time feature that is the last input is supported")
+            keys = policy.setup.observation_keys
+            if policy.stack.frames > 1 or (keys and keys[-1] != "observation"):
+                raise InputError("only a time feature that is each frame's last input is supported")
             policy = replace(
                 policy, time_feature=True, setup=policy.setup._replace(time_limit=time_limit)
             )
         elif name == "RescaleAction":
             box = policy.trained_box or _rescaled_box(arguments, policy)
             policy = replace(policy, trained_box=box, setup=policy.setup._replace(rescaled=True))
+        elif name == "VecFrameStack":
+            policy = _stacked(policy, arguments.get("n_stack"), "zero")
+        elif name in ("FrameStack", "FrameStackObservation"):
+            frames = arguments.get("stack_size", arguments.get("num_stack"))
+            policy = _stacked(policy, frames, _gymnasium_padding(arguments))
+        elif name == "FlattenObservation" and policy.stack.frames > 1:
+            continue
         elif name not in _HARMLESS_WRAPPERS:
             described = f"{name} with {arguments}" if arguments else name
             raise InputError(
@@ -190,6 +200,28 @@ def _wrapped(policy: Policy, wrappers: list[tuple[str, _Settings]]) -> Policy:
                 "from this file"
             )
     return policy
+
+
+def _gymnasium_padding(arguments: _Settings) -> str:
+    padding_type = arguments.get("padding_type", "reset")
+    if padding_type not in ("reset", "zero"):
+        raise InputError(
+            "a stack that is padded with an observation of your own is not reproduced here. "
+            "Pass the policy as a function with `memory`"
+        )
+    return "repeat" if padding_type == "reset" else "zero"
+
+
+def _stacked(policy: Policy, frames: object, padding: str | None) -> Policy:
+    if not isinstance(frames, int) or frames < 1:
+        raise InputError(f"a stack's size should be a whole number of frames, not {frames!r}")
+    if frames == 1:
+        return policy
+    if policy.stack.frames > 1:
+        raise InputError(
+            "a stack of stacks is not reproduced here. Pass the policy as a function with `memory`"
+        )
+    return replace(policy, stack=Stack(frames, padding))
 
 
 def _rescaled_box(arguments: _Settings, policy: Policy) -> Box | None:

@@ -50,7 +50,7 @@ def walk(context: ProbeContext) -> Walk:
         return rollout.trajectory(inputs, (jnp.full(EPISODES, t), memory))
 
     state = np.array(rollout.inputs.start)
-    memory = np.zeros((EPISODES, context.policy.network.memory_size), state.dtype)
+    memory = np.zeros((EPISODES, context.policy.memory_size), state.dtype)
     alive = np.ones(EPISODES, bool)
     moving = context.task.model.nq + context.task.model.nv  # the state starts with qpos and qvel
     states = [state[None]]

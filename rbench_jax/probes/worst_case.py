@@ -172,7 +172,7 @@ def worst_case(context: ProbeContext, settings: WorstCaseOptions) -> Finding:
     search = SearchData(simulation_seconds=context.seconds, search_steps=context.steps)
 
     found = {"worst_case": space.shifts(point)}
-    if settings.over == "observations" and not context.policy.network.memory_size:
+    if settings.over == "observations" and not context.policy.memory_size:
         found["action_difference_attack"] = [
             WrittenShift(target="observation", mode="adversarial", params={"eps": settings.eps})
         ]

@@ -152,6 +152,8 @@ class PolicyOptions(Section):
     activation: str | None = None
     squash: str | None = None
     time_feature: bool = False
+    frame_stack: int | None = None
+    frame_padding: str | None = None
 
 
 class Timing(Section):

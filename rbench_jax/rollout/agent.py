@@ -27,7 +27,7 @@ class Agent(NamedTuple):
     def reset(self) -> tuple[State, Array]:
         """The first state, and the policy's blank memory."""
         memory = jnp.zeros(
-            (len(self.seeds), self.architecture.network.memory_size), self.architecture.dtype
+            (len(self.seeds), self.architecture.memory_size), self.architecture.dtype
         )
         actor = self.lane_actor(memory, jnp.zeros(len(self.seeds), self.environment.dtype))
         return self.environment.reset(self.episode, actor), memory

@@ -12,9 +12,11 @@ import numpy as np
 from rbench_jax.errors import InputError
 from rbench_jax.policies.formats import nature_cnn
 from rbench_jax.policies.formats.archive import parse_json, read_member
+from rbench_jax.policies.formats.lstm import behind_lstm
 from rbench_jax.policies.formats.normalizers import from_moments
 from rbench_jax.policies.formats.pickles import read_pickle
 from rbench_jax.policies.formats.tensors import Tensors, linear, numbered
+from rbench_jax.policies.frames import Stack
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.networks import Dense
 from rbench_jax.policies.policy import Evidence, Policy, Setup, perceptron
@@ -25,7 +27,8 @@ _Json = dict[str, Any]
 
 _EXPORT = "Export the actor to ONNX"
 _POLICY_MODULES = re.compile(
-    r"(stable_baselines3|sb3_contrib)\.(common|ppo|a2c|dqn|sac|td3|tqc|ars)\.policies"
+    r"(stable_baselines3|sb3_contrib)\."
+    r"(common|common\.recurrent|ppo|a2c|dqn|sac|td3|tqc|ars)\.policies"
 )
 #: Where an actor's feature extractor may lie. Before SB3 1.7, PPO had only the last.
 _EXTRACTORS = (
@@ -48,6 +51,7 @@ _HARMLESS_OPTIONS = {
     *("n_critics", "n_quantiles", "share_features_extractor"),
     *("use_sde", "sde_net_arch", "log_std_init", "full_std", "use_expln"),
     *("features_extractor_kwargs", "optimizer_class", "optimizer_kwargs"),
+    *("lstm_hidden_size", "n_lstm_layers", "shared_lstm", "enable_critic_lstm", "lstm_kwargs"),
 }
 
 # A class is stored as its repr, and so is a functools.partial of one.
@@ -71,13 +75,18 @@ def load(path: Path, hints: Hints) -> Policy:
         data = parse_json(read_member(archive, "data"))
         tensors = read_pickle(read_member(archive, "policy.pth"))
     _refuse_custom_parts(data, tensors)
-    policy = _with_extractor(_network(data, tensors, hints), data, tensors)
+    policy = _network(data, tensors, hints)
+    if any(name.startswith("lstm_actor.") for name in tensors):
+        policy = behind_lstm(policy, tensors, "lstm_actor")
+        policy = replace(policy, format="sb3-contrib RecurrentPPO")
+    policy = _with_extractor(policy, data, tensors)
     stored = data.get("obs_normalization")
     return replace(
         policy,
         normalizer=from_moments(stored, "stored in the zip") if stored else None,
         evidence=_evidence(data),
         trained_box=_action_box(data.get("action_space", {}), policy.output_size),
+        stack=Stack(padding=_usual_padding(data.get("observation_space", {}))),
         setup=Setup(
             observation_keys=_observation_keys(data.get("observation_space", {})),
             image_shape=policy.input_shape,
@@ -88,7 +97,7 @@ def load(path: Path, hints: Hints) -> Policy:
 def _is_foreign(tensor: str) -> bool:
     owner = next((name for name in _EXTRACTORS if tensor.startswith(f"{name}.")), None)
     if owner is None:
-        return tensor.startswith("lstm_actor.")
+        return False
     return not nature_cnn.PARTS.fullmatch(tensor.removeprefix(f"{owner}."))
 
 
@@ -99,7 +108,7 @@ def _action_kind(data: _Json) -> str:
 def _refuse_custom_parts(data: _Json, tensors: Tensors) -> None:
     if foreign := next(filter(_is_foreign, tensors), None):
         raise InputError(
-            f"{foreign!r} belongs to a custom feature extractor or an LSTM, "
+            f"{foreign!r} belongs to a custom feature extractor, "
             f"which cannot be read from a zip. {_EXPORT}"
         )
     if several := re.search("MultiDiscrete|MultiBinary", _action_kind(data)):
@@ -197,15 +206,23 @@ def _network(data: _Json, tensors: Tensors, hints: Hints) -> Policy:
 
 
 def _with_extractor(head: Policy, data: _Json, tensors: Tensors) -> Policy:
-    """The MLP behind its CNN, if it has one. Other extractors only flatten."""
+    """The policy behind its CNN, if it has one. Other extractors only flatten."""
     owner = next((name for name in _EXTRACTORS if f"{name}.cnn.0.weight" in tensors), None)
     if owner is None:
         return head
     space = data["observation_space"]
     options = data.get("policy_kwargs") or {}
     divides = options.get("normalize_images", True) and space.get("dtype", "uint8") == "uint8"
-    shape = tuple(space.get("_shape") or space["shape"])
-    return nature_cnn.behind_cnn(head, tensors, owner, shape, divisor=255.0 if divides else 1.0)
+    return nature_cnn.behind_cnn(head, tensors, owner, _shape(space), 255.0 if divides else 1.0)
+
+
+def _shape(space: _Json) -> tuple[int, ...]:
+    return tuple(space.get("_shape") or space.get("shape") or ())
+
+
+def _usual_padding(space: _Json) -> str:
+    """VecFrameStack joins vectors end to end. Only Gymnasium's stack gives them a second axis."""
+    return "repeat" if len(_shape(space)) == 2 else "zero"
 
 
 def _action_box(space: _Json, size: int) -> Box | None:

@@ -6,10 +6,11 @@ import numpy as np
 
 from rbench_jax.errors import InputError
 from rbench_jax.policies.budget import check_network_size
+from rbench_jax.policies.formats.lstm import atla_lstm
 from rbench_jax.policies.formats.nature_cnn import behind_cnn
 from rbench_jax.policies.formats.tensors import Tensors, linear, numbered
 from rbench_jax.policies.hints import Hints
-from rbench_jax.policies.networks import BestOfSamples, Dense, Lstm, Perceptron
+from rbench_jax.policies.networks import BestOfSamples, Dense, Perceptron
 from rbench_jax.policies.policy import Evidence, Extras, Normalizer, Policy, check_chain, perceptron
 
 Reader = Callable[[Tensors, Hints], Policy]
@@ -88,23 +89,7 @@ def _atla(tensors: Tensors, hints: Hints) -> Policy:
     if not _is_recurrent(tensors, hints):
         layers = [*numbered(tensors, "policy.affine_layers."), linear(tensors, "policy.final_mean")]
         return perceptron("RobustRLlib ATLA", layers, "tanh", squash=False, **common)
-    if "policy.lstm.weight_ih_l1" in tensors:
-        raise InputError("the LSTM has several layers, and only one is supported")
-    embedding, from_input = check_chain(
-        [linear(tensors, "policy.embedding_layer"), linear(tensors, "policy.lstm", "_ih_l0")]
-    )
-    (from_hidden,) = check_chain([linear(tensors, "policy.lstm", "_hh_l0")])
-    (head,) = check_chain([linear(tensors, "policy.output_layer")])
-    network = Lstm(memory_size=2 * len(from_hidden.kernel))
-    weights = [embedding, from_input, from_hidden, head]
-    return Policy(
-        "RobustRLlib ATLA, recurrent",
-        network,
-        weights,
-        input_size=len(embedding.kernel),
-        output_size=len(head.bias),
-        **common,
-    )
+    return atla_lstm("RobustRLlib ATLA, recurrent", tensors, "policy", **common)
 
 
 def _pixel_atla(tensors: Tensors, _: Hints) -> Policy:
