@@ -21,6 +21,14 @@ _SCORE_AGAIN = (
 )
 
 
+class Unlike(InputError):
+    """Two results that measure different things."""
+
+    def __init__(self, pair: str, difference: str, remedy: str) -> None:
+        super().__init__(f"cannot pool {pair}: they differ in {difference}. {remedy}")
+        self.difference = difference
+
+
 def _is_car_racing(entry: Entry) -> bool:
     """The benchmark counts it as one task, and lets each method choose its kind of action."""
     return family(entry.task) == "CarRacing"
@@ -83,16 +91,20 @@ def _skipped(entry: Entry) -> set[str]:
     return {name for name, condition in entry.content.conditions.items() if condition.is_skipped}
 
 
-_SHARED_BY_ALL: dict[str, Property] = {
-    "seed": lambda entry: entry.content.seed,
-    "episodes": lambda entry: entry.content.episodes,
+_OF_THE_TASK: dict[str, Property] = {
+    "task": lambda entry: entry.task,
     "horizon": _horizon,
-    "grid (condition names)": lambda entry: set(entry.content.conditions),
-    "grid (its digest)": _grid_digest,
     "score range": lambda entry: entry.card.get("score"),
     "measure": lambda entry: entry.result.measure,
     "xml_file": _model_file,
     "collision mode": _collision_mode,
+    "episode_end": lambda entry: entry.card.get("episode_end", "the task's own"),
+}
+_SHARED_BY_ALL: dict[str, Property] = {
+    "seed": lambda entry: entry.content.seed,
+    "episodes": lambda entry: entry.content.episodes,
+    "grid (condition names)": lambda entry: set(entry.content.conditions),
+    "grid (its digest)": _grid_digest,
 }
 _SHARED_BY_A_METHOD: dict[str, Property] = {
     # The protocol lets each method declare its own rule.
@@ -115,8 +127,7 @@ def _require_equal(entries: Sequence[Entry], properties: dict[str, Property], re
                 detail = f"only one has {min(value ^ expected)!r}"
             else:
                 detail = f"{expected} against {value}"
-            pair = f"{first.path} and {entry.path}"
-            raise InputError(f"cannot pool {pair}: they differ in {name}: {detail}. {remedy}")
+            raise Unlike(f"{first.path} and {entry.path}", f"{name}: {detail}", remedy)
 
 
 def _require_equal_arguments(entries: Sequence[Entry]) -> None:
@@ -151,12 +162,18 @@ def _require_equal_models(entries: Sequence[Entry]) -> None:
         _require_equal(alike, {"model or task code (its digest)": _model_digests}, _SCORE_AGAIN)
 
 
+def require_same_task(entries: Sequence[Entry]) -> None:
+    """Stop at the first difference in what the policies were asked to do, whatever the grid."""
+    _require_equal(entries, _OF_THE_TASK, _SCORE_ALIKE)
+    _require_equal_arguments(entries)
+    _require_equal_models(entries)
+
+
 def require_alike(methods: dict[str, list[Entry]]) -> None:
     """Stop at the first difference among one task's results on one grid, given by method."""
     everyone = [entry for seeds in methods.values() for entry in seeds]
     _require_equal(everyone, _SHARED_BY_ALL, _SCORE_ALIKE)
-    _require_equal_arguments(everyone)
+    require_same_task(everyone)
     _require_equal_labels(everyone)
-    _require_equal_models(everyone)
     for seeds in methods.values():
         _require_equal(seeds, _SHARED_BY_A_METHOD, _NAME_APART)

@@ -109,7 +109,8 @@ def _recorded_run(result: Result) -> Path | None:
     )
 
 
-def _our_entry(path: Path, result: Result) -> Entry:
+def our_entry(path: Path, result: Result) -> Entry:
+    """The entry of a result that rbench-jax wrote."""
     record = result.record
     provenance = record.provenance
     run = None
@@ -233,7 +234,7 @@ def collect(sources: Sequence[str | Path]) -> list[Entry]:
     entries: dict[Path, Entry] = {}
     for source in sources:
         for path, result in _results_at(Path(source)):
-            read = _our_entry if isinstance(result.content, Record) else _upstream_entry
+            read = our_entry if isinstance(result.content, Record) else _upstream_entry
             with located(path):
                 _check_numbers(result)
             entries.setdefault(path.resolve(), read(path, result))

@@ -110,19 +110,23 @@ def write_csv(file: TextIO, sheets: Sequence[Sheet], _notes: Sequence[str]) -> N
                 writer.writerow(dict(zip(_CSV_PLACE, place, strict=True)) | _csv_content(cell))
 
 
-def _markdown(text: str) -> str:
+def markdown_text(text: str) -> str:
+    """The text, with nothing in it that Markdown would read as markup."""
     return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+
+
+def markdown_table(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the heading. The first column is aligned left, and the others right."""
+    head, *body = (f"| {' | '.join(map(markdown_text, row))} |\n" for row in rows)
+    return "".join([head, "|---|" + "--:|" * (len(rows[0]) - 1) + "\n", *body])
 
 
 def write_markdown(file: TextIO, sheets: Sequence[Sheet], notes: Sequence[str]) -> None:
     """Write the notes, then each sheet under its own heading."""
-    file.write("# Robustness report\n\n" + "".join(f"- {_markdown(note)}\n" for note in notes))
+    file.write("# Robustness report\n\n" + "".join(f"- {markdown_text(note)}\n" for note in notes))
     for sheet in sheets:
-        head, *body = (
-            f"| {' | '.join(map(_markdown, row))} |\n" for row in text_rows(sheet, sheet.columns)
-        )
-        file.write(f"\n## {_markdown(heading(sheet))}\n\n{_markdown(caption(sheet))}\n\n")
-        file.writelines([head, "|---|" + "--:|" * len(sheet.columns) + "\n", *body])
+        file.write(f"\n## {markdown_text(heading(sheet))}\n\n{markdown_text(caption(sheet))}\n\n")
+        file.write(markdown_table(text_rows(sheet, sheet.columns)))
 
 
 def _latex(text: str) -> str:

@@ -245,10 +245,10 @@ class Result:
     def _holds(self, record: EpisodeRecord) -> bool:
         try:
             returns = self.entries[record["condition"]].returns
-            first = record["sim_env_idx"] * self.content.episodes
+            first = record["sim_env_idx"] % len(self.checkpoints) * self.content.episodes
             number = first + record["episode_idx_for_sim_env"]
-            return _same_return(record["return"], returns[number % len(returns)])
-        except KeyError, TypeError, ZeroDivisionError:
+            return _same_return(record["return"], returns[number])
+        except LookupError, TypeError, ZeroDivisionError:
             return False
 
     def _beside(self, name: str) -> Path:
