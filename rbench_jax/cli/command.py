@@ -33,7 +33,7 @@ class Parser(argparse.ArgumentParser):
     """A command's flags. A mistake in them ends in one line."""
 
     def __init__(self, module: str = "", description: str | None = None, **options: object) -> None:
-        options.setdefault("prog", f"python -m rbench_jax.{module}")
+        options.setdefault("prog", f"rbench {module}")
         super().__init__(description=description, allow_abbrev=False, **options)  # type: ignore[arg-type]
 
     def add_plugin_flag(self) -> None:

@@ -15,10 +15,11 @@ _UNLIMITED = 10**9
 _RULE_UNDER_HEADING = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 
 
-def table(rows: Sequence[Sequence[object]], left: Sequence[int] = (0,)) -> str:
+def table(rows: Sequence[Sequence[object]], left: Sequence[int] = (0,), plain: bool = False) -> str:
     """Lay out a table for standard output.
 
     The first row is the heading. Columns in `left` are aligned left, and the others right.
+    A `plain` table has no styles, even in a terminal.
     """
     # Rich reads markup and emoji codes in a `str`, but not in a `Text`.
     heading, *body = ([Text(printable(cell)) for cell in row] for row in rows)
@@ -27,7 +28,12 @@ def table(rows: Sequence[Sequence[object]], left: Sequence[int] = (0,)) -> str:
         layout.add_column(title, justify="left" if column in left else "right", no_wrap=True)
     for row in body:
         layout.add_row(*row)
-    console = Console(force_terminal=sys.stdout.isatty(), width=_UNLIMITED, height=_UNLIMITED)
+    console = Console(
+        force_terminal=sys.stdout.isatty() and not plain,
+        force_jupyter=False,
+        width=_UNLIMITED,
+        height=_UNLIMITED,
+    )
     with console.capture() as captured:
         console.print(layout)
     return "\n".join(line.rstrip() for line in captured.get().splitlines())

@@ -77,7 +77,7 @@ def _check_choice(
         raise InputError(f"episodes are numbered from 0 to {episodes - 1}", f"{flag}_episodes")
 
 
-def _check_tracking(plan: Plan, options: Options, episodes: int, out: Path | None) -> None:
+def _check_tracking(plan: Plan, options: Options, episodes: int) -> None:
     if plan.card.end_effector:
         with located("end_effector"):
             select(names_of(plan.nominal.task.model, "body"), plan.card.end_effector, "body")
@@ -86,8 +86,6 @@ def _check_tracking(plan: Plan, options: Options, episodes: int, out: Path | Non
             "--step_conditions and --step_episodes choose among step traces. "
             "Add --save_step_metrics"
         )
-    if options.save_step_metrics and out is None:
-        raise InputError("step traces are written to files. Give `out`")
     _check_choice(plan, episodes, "--step", options.step_conditions, options.step_episodes)
 
 
@@ -165,7 +163,7 @@ class Job:
                 "Lower --episodes, or split the grid"
             )
         _check_policies(policy_set, plan)
-        _check_tracking(plan, options, len(seeds), out)
+        _check_tracking(plan, options, len(seeds))
         _check_videos(plan, options, len(seeds), out)
         runner = _choose_runner(policy_set, plan, options)
         return cls(policy_set, plan, options, seeds=seeds, runner=runner, out=out)

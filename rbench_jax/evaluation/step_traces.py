@@ -1,23 +1,26 @@
 """A CSV file for each episode that was asked for, with a row for each step."""
 
 import csv
-import tempfile
+import weakref
 from pathlib import Path
 
 import numpy as np
 import orjson
 
 from rbench_jax.evaluation.job import Job
+from rbench_jax.files.atomic import trace_staging
 from rbench_jax.files.names import csv_text
+from rbench_jax.results.frames import trace_name
 
 
 class StepTraces:
-    """Gathers the files until the result is saved, on the same file system."""
+    """Gathers the files until the result is saved or, if it never is, until it is dropped."""
 
     def __init__(self, job: Job) -> None:
-        assert job.out
-        job.out.mkdir(parents=True, exist_ok=True)
-        self.staging = tempfile.TemporaryDirectory(prefix=".steps.", suffix=".partial", dir=job.out)
+        if job.out:
+            job.out.mkdir(parents=True, exist_ok=True)
+        self.staging = trace_staging(job.out)
+        weakref.finalize(self, self.staging.cleanup)
         self._job = job
         chosen = job.options.step_conditions
         self._conditions = np.array(
@@ -33,8 +36,7 @@ class StepTraces:
 
     def write(self, number: int, names: tuple[str, ...], first_step: int, rows: np.ndarray) -> None:
         """Add steps to an episode's file. From step 0, they replace what it had."""
-        sim_env, episode = divmod(number, len(self._job.seeds))
-        path = Path(self.staging.name, f"env{sim_env}_episode_{episode:04d}.csv")
+        path = Path(self.staging.name, trace_name(number, len(self._job.seeds)))
         with path.open("a" if first_step else "w", encoding="utf-8", newline="") as file:
             if not first_step:
                 csv.writer(file, lineterminator="\n").writerow(["step", *map(csv_text, names)])

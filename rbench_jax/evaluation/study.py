@@ -26,7 +26,7 @@ from rbench_jax.files.atomic import claimed
 from rbench_jax.files.names import file_name
 from rbench_jax.results import store
 from rbench_jax.results.model import Record, Verification
-from rbench_jax.results.result import Result
+from rbench_jax.results.result import Result, Unsaved
 from rbench_jax.rollout.request import Progress
 from rbench_jax.rollout.runner import Runner
 from rbench_jax.tasks.card import load_card
@@ -175,7 +175,7 @@ class Study:
                         results.traces.staging.cleanup()
                     continue
                 if path is None:
-                    yield Result.of(record, chunks=partial(episode_chunks, results))
+                    yield Result.of(record, unsaved=_unsaved(results))
                     continue
                 try:
                     _save(path, record, results)
@@ -192,18 +192,18 @@ class Study:
         self._unfilmed += (f"{result.path}: {reason}" for reason in film(job, result))
 
 
+def _unsaved(results: JobResults) -> Unsaved:
+    return Unsaved(
+        chunks=partial(episode_chunks, results),
+        args=results.job.options.model_dump(exclude={"statistics", "task"}),
+        with_json=results.job.saves_episode_json,
+        traces=Path(results.traces.staging.name) if results.traces else None,
+    )
+
+
 def _save(path: Path, record: Record, results: JobResults) -> None:
-    options = results.job.options
-    with results.traces.staging if results.traces else nullcontext() as staging:
-        store.save(
-            path,
-            record,
-            episode_chunks(results),
-            args=options.model_dump(exclude={"statistics", "task"}),
-            traces=Path(staging) if staging else None,
-            with_json=results.job.saves_episode_json,
-            overwrite=options.overwrite,
-        )
+    with results.traces.staging if results.traces else nullcontext():
+        store.save(path, record, _unsaved(results), results.job.options.overwrite)
 
 
 def _verified(results: JobResults, progress: Progress) -> Verification:

@@ -25,6 +25,11 @@ def scratch_file() -> tempfile.SpooledTemporaryFile[bytes]:
     return tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)
 
 
+def trace_staging(folder: Path | None) -> tempfile.TemporaryDirectory[str]:
+    """Where step traces gather: in a `claimed` folder, or else among the temporary files."""
+    return tempfile.TemporaryDirectory(prefix=".steps.", suffix=".partial", dir=folder)
+
+
 @contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
     """A temporary neighbour of `path`, which is deleted unless it has been moved by the end."""

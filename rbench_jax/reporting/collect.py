@@ -151,6 +151,12 @@ def _upstream_entry(path: Path, result: Result) -> Entry:
     )
 
 
+def entry_of(path: Path, result: Result) -> Entry:
+    """A result, with its method, task and training seed."""
+    read = our_entry if isinstance(result.content, Record) else _upstream_entry
+    return read(path, result)
+
+
 def _check_numbers(result: Result) -> None:
     for name, entry in result.entries.items():
         if not entry.is_skipped and not entry.has(result.measure):
@@ -234,13 +240,12 @@ def collect(sources: Sequence[str | Path]) -> list[Entry]:
     entries: dict[Path, Entry] = {}
     for source in sources:
         for path, result in _results_at(Path(source)):
-            read = our_entry if isinstance(result.content, Record) else _upstream_entry
             with located(path):
                 _check_numbers(result)
-            entries.setdefault(path.resolve(), read(path, result))
+            entries.setdefault(path.resolve(), entry_of(path, result))
     if not entries:
         raise InputError(
-            "no result files here. Score the runs first, with python -m rbench_jax.eval",
+            "no result files here. Score the runs first, with `rbench eval`",
             *map(str, sources),
         )
     return _named_across_tasks(_with_lone_policies_apart(list(entries.values())))

@@ -1,5 +1,6 @@
 """Matplotlib without global state, and with names drawn as the text that they are."""
 
+import io
 import math
 import warnings
 from collections.abc import Iterator
@@ -16,20 +17,34 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "pdf.fonttype": 42,
-    "savefig.dpi": 130,
+    "savefig.dpi": 150,
     "svg.fonttype": "none",  # a browser has fonts for scripts that Matplotlib's lack
 }
 
 
 @contextmanager
 def style() -> Iterator[None]:
-    """Figures must be both built and saved inside."""
+    """Figures must be built inside."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings(
             "ignore",
             "Glyph .* missing|Matplotlib currently does not support|constrained_layout not applied",
         )
         yield
+
+
+class StyledFigure(Figure):
+    """Keeps its style wherever it is saved, and shows in a notebook without pyplot."""
+
+    def savefig(self, *args: Any, **options: Any) -> None:
+        """As Matplotlib's."""
+        with style():
+            super().savefig(*args, **options)
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
 
 
 def panels(
@@ -44,7 +59,7 @@ def panels(
     width, height = size
     columns = min(count, per_row)
     rows = math.ceil(count / per_row)
-    figure = Figure((width * columns + 1.4, height * rows + 0.4), layout="constrained")
+    figure = StyledFigure((width * columns + 1.4, height * rows + 0.4), layout="constrained")
     figure.suptitle(title)
     axes = list(figure.subplots(rows, columns, squeeze=False, sharex=sharex, sharey=sharey).flat)
     for spare in axes[count:]:

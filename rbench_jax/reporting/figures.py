@@ -1,16 +1,19 @@
-"""Score-against-severity curves, a heat map of methods by conditions, and maps of sweeps."""
+"""The figures of one task on one grid."""
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
-from rbench_jax.reporting.drawing import panels
+from rbench_jax.reporting.cells import columns_of, spelt_out
+from rbench_jax.reporting.paper import COLUMN, PAGE, Looks, add_legend, plots, text_width
 from rbench_jax.reporting.pooling import Panel
-from rbench_jax.reporting.sheets import condition_estimates
+from rbench_jax.reporting.sheets import condition_estimates, retention_estimates, rollup_estimates
 from rbench_jax.reporting.statistics import Estimate
 from rbench_jax.results.model import Label
 
@@ -18,13 +21,12 @@ from rbench_jax.results.model import Label
 Estimates = dict[str, dict[str, Estimate]]
 #: By condition, its value on each axis of a sweep.
 Sweep = dict[str, dict[str, Label]]
+#: By name, what draws each figure.
+Drawings = dict[str, Callable[[], Figure]]
 
 _MOST_HEAT_COLUMNS = 80
 _MOST_CURVE_PANELS = 16
-_MOST_TICKS = 7
-_LEGEND_ROWS = 12
-_LINE_COLOURS = 10
-_MARKERS = "os^Dv"
+_MOST_TICKS = 5
 _COLOURS = colormaps["viridis"].with_extremes(bad="#dddddd")
 
 
@@ -34,66 +36,117 @@ def _values(
     return np.array([getattr(estimates[name][method], field) for name in names], float)
 
 
-def _curves(panel: Panel, estimates: Estimates) -> Figure | None:
+def _title(panel: Panel) -> str:
+    has_spread = any(len(seeds) > 1 for seeds in panel.seeds.values())
+    return f"{panel.task}: mean and sd over training seeds" if has_spread else panel.task
+
+
+def _severities(panel: Panel) -> dict[str, dict[str, float]]:
+    """By axis and condition, for the axes that have several."""
     along: dict[str, dict[str, float]] = {}
     for name, labels in panel.labels.items():
         severity = labels.get("severity")
         if "axis" in labels and isinstance(severity, int | float):
             along.setdefault(str(labels["axis"]), {})[name] = severity
     shown = [(axis, points) for axis, points in along.items() if len(points) > 1]
-    shown = shown[:_MOST_CURVE_PANELS]
-    if not shown:
-        return None
-    figure, axes = panels(len(shown), f"{panel.task}: mean and sd over training seeds", sharey=True)
-    for plot, (axis, severities) in zip(axes, shown, strict=True):
+    return dict(shown[:_MOST_CURVE_PANELS])
+
+
+def _curves(panel: Panel, estimates: Estimates, looks: Looks) -> Figure:
+    along = _severities(panel)
+    width = COLUMN if len(along) == 1 else PAGE
+    figure, axes = plots(_title(panel), width, 1.8, len(along), sharey=True)
+    lines = {}
+    for plot, (axis, severities) in zip(axes, along.items(), strict=True):
         # Only Part 1's severities are known to be factors, with the nominal condition at 1.
         if panel.grid == "part1_mujoco" and "nominal" in estimates:
             severities = severities | {"nominal": 1.0}
         names = sorted(severities, key=severities.__getitem__)
         x = sorted(severities.values())
-        for number, method in enumerate(panel.seeds):
+        for method in panel.seeds:
             mean = _values(estimates, names, method)
             sd = _values(estimates, names, method, "sd")
-            colour = f"C{number % _LINE_COLOURS}"
-            marker = _MARKERS[number // _LINE_COLOURS % len(_MARKERS)]
-            plot.plot(x, mean, marker=marker, markersize=3, color=colour)
-            plot.fill_between(x, mean - sd, mean + sd, color=colour, alpha=0.15, linewidth=0)
+            (lines[method],) = plot.plot(x, mean, **looks[method])
+            plot.fill_between(
+                x, mean - sd, mean + sd, color=looks[method]["color"], alpha=0.15, linewidth=0
+            )
         plot.set(title=axis, xlabel="severity")
-        plot.grid(alpha=0.25)
-    axes[0].set_ylabel(panel.measure)
-    figure.legend(
-        axes[0].get_lines(),
-        [f" {method}" for method in panel.seeds],  # Matplotlib hides a label that starts with _
-        loc="outside right center",
-        frameon=False,
-        ncols=math.ceil(len(panel.seeds) / _LEGEND_ROWS),
-    )
+        plot.locator_params(nbins=_MOST_TICKS)
+        plot.grid()
+        if plot.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+            plot.set_ylabel(panel.measure)
+    add_legend(figure, lines)
+    return figure
+
+
+def bars(
+    panel: Panel, rows: Mapping[str, Mapping[str, Estimate]], label: str, looks: Looks
+) -> Figure:
+    """A group of bars for each column. `rows` is by method."""
+    groups = columns_of(rows.values())
+    height = 0.5 + len(groups) * (0.08 + 0.1 * len(rows))
+    figure, (plot,) = plots(_title(panel), max(COLUMN, text_width(groups) + 1.6), height)
+    thickness = 0.8 / len(rows)
+    keys: dict[str, Artist] = {}
+    for number, (method, row) in enumerate(rows.items()):
+        cells = [row[group] for group in groups]
+        places = np.arange(len(groups)) - 0.4 + thickness * (number + 0.5)
+        keys[method], *_ = plot.barh(
+            places,
+            np.array([cell.value for cell in cells], float),
+            thickness,
+            xerr=np.array([cell.sd for cell in cells], float),
+            color=looks[method]["color"],
+            error_kw={"linewidth": 0.7},
+        )
+        # Without this, a missing bar would read as a score of zero.
+        for place, cell in zip(places, cells, strict=True):
+            if cell.diverged or cell.skipped:
+                lack = "diverged" if cell.diverged else f"{len(cell.skipped)} skipped"
+                plot.text(0, place, f" {lack}", va="center", size=7)
+    plot.set_yticks(range(len(groups)), groups)
+    plot.set(xlabel=label, ylim=(len(groups) - 0.5, -0.5))
+    plot.locator_params("x", nbins=_MOST_TICKS)
+    plot.grid(axis="x")
+    add_legend(figure, keys)
     return figure
 
 
 def _heat_map(panel: Panel, estimates: Estimates, names: list[str]) -> Figure:
-    values = np.array([_values(estimates, names, method) for method in panel.seeds])
-    size = (max(3.0, 0.36 * len(names) + 1.2), 0.28 * len(values) + 1.4)
-    title = f"{panel.task}: mean over training seeds (grey: skipped or diverged)"
-    figure, (plot,) = panels(1, title, size=size)
-    image = plot.imshow(np.ma.masked_invalid(values), cmap=_COLOURS, aspect="auto")
-    plot.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
-    plot.set_yticks(range(len(values)), list(panel.seeds))
-    is_light = np.asarray(image.norm(values)) > 0.6
+    methods = list(panel.seeds)
+    values = np.array([_values(estimates, names, method) for method in methods])
+    shown = list(spelt_out(dict.fromkeys(names)))
+    digits = len(f"{np.abs(np.nan_to_num(values)).max():.0f}")
+    width = max(COLUMN, 0.075 * max(digits, 3) * len(names) + text_width(methods) + 0.3)
+    height = 0.2 * len(methods) + 0.7 * text_width(shown) + 0.2
+    title = f"{panel.task}: mean {panel.measure} over training seeds"
+    if np.isnan(values).any():
+        title += " (grey: skipped or diverged)"
+    figure, (plot,) = plots(title, width, height)
+    mesh = plot.pcolormesh(np.ma.masked_invalid(values), cmap=_COLOURS)
+    plot.set_xticks(
+        np.arange(len(names)) + 0.5, shown, rotation=45, ha="right", rotation_mode="anchor"
+    )
+    plot.set_yticks(np.arange(len(methods)) + 0.5, methods)
+    plot.invert_yaxis()
+    plot.tick_params(length=0)
+    plot.spines[:].set_visible(False)
+    groups = list(map(panel.group_of, names))
+    borders = [place for place in range(1, len(names)) if groups[place] != groups[place - 1]]
+    plot.vlines(borders, 0, len(methods), color="white", linewidth=2)
+    is_light = np.asarray(mesh.norm(values)) > 0.6
     for (row, column), value in np.ndenumerate(values):
         if np.isfinite(value):
-            colour = "black" if is_light[row, column] else "white"
             plot.text(
-                column,
-                row,
-                f"{value:.0f}",
+                column + 0.5,
+                row + 0.5,
+                f"{value:z.0f}",
                 ha="center",
-                va="center",
+                va="center_baseline",
                 size=7,
-                color=colour,
+                color="black" if is_light[row, column] else "white",
                 in_layout=False,
             )
-    figure.colorbar(image, label=panel.measure, pad=0.01, aspect=max(8, len(values)))
     return figure
 
 
@@ -113,7 +166,8 @@ def _sweep_map(panel: Panel, estimates: Estimates, title: str, sweep: Sweep) -> 
     names = [name_at[place] for place in itertools.product(xs, ys)]
     maps = [_values(estimates, names, method).reshape(len(xs), len(ys)).T for method in panel.seeds]
     finite = np.ma.masked_invalid(np.array(maps)).compressed()
-    figure, axes = panels(len(maps), f"{panel.task}: {title}")
+    width = COLUMN if len(maps) == 1 else PAGE
+    figure, axes = plots(f"{panel.task}: {title}", width, 2.2, len(maps))
     for plot, method, values in zip(axes, panel.seeds, maps, strict=True):
         image = plot.imshow(
             np.ma.masked_invalid(values), cmap=_COLOURS, origin="lower", aspect="auto"
@@ -141,14 +195,21 @@ def _two_axis_sweeps(panel: Panel) -> dict[str, Sweep]:
     }
 
 
-def draw(panel: Panel) -> Iterator[tuple[str, Figure]]:
-    """Each figure that the panel's conditions call for, with its name."""
+def drawings(panel: Panel, looks: Looks) -> Drawings:
+    """Each figure that the panel's conditions call for."""
     estimates = condition_estimates(panel)
-    if curves := _curves(panel, estimates):
-        yield "curves", curves
     sweeps = _two_axis_sweeps(panel)
+    found: Drawings = {
+        f"map_{title}": partial(_sweep_map, panel, estimates, title, sweep)
+        for title, sweep in sweeps.items()
+    }
+    if _severities(panel):
+        found["curves"] = partial(_curves, panel, estimates, looks)
+    if channels := rollup_estimates(panel).get("by channel"):
+        found["channels"] = partial(bars, panel, channels, panel.measure, looks)
+    if kept := retention_estimates(panel):
+        found["retention"] = partial(bars, panel, kept, f"% of nominal {panel.measure}", looks)
     loose = [name for name in estimates if not any(name in sweep for sweep in sweeps.values())]
     if 1 < len(loose) <= _MOST_HEAT_COLUMNS:
-        yield "heatmap", _heat_map(panel, estimates, loose)
-    for title, sweep in sweeps.items():
-        yield f"map_{title}", _sweep_map(panel, estimates, title, sweep)
+        found["heatmap"] = partial(_heat_map, panel, estimates, loose)
+    return found

@@ -1,4 +1,4 @@
-"""The report as one HTML file that needs nothing else."""
+"""HTML that needs nothing else: the report as a page, and one result for a notebook."""
 
 import base64
 import itertools
@@ -9,6 +9,8 @@ import jinja2
 
 from rbench_jax.reporting.formats import caption, text_rows
 from rbench_jax.reporting.sheets import Sheet
+from rbench_jax.reporting.summary import paragraphs
+from rbench_jax.results.result import Result
 
 
 class Image(NamedTuple):
@@ -33,12 +35,7 @@ class _Section(NamedTuple):
     sheets: list[Sheet]
 
 
-def write_page(file: TextIO, sheets: Sequence[Sheet], notes: Sequence[str], images: Images) -> None:
-    """Write a section for each grid and task. The template escapes every value."""
-    sections = [
-        _Section(title=", ".join(place), images=images.get(place, []), sheets=list(group))
-        for place, group in itertools.groupby(sheets, lambda sheet: (sheet.grid, sheet.task))
-    ]
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rbench_jax", "reporting"),
         autoescape=True,
@@ -47,7 +44,21 @@ def write_page(file: TextIO, sheets: Sequence[Sheet], notes: Sequence[str], imag
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    template = environment.get_template("page.html.jinja")
+    return environment.get_template(name)
+
+
+def result_html(result: Result) -> str:
+    """One result's tables, for a notebook."""
+    return _template("result.html.jinja").render(paragraphs=paragraphs(result))
+
+
+def write_page(file: TextIO, sheets: Sequence[Sheet], notes: Sequence[str], images: Images) -> None:
+    """Write a section for each grid and task. The template escapes every value."""
+    sections = [
+        _Section(title=", ".join(place), images=images.get(place, []), sheets=list(group))
+        for place, group in itertools.groupby(sheets, lambda sheet: (sheet.grid, sheet.task))
+    ]
+    template = _template("page.html.jinja")
     file.write(
         template.render(sections=sections, notes=notes, caption=caption, text_rows=text_rows)
     )

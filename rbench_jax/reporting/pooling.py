@@ -39,6 +39,27 @@ class Panel:
                 merged[name] = merged.get(name, {}) | labels
         return merged
 
+    def group_of(self, condition: str) -> str | None:
+        """Its axis, or else its channel."""
+        labels = self.labels[condition]
+        group = labels.get("axis", labels.get("channel"))
+        return None if group is None else str(group)
+
+    @cached_property
+    def conditions(self) -> list[str]:
+        """In the grid's order, except that a group stands together, by rising severity."""
+        groups: dict[str | None, list[str]] = {}
+        for name in self.labels:
+            groups.setdefault(self.group_of(name), []).append(name)
+        for names in groups.values():
+            for label in ("severity", "quartile"):
+                values = {name: self.labels[name].get(label) for name in names}
+                numbers = {name: n for name, n in values.items() if isinstance(n, int | float)}
+                if len(numbers) == len(names):
+                    names.sort(key=numbers.__getitem__)
+                    break
+        return [name for names in groups.values() for name in names]
+
     @cached_property
     def cells(self) -> dict[str, list[dict[str, Mean]]]:
         """By method, then seed, then condition."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from rbench_jax.errors import located
 from rbench_jax.files.atomic import locked, replacing
 from rbench_jax.files.names import file_name
-from rbench_jax.reporting import drawing, figures, formats, page
+from rbench_jax.reporting import figures, formats, page, paper
 from rbench_jax.reporting.collect import collect
 from rbench_jax.reporting.overall import build_sheets
 from rbench_jax.reporting.pooling import Panel, pool
@@ -47,9 +47,12 @@ class Report:
 
     def _write_figures(self, folder: Path) -> page.Images:
         images: page.Images = {}
-        with drawing.style():
+        with paper.paper_style():
             for panel in self.panels:
-                for name, figure in figures.draw(panel):
+                for name, draw in figures.drawings(
+                    panel, paper.looks_of(list(panel.seeds))
+                ).items():
+                    figure = draw()
                     svg = io.BytesIO()
                     figure.savefig(svg, format="svg")
                     image = page.Image(name, svg.getvalue())

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from rbench_jax.reporting.cells import columns_of, fall_text
+from rbench_jax.reporting.cells import columns_of, fall_text, spelt_out
 from rbench_jax.reporting.collect import Entry
 from rbench_jax.reporting.pooling import Panel
 from rbench_jax.reporting.statistics import (
@@ -56,7 +56,9 @@ def _flat_rollups(tables: dict[str, Table]) -> dict[str, dict[str, Mean]]:
         flat["by quartile"] = overall
         flat["by axis"] = {axis: row[ALL] for axis, row in axes}
     if "channel" in tables:
-        flat["by channel"] = {name: row["mean"] for name, row in tables["channel"].items()}
+        flat["by channel"] = {
+            name: row["mean"] for name, row in spelt_out(tables["channel"]).items()
+        }
     if "across" in tables:
         *axes, (_, overall) = tables["across"].items()
         flat["across conditions"] = overall | {
@@ -85,11 +87,11 @@ def condition_estimates(panel: Panel) -> dict[str, dict[str, Estimate]]:
             method: over_seeds([seed[name] for seed in seeds])
             for method, seeds in panel.cells.items()
         }
-        for name in panel.labels
+        for name in panel.conditions
     }
 
 
-def _retention(estimates: dict[str, Estimate]) -> Row:
+def _retention(estimates: dict[str, Estimate]) -> dict[str, Estimate]:
     """A ratio of means over seeds. A mean of ratios would let one weak seed decide it."""
     means = {
         name: Mean(cell.value, cell.skipped, cell.diverged) for name, cell in estimates.items()
@@ -97,7 +99,7 @@ def _retention(estimates: dict[str, Estimate]) -> Row:
     if "nominal" not in means:
         return {}
     nominal = means.pop("nominal")
-    row: Row = {}
+    row = {}
     for name, columns in retention(nominal, means).items():
         (kept,) = columns.values()
         cell = estimates.get(name, Estimate(None, estimates["nominal"].seeds))
@@ -105,7 +107,19 @@ def _retention(estimates: dict[str, Estimate]) -> Row:
         row[name] = Estimate(
             kept.value, cell.seeds, sd, skipped=kept.skipped, diverged=kept.diverged
         )
-    return row
+    return spelt_out(row)
+
+
+def retention_estimates(panel: Panel) -> dict[str, dict[str, Estimate]]:
+    """By method, then condition, for a grid that has `nominal` and `compound`."""
+    if "compound" not in panel.labels:
+        return {}
+    estimates = condition_estimates(panel)
+    return {
+        method: row
+        for method in panel.seeds
+        if (row := _retention({name: cells[method] for name, cells in estimates.items()}))
+    }
 
 
 def _what_was_scored(seeds: list[Entry]) -> Row:
@@ -132,17 +146,12 @@ def panel_sheets(panel: Panel) -> Iterator[Sheet]:
     for title, rows in rollup_estimates(panel).items():
         yield sheet(title, about=f"{spread}; nominal is not counted", rows=_as_rows(rows))
 
-    estimates = condition_estimates(panel)
-    kept = {
-        method: row
-        for method in panel.seeds
-        if (row := _retention({name: cells[method] for name, cells in estimates.items()}))
-    }
-    if kept:
+    if kept := retention_estimates(panel):
         about = (
             f"mean {panel.measure} ± sample sd over training seeds, as a share of the nominal mean"
         )
-        yield sheet("retention, % of nominal", about=about, rows=kept)
+        yield sheet("retention, % of nominal", about=about, rows=_as_rows(kept))
+    estimates = spelt_out(condition_estimates(panel))
     yield sheet("by condition", about=spread, rows=_as_rows(estimates), corner="condition")
 
     if falls := _falls(panel):
@@ -168,9 +177,9 @@ def _falls(panel: Panel) -> dict[str, Row]:
             method: _mean_falls([entry.content.conditions[name] for entry in entries])
             for method, entries in panel.seeds.items()
         }
-        for name in panel.labels
+        for name in panel.conditions
     }
-    return rows if any(any(row.values()) for row in rows.values()) else {}
+    return spelt_out(rows) if any(any(row.values()) for row in rows.values()) else {}
 
 
 def _scores(panel: Panel, method: str) -> np.ndarray:

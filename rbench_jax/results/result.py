@@ -1,13 +1,17 @@
 """A result, as the library returns it and as it is read back from its file."""
 
+from __future__ import annotations
+
 import json
 import math
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
 
 from rbench_jax.errors import InputError, located, unknown
 from rbench_jax.files.arrow import read_parquet
@@ -15,6 +19,7 @@ from rbench_jax.files.json_stream import stream_json
 from rbench_jax.files.schema import validate
 from rbench_jax.results.aggregates import Aggregates, MetricSummary
 from rbench_jax.results.episode_records import EpisodeChunk, EpisodeRecord, aggregated, as_dicts
+from rbench_jax.results.frames import data_frame, read_trace, trace_name
 from rbench_jax.results.model import (
     FORMAT_VERSION,
     PRODUCT,
@@ -25,9 +30,14 @@ from rbench_jax.results.model import (
 )
 from rbench_jax.results.rollup import Labels, Mean, Table, roll_up
 
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.figure import Figure
+
 METRICS_FILE = "eval_results.json"
 EPISODES_FILE = "eval_episodes.json"
 PARQUET_FILE = "eval_episodes.parquet"
+TRACES = "step_metrics"
 #: The words by which a report knows that warning.
 NEAR_RANDOM = "is near random"
 
@@ -42,24 +52,29 @@ def _same_return(first: float | None, second: float | None) -> bool:
     return math.isclose(first, second, rel_tol=1e-6, abs_tol=1e-6)
 
 
+class Unsaved(NamedTuple):
+    """What goes into the files beside a result, before they are written."""
+
+    chunks: Callable[[], Iterator[EpisodeChunk]]
+    #: The options, for eval_results.json.
+    args: Mapping[str, object]
+    with_json: bool
+    #: A temporary folder of step traces, which lasts as long as `chunks`.
+    traces: Path | None
+
+
 @dataclass(frozen=True)
 class Result:
     """`data` is the result file's content. `result["nominal"]` is one condition's entry."""
 
     data: Untyped
     path: Path | None = None
-    #: Gives the episodes of a result that has no files.
-    _chunks: Callable[[], Iterator[EpisodeChunk]] | None = field(default=None, compare=False)
+    _unsaved: Unsaved | None = field(default=None, compare=False)
 
     @classmethod
-    def of(
-        cls,
-        record: Record,
-        path: Path | None = None,
-        chunks: Callable[[], Iterator[EpisodeChunk]] | None = None,
-    ) -> Result:
+    def of(cls, record: Record, path: Path | None = None, unsaved: Unsaved | None = None) -> Result:
         """A result that was just scored, with its file or else with its episodes."""
-        result = cls(record.as_written(), path, chunks)
+        result = cls(record.as_written(), path, unsaved)
         vars(result)["content"] = record  # it needs no second check
         return result
 
@@ -192,7 +207,7 @@ class Result:
         """Mean, std, min, max and count of each episode metric, over one condition or over all."""
         if condition is not None and "skipped" in self[condition]:
             raise KeyError(f"{condition!r} was skipped, so it has no metrics")
-        if not self._chunks and self._beside(METRICS_FILE).exists():
+        if not self._unsaved and self._beside(METRICS_FILE).exists():
             return self._stored_metrics(condition)
         if condition is None:
             return self._aggregates.overall()
@@ -200,10 +215,10 @@ class Result:
 
     @cached_property
     def _aggregates(self) -> Aggregates:
-        if not self._chunks:
+        if not self._unsaved:
             return aggregated(self.episodes())
         aggregates = Aggregates()
-        for chunk in self._chunks():
+        for chunk in self._unsaved.chunks():
             aggregates.add(chunk.conditions, chunk.metrics, chunk.values)
         return aggregates
 
@@ -222,8 +237,8 @@ class Result:
 
     def episodes(self) -> Iterator[EpisodeRecord]:
         """One record per episode, as in eval_episodes.json, read one at a time."""
-        if self._chunks:
-            for chunk in self._chunks():
+        if self._unsaved:
+            for chunk in self._unsaved.chunks():
                 yield from as_dicts(chunk.records)
             return
         # The JSON file comes first, since earlier releases keep that one alone up to date.
@@ -242,6 +257,57 @@ class Result:
         if unread:
             raise self._mismatch(path)
 
+    @property
+    def trace_files(self) -> dict[tuple[str, int], Path]:
+        """The step traces that were taken, by condition and position in its `returns`."""
+        folder = self._unsaved.traces if self._unsaved else self.path and self._beside(TRACES)
+        if folder is None:
+            return {}
+        taken = {path.name for path in folder.glob("*.csv")}
+        files = {}
+        for position, (name, entry) in enumerate(self.entries.items()):
+            episodes = len(entry.returns) if taken else 0
+            for episode in range(episodes):
+                file = trace_name(position * episodes + episode, episodes // len(self.checkpoints))
+                if file in taken:
+                    files[name, episode] = folder / file
+        return files
+
+    def steps(self, condition: str, episode: int = 0) -> dict[str, np.ndarray]:
+        """Each statistic at every step of the episode at this position in `returns`."""
+        episodes = len(self[condition].get("returns", []))
+        path = self.trace_files.get((condition, episode))
+        if path is None:
+            raise InputError(
+                f"episode {episode} of {condition!r}, which has {episodes}, has no step trace. "
+                "Score with save_step_metrics=True, and check any step_conditions and step_episodes"
+            )
+        return read_trace(path)
+
+    def to_pandas(
+        self, rows: Literal["conditions", "episodes", "steps"] = "conditions"
+    ) -> pandas.DataFrame:
+        """A row for each condition, each episode or each traced step. It needs pandas."""
+        return data_frame(self, rows)
+
+    def plot(self, kind: str | None = None) -> Figure:
+        """A Matplotlib figure: by default the first that the grid allows of these kinds.
+
+        They are "map_<name>" for a sweep of two axes, "curves" against severity, and "bars".
+        """
+        from rbench_jax.reporting.result_plot import plot
+
+        return plot(self, kind)
+
+    def save(self, out: str | Path, *, overwrite: bool = False) -> Path:
+        """Write the files that `evaluate(out=...)` would, and give the result file's path.
+
+        `out` is a folder, or that path itself if it ends in .json.
+        """
+        from rbench_jax.results.store import save_copy
+
+        return save_copy(self, self._unsaved, Path(out), overwrite)
+
     def _holds(self, record: EpisodeRecord) -> bool:
         try:
             returns = self.entries[record["condition"]].returns
@@ -259,6 +325,16 @@ class Result:
         problem = f"does not hold the episodes of this result ({self.path})"
         remedy = "Load the result again if it was replaced, or else score the run again"
         return InputError(f"{problem}. {remedy}", str(path))
+
+    def __str__(self) -> str:
+        from rbench_jax.cli.tables import describe
+
+        return "\n\n".join(describe(self, plain=True))
+
+    def _repr_html_(self) -> str:
+        from rbench_jax.reporting.page import result_html
+
+        return result_html(self)
 
     def __repr__(self) -> str:
         run = self.data.get("run")

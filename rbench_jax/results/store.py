@@ -3,20 +3,35 @@
 import math
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from rbench_jax.errors import InputError, located
 from rbench_jax.files.arrow import read_parquet, write_parquet
-from rbench_jax.files.atomic import clear_abandoned, draft_of, locked, replacing, synced
+from rbench_jax.files.atomic import (
+    claimed,
+    clear_abandoned,
+    draft_of,
+    locked,
+    replacing,
+    synced,
+    trace_staging,
+)
 from rbench_jax.files.json_stream import stream_json
-from rbench_jax.results.episode_records import EpisodeChunk, EpisodeRecord, with_video
+from rbench_jax.files.names import file_name
+from rbench_jax.results.episode_records import EpisodeRecord, with_video
 from rbench_jax.results.metric_files import rewrite_json_records, write_metric_files
 from rbench_jax.results.model import PRODUCT, Record
-from rbench_jax.results.result import EPISODES_FILE, METRICS_FILE, PARQUET_FILE, Result
+from rbench_jax.results.result import (
+    EPISODES_FILE,
+    METRICS_FILE,
+    PARQUET_FILE,
+    TRACES,
+    Result,
+    Unsaved,
+)
 
-TRACES = "step_metrics"
 VIDEOS = "videos"
 #: Folders beside a result that show its episodes, and must not outlive them.
 _VIEWS = (TRACES, VIDEOS, "replays")
@@ -167,20 +182,55 @@ def check_destination(
     return stored if _is_complete(stored, folder, with_json) else None
 
 
-def save(
+def save(path: Path, record: Record, unsaved: Unsaved, overwrite: bool) -> None:
+    """Write a result and its metric files. Any step traces are moved there."""
+
+    def write(drafts: Mapping[str, Path]) -> None:
+        write_metric_files(drafts, record, unsaved.args, unsaved.chunks())
+
+    _install(path, record, _metric_files(unsaved.with_json), write, unsaved.traces, overwrite)
+
+
+def save_copy(result: Result, unsaved: Unsaved | None, out: Path, overwrite: bool) -> Path:
+    """Save a result that stays in use: one in memory, or one that has its own files."""
+    record = result.record
+    path = out if out.suffix == ".json" else out / f"{file_name(record.provenance.grid.name)}.json"
+    # This would otherwise come to light after the copying, and leave a spare file.
+    check_destination(path, record, with_json=False, overwrite=overwrite)
+    with located(path.parent), claimed(path.parent), trace_staging(path.parent) as staging:
+        copies = [shutil.copy(trace, staging) for trace in result.trace_files.values()]
+        traces = Path(staging) if copies else None
+        if unsaved:
+            save(path, record, unsaved._replace(traces=traces), overwrite)
+        else:
+            _copy_files(result, path, traces, overwrite)
+    return path
+
+
+def _copy_files(result: Result, path: Path, traces: Path | None, overwrite: bool) -> None:
+    sources = {}
+    if result.path:
+        beside = (result.path.with_suffix("") / name for name in _metric_files(with_json=True))
+        sources = {source.name: source for source in beside if source.exists()}
+    if sources:
+        result.metrics()  # raises if the files have become another result's
+
+    def write(drafts: Mapping[str, Path]) -> None:
+        for name, draft in drafts.items():
+            shutil.copyfile(sources[name], draft)
+
+    _install(path, result.record, list(sources), write, traces, overwrite)
+
+
+def _install(
     path: Path,
     record: Record,
-    chunks: Iterable[EpisodeChunk],
-    *,
-    args: Mapping[str, object],
+    names: Sequence[str],
+    write_metrics: Callable[[Mapping[str, Path]], None],
     traces: Path | None,
-    with_json: bool,
     overwrite: bool,
 ) -> None:
-    """Write a result and its metric files. Whenever this stops, no result lies beside another's.
-
-    `args` are the options, for eval_results.json. Any step traces are moved out of `traces`.
-    """
+    """Put all of a result's files in place. Whenever this stops, none lies beside another's."""
     folder = path.with_suffix("")
     with located(path.parent), locked(path.parent, folder), ExitStack() as stack:
         try:
@@ -192,11 +242,9 @@ def save(
             ) from None
         # All is written before anything is removed, so a full disk loses nothing.
         result_draft = stack.enter_context(draft_of(path))
-        drafts = {
-            name: stack.enter_context(draft_of(folder / name)) for name in _metric_files(with_json)
-        }
+        drafts = {name: stack.enter_context(draft_of(folder / name)) for name in names}
         _write(result_draft, record)
-        write_metric_files(drafts, record, args, chunks)
+        write_metrics(drafts)
         for name in reversed(_metric_files(with_json=True)):
             (folder / name).unlink(missing_ok=True)
         if not (stored and stored.provenance and _same_episodes(stored.record, record)):
