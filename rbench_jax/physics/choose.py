@@ -1,5 +1,6 @@
 """Engines by name, and what `auto` means."""
 
+import functools
 from collections.abc import Sequence
 
 import mujoco
@@ -25,15 +26,21 @@ def _named(name: str) -> type[Engine]:
     raise InputError(unknown("engine", name, ("auto", "fast", "mjx", "mujoco", "gymnasium")))
 
 
+@functools.lru_cache(64)
+def _lacks(engine: type[Engine], model: mujoco.MjModel, reads: tuple[str, ...]) -> list[str]:
+    """A task's model never changes, and every run of a study asks about it."""
+    return engine.lacks(model, reads)
+
+
 def engine_class(
     name: str, models: Sequence[mujoco.MjModel], reads: tuple[str, ...] = ()
 ) -> type[Engine]:
     """`auto` is `fast` where that covers every model, and otherwise C."""
-    if name == "auto" and not any(FastEngine.lacks(model, reads) for model in models):
+    if name == "auto" and not any(_lacks(FastEngine, model, reads) for model in models):
         return FastEngine
     engine = REFERENCE_ENGINE if name == "auto" else _named(name)
     for model in models:
-        if missing := engine.lacks(model, reads):
+        if missing := _lacks(engine, model, reads):
             remedy = "" if engine is REFERENCE_ENGINE else ". Leave the engine on 'auto'"
             raise InputError(
                 f"the {engine.name} engine does not implement {', '.join(missing)}, "
