@@ -1,12 +1,12 @@
-"""Feed-forward ONNX actors, evaluated node by node in JAX."""
+"""ONNX actors, evaluated node by node in JAX."""
 
 from __future__ import annotations
 
 import math
-import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -15,270 +15,183 @@ from jax import Array
 
 from rbench_jax.errors import InputError
 from rbench_jax.policies import budget
-from rbench_jax.policies.formats.onnx_operators import OPERATORS, REARRANGING, result_size
+from rbench_jax.policies.formats import onnx_squash
+from rbench_jax.policies.formats.onnx_nodes import (
+    Node,
+    depending_on,
+    evaluate,
+    nodes_for,
+    outline,
+    read_graph,
+    sources_of,
+)
+from rbench_jax.policies.formats.onnx_operators import REARRANGING
+from rbench_jax.policies.formats.onnx_ports import STATE_REMEDY, Ports, find_ports, shape_of
+from rbench_jax.policies.formats.onnx_recurrent import RECURRENT, STATE_INPUTS
 from rbench_jax.policies.function import function_policy
 from rbench_jax.policies.hints import Hints
-from rbench_jax.policies.policy import Evidence, Policy
+from rbench_jax.policies.policy import Evidence, Policy, Setup
 
 if TYPE_CHECKING:
-    from onnx import GraphProto, NodeProto
+    from onnx import GraphProto
 
-_ACTION_NAMES = ("action", "actions", "deterministic_continuous_actions", "continuous_actions")
-_NOT_AN_ACTION = re.compile(r"value|std|sigma|log_?(prob|var)|entropy", re.IGNORECASE)
-_DEVIATION = re.compile(r"std|sigma|var", re.IGNORECASE)
-_CLAMPING = {"Clip", "Min", "Max", "Where"}
-_PASSING_ON = REARRANGING | _CLAMPING | {"Cast", "CastLike", "Expand", "Gather", "Concat"}
-#: These leave a squashed action within ±1.
-_KEEPING_RANGE = _PASSING_ON | {"Neg"}
-_RESCALING = {"Add", "Sub", "Mul", "Div", "BatchNormalization"}
-#: These may lie between a network's last layer and its action.
-_AFTER_LAYERS = _KEEPING_RANGE | _RESCALING
-#: A clamp from here to 1 only keeps an action off tanh's ends. Any other is the task's own box.
-_NEAR_ONE = 0.9
-#: Exporters write float32's largest value for a side that is not clamped.
-_UNBOUNDED = 1e30
+_Arrays = dict[str, Array]
 
 
-class _Node(NamedTuple):
-    operator: str
-    inputs: list[str]
-    outputs: list[str]
-    attributes: dict[str, Any]
+@dataclass(frozen=True)
+class _Step:
+    """The part of a graph that leads to its action and its next state."""
+
+    ports: Ports
+    nodes: list[Node]
+    stored: dict[str, np.ndarray]
+    stored_bytes: int
+    #: Zeros for each input.
+    blanks: dict[str, np.ndarray]
+
+    @cached_property
+    def first_memory(self) -> dict[str, np.ndarray]:
+        states = {name: self.blanks[name] for name in self.ports.states}
+        return states | {name: np.ones_like(self.blanks[name]) for name in self.ports.starts}
+
+    @cached_property
+    def per_lane(self) -> set[str]:
+        return depending_on([self.ports.observation, *self.first_memory], self.nodes)
+
+    @cached_property
+    def rescalings(self) -> list[Node]:
+        """The nodes that shift or scale the observation as it comes in."""
+        raw = depending_on([self.ports.observation], self.nodes, onnx_squash.KEEPING_RANGE)
+        rescaling = [node for node in self.nodes if node.operator in onnx_squash.RESCALING]
+        return [node for node in rescaling if raw.intersection(node.inputs)]
+
+    def values(self, weights: _Arrays, seen: Array, memory: _Arrays) -> dict[str, Any]:
+        """All that the graph computes, by name."""
+        observation = self.ports.observation
+        values: dict[str, Any] = {**self.blanks, **self.stored, **weights, **memory, "": None}
+        values[observation] = seen.reshape(self.blanks[observation].shape)
+        with budget.budgeted():  # of its own, since every program traces the graph anew
+            budget.grant(self.stored_bytes)
+            evaluate(self.nodes, values, self.per_lane)
+        return values
+
+    def next_memory(self, values: dict[str, Any]) -> _Arrays:
+        memory = {name: jnp.asarray(self.blanks[name]) for name in self.ports.starts}
+        for name, output in self.ports.states.items():
+            blank = self.blanks[name]
+            if values[output].size != blank.size:
+                raise InputError(f"{output!r} does not have the size of {name!r}. {STATE_REMEDY}")
+            memory[name] = values[output].reshape(blank.shape).astype(blank.dtype)
+        return memory
 
 
-def _read(path: Path) -> GraphProto:
-    try:
-        import onnx
-        from google.protobuf.message import DecodeError
-    except ImportError:
-        raise InputError("reading ONNX needs the extra: pip install 'rbench-jax[onnx]'") from None
-    budget.spend(path.stat().st_size)
-    try:
-        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
-        _load_external_data(graph, path.parent)
-    except (DecodeError, onnx.checker.ValidationError) as error:
-        raise InputError(
-            f"this ONNX model is truncated or damaged ({error}). Copy or export it again"
-        ) from None
-    return graph
+def _blanks(graph: GraphProto, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    from onnx import helper
+
+    inputs = [port for port in graph.input if port.name not in stored]
+    budget.check_network_size(len(inputs), sum(math.prod(shape_of(port)) for port in inputs))
+    blanks = {}
+    for port in inputs:
+        kind = helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type).kind
+        dtype = {"b": "bool", "i": "int32", "u": "uint32"}.get(kind, "float32")
+        blanks[port.name] = np.zeros(shape_of(port), dtype)
+    return blanks
 
 
-def _load_external_data(graph: GraphProto, folder: Path) -> None:
-    """Any number of tensors may point to the same bytes of a file beside the model."""
-    from onnx import external_data_helper
-
-    constants = (attribute.t for node in graph.node for attribute in node.attribute)
-    files = set()
-    for tensor in filter(external_data_helper.uses_external_data, [*graph.initializer, *constants]):
-        where = external_data_helper.ExternalDataInfo(tensor)
-        file = (folder / where.location).resolve()
-        size = file.stat().st_size
-        if file not in files:
-            files.add(file)
-            budget.grant(size)
-        budget.spend(where.length or size)
-        external_data_helper.load_external_data_for_tensor(tensor, str(folder))
-        tensor.ClearField("data_location")
+def _logits(graph: GraphProto, action: str) -> str | None:
+    """What the action is the argmax of, if it is a choice."""
+    nodes = outline(graph)
+    passed_on = sources_of([action], nodes, REARRANGING | {"Cast"})
+    choices = (node for node in nodes if node.operator == "ArgMax" and node.outputs[0] in passed_on)
+    return next((node.inputs[0] for node in choices), None)
 
 
-def _attributes(node: NodeProto) -> dict[str, Any]:
-    from onnx import TensorProto, helper, numpy_helper
-
-    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    values |= {
-        name: numpy_helper.to_array(value)
-        for name, value in values.items()
-        if isinstance(value, TensorProto)
-    }
-    if node.op_type == "Split":
-        values["num_outputs"] = len(node.output)
-    if node.op_type == "Cast":
-        values["to"] = helper.tensor_dtype_to_np_dtype(values["to"])
-    return values
-
-
-def _nodes_for(graph: GraphProto, output: str) -> list[_Node]:
-    """The nodes that `output` depends on, in order."""
-    needed = {output}
-    nodes: list[_Node] = []
-    connections = 0
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            name = (
-                node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+def _check_steps(step: _Step, values: dict[str, Any], hints: Hints) -> None:
+    """A recurrent layer either carries its state over one step, or reads a whole stack afresh."""
+    carried = depending_on(step.ports.states, step.nodes)
+    for node in step.nodes:
+        if node.operator not in RECURRENT:
+            continue
+        steps = len(values[node.inputs[0]])
+        is_carried = not carried.isdisjoint(node.inputs[STATE_INPUTS])
+        if is_carried and steps > 1:
+            raise InputError(f"its {node.operator} takes {steps} steps at once. Export one step")
+        if not is_carried and steps == 1 and hints.frame_stack != 1:
+            raise InputError(
+                f"its {node.operator} would forget its state after every step. {STATE_REMEDY}. "
+                "If it was trained on single observations, pass --frame-stack 1"
             )
-            if name not in OPERATORS:
-                raise InputError(
-                    f"the ONNX operator {name} is not supported. "
-                    "Export a deterministic feed-forward actor"
-                )
-            # An operator with many inputs or outputs compiles to as many steps.
-            connections += max(len(node.input) - 2, len(node.output))
-            budget.check_network_size(connections, 0)
-            needed.update(filter(None, node.input))
-            nodes.append(_Node(name, list(node.input), list(node.output), _attributes(node)))
-    return nodes[::-1]
+    rows = math.prod(values[step.ports.observation].shape[:-1])
+    if rows > 1 and rows == math.prod(values[step.ports.action].shape[:-1]):
+        raise InputError(f"the graph gives {rows} actions at once. Export it for one observation")
 
 
-def _action_output(graph: GraphProto) -> str:
-    """The output named `action`, or else the first that is not named as something else."""
-    outputs = [output.name for output in graph.output]
-    named = [output for name in _ACTION_NAMES for output in outputs if output.lower() == name]
-    possible = [output for output in outputs if not _NOT_AN_ACTION.search(output)]
-    return (named or possible or outputs)[0]
-
-
-def _depending_on(name: str, nodes: list[_Node], through: set[str] | None = None) -> set[str]:
-    """The values that are computed from `name`, by any operators or only by `through`."""
-    reached = {name}
-    for node in nodes:
-        is_followed = node.operator in through if through else node.operator != "Shape"
-        # Of the parts of a joined head, the action is the first.
-        inputs = node.inputs[:1] if through and node.operator == "Concat" else node.inputs
-        if is_followed and reached.intersection(inputs):
-            reached.update(node.outputs)
-    return reached
-
-
-def _follows_tanh(action: str, nodes: list[_Node], through: set[str]) -> bool:
-    """Whether only operators in `through` lie between a tanh and the action."""
-    return any(
-        action in _depending_on(node.outputs[0], nodes, through)
-        for node in nodes
-        if node.operator == "Tanh"
-    )
-
-
-def _without_other_clamps(
-    nodes: list[_Node], stored: dict[str, np.ndarray], observation: str
-) -> list[_Node]:
-    """A clamp far from ±1 shows that the graph works in the task's box already."""
-    clamps = [node for node in nodes if node.operator in _CLAMPING]
-    per_lane = _depending_on(observation, nodes)
-    constants: dict[str, np.ndarray] = dict(stored)
-    needed = {name for node in clamps for name in node.inputs} - per_lane
-    for node in reversed(nodes):
-        if needed.intersection(node.outputs):
-            needed.update(node.inputs)
-    for node in nodes:
-        if needed.intersection(node.outputs) and constants.keys() >= set(node.inputs):
-            _evaluate([node], constants, observation)
-
-    def is_near_one(name_or_bound: str | float) -> bool:
-        bound = constants.get(name_or_bound) if isinstance(name_or_bound, str) else name_or_bound
-        if bound is None:
-            return False
-        size = np.abs(np.asarray(bound, np.float32))
-        return bool((((size >= _NEAR_ONE) & (size <= 1.001)) | (size > _UNBOUNDED)).all())
-
-    def is_kept(node: _Node) -> bool:
-        bounds = [name for name in node.inputs if name and name not in per_lane]
-        return all(map(is_near_one, [*bounds, *node.attributes.values()]))
-
-    return [node for node in nodes if node.operator not in _CLAMPING or is_kept(node)]
-
-
-def _is_squashed_elsewhere(graph: GraphProto, action: str) -> bool:
-    """Whether a tanh takes the value that `action` passes on, with or without noise added."""
-    nodes = [_Node(node.op_type, list(node.input), list(node.output), {}) for node in graph.node]
-    budget.check_network_size(sum(node.operator == "Tanh" for node in nodes), 0)
-    mean = action
-    for node in reversed(nodes):
-        if mean in node.outputs and node.operator in _PASSING_ON and node.inputs:
-            mean = node.inputs[0]
-    from_mean = _depending_on(mean, nodes, _AFTER_LAYERS)
-    # A tanh may also bound a log deviation, which is another part of the same head.
-    deviations = {name for node in nodes if node.operator == "Exp" for name in node.inputs}
-    deviations |= {output.name for output in graph.output if _DEVIATION.search(output.name)}
-    return any(
-        not deviations & _depending_on(node.outputs[0], nodes, _AFTER_LAYERS)
-        or action in node.inputs
-        for node in nodes
-        if node.operator == "Tanh" and from_mean.intersection(node.inputs)
-    )
-
-
-def _needs_tanh(graph: GraphProto, action: str, has_tanh: bool, hints: Hints) -> bool:
-    """Whether the graph stops at the mean, and leaves the tanh to its caller."""
-    is_squashed = hints.is_squashed("tanh" if has_tanh else None)
-    if is_squashed is not None:
-        return is_squashed and not has_tanh
-    if action.lower() not in _ACTION_NAMES and _is_squashed_elsewhere(graph, action):
+def _check_pixels(step: _Step, values: dict[str, Any]) -> None:
+    """A graph that leaves the division by 255 to its caller looks like one that needs none."""
+    names = [name for node in step.rescalings for name in node.inputs]
+    constants = [step.stored.get(name, values[name]) for name in names]
+    factors = [each.item() for each in constants if isinstance(each, np.ndarray) and each.size == 1]
+    divides = np.isclose(factors, 255).any() or np.isclose(factors, 1 / 255).any()
+    if not divides and step.blanks[step.ports.observation].dtype.kind != "u":
         raise InputError(
-            f"the graph gives {action!r} both before and after a tanh, and no output is named "
-            "`action`. Pass --squash tanh or --squash none"
-        )
-    return False
-
-
-def _evaluate(nodes: list[_Node], values: dict[str, Any], observation: str) -> None:
-    """Add each node's results to `values`, once they are known to fit."""
-    per_lane = _depending_on(observation, nodes)
-    activations = 0
-    for node in nodes:
-        inputs = [values[name] for name in node.inputs]
-        with jax.numpy_rank_promotion("allow"):
-            size = result_size(node.operator, inputs, node.attributes)
-            if per_lane.intersection(node.outputs):
-                activations += size
-                budget.check_network_size(0, activations)
-            else:
-                budget.spend(8 * size)
-            result = OPERATORS[node.operator](*inputs, **node.attributes)
-        values.update(
-            zip(node.outputs, result if isinstance(result, list) else [result], strict=False)
+            "the graph does not show whether its pixels run to 1 or to 255. "
+            "Export it with an input of uint8 pixels, and scale them inside it"
         )
 
 
 def load(path: Path, hints: Hints) -> Policy:
-    """The part of a graph that leads to its action."""
-    graph = _read(path)
+    """The actor in a graph, with its state if it has one."""
+    graph = read_graph(path)
     from onnx import numpy_helper
 
     stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    shapes = {
-        given.name: [max(size.dim_value, 1) for size in given.type.tensor_type.shape.dim]
-        for given in graph.input
-        if given.name not in stored
-    }
-    budget.check_network_size(len(shapes), sum(map(math.prod, shapes.values())))
-    inputs = [name for name in shapes if "noise" not in name]
-    if len(inputs) != 1:
-        raise InputError(
-            "expected one observation input, and perhaps `noise`, "
-            f"but found {', '.join(inputs) or 'none'}"
-        )
-    (observation,) = inputs
-    action = _action_output(graph)
-    nodes = _nodes_for(graph, action)
     weights = {
         name: array.astype(np.float32) for name, array in stored.items() if array.dtype.kind == "f"
     }
-    needs_tanh = _needs_tanh(graph, action, _follows_tanh(action, nodes, _AFTER_LAYERS), hints)
-    stored_bytes = graph.ByteSize()
+    blanks = _blanks(graph, stored)
+    ports = find_ports(graph, list(blanks))
+    logits = _logits(graph, ports.action)
+    ports = ports._replace(action=logits or ports.action)
+    nodes = nodes_for(graph, [ports.action, *ports.states.values()])
+    step = _Step(ports, nodes, stored, graph.ByteSize(), blanks)
+    needs_tanh = not logits and onnx_squash.needs_tanh(graph, ports.action, nodes, hints)
 
-    def actor(weights: dict[str, Array], seen: Array) -> Array:
-        values: dict[str, Any] = {
-            name: np.zeros(shape, np.float32) for name, shape in shapes.items()
-        }
-        values |= stored | weights | {observation: seen.reshape(shapes[observation]), "": None}
-        with budget.budgeted():  # of its own, since every program traces the graph anew
-            budget.grant(stored_bytes)
-            _evaluate(nodes, values, observation)
-        output = values[action].ravel()
-        return jnp.tanh(output) if needs_tanh else output
+    shape = blanks[ports.observation].shape
+    is_image = len(shape) == 4 and any(node.operator == "Conv" for node in nodes)
+    # A policy is given its channels, or its frames, one after another.
+    if is_image:
+        leading = shape[-1] if shape[-1] < shape[1] else 1
+    else:
+        is_turned = len(shape) > 1 and shape[-2] != shape[-1] == hints.frame_stack
+        leading = shape[-1] if is_turned else 1
 
-    input_size = math.prod(shapes[observation])
-    # A first trace, so that a graph past the limits is refused in those words.
-    jax.eval_shape(actor, weights, jax.ShapeDtypeStruct((input_size,), jnp.float32))
+    def actor(weights: _Arrays, seen: Array, *memory: _Arrays) -> Array | tuple[Array, _Arrays]:
+        if leading > 1:
+            seen = seen.reshape(leading, -1).T
+        values = step.values(weights, seen, dict(*memory))
+        _check_steps(step, values, hints)
+        if is_image:
+            _check_pixels(step, values)
+        output = values[ports.action].ravel()
+        action = jnp.tanh(output) if needs_tanh else output
+        return (action, step.next_memory(values)) if memory else action
+
     operators = " ".join(node.operator for node in nodes if node.operator != "Constant")
-    actor.__name__ = f"{operators}, to the output {action!r}{', then tanh' if needs_tanh else ''}"
-    policy = function_policy(actor, weights, input_size, "ONNX")
+    actor.__name__ = f"{operators}, to the output {ports.action!r}"
+    actor.__name__ += ", then tanh" if needs_tanh else ""
+    actor.__name__ += "".join(f"; {b!r} feeds {a!r}" for a, b in sorted(ports.states.items()))
+    # A first trace, so that a damaged graph is refused in those words.
+    seen = jax.ShapeDtypeStruct((math.prod(shape),), jnp.float32)
+    jax.eval_shape(actor, weights, seen, step.first_memory)
+    policy = function_policy(actor, weights, seen.size, "ONNX", step.first_memory or None)
 
-    raw = _depending_on(observation, nodes, _KEEPING_RANGE)
-    if any(node.operator in _RESCALING and raw.intersection(node.inputs) for node in nodes):
+    if is_image:
+        image = (leading, *shape[1:3]) if shape[-1] < shape[1] else shape[1:]
+        policy = replace(policy, input_shape=image, setup=Setup(image_shape=image))
+    if step.rescalings:
         policy = replace(policy, evidence=Evidence(built_in="the graph rescales its input already"))
-    is_squashed = needs_tanh or _follows_tanh(
-        action, _without_other_clamps(nodes, stored, observation), _KEEPING_RANGE
-    )
-    return replace(policy, scale="box") if is_squashed else policy
+    if logits:
+        return replace(policy, discrete=True)
+    if needs_tanh or onnx_squash.ends_in_tanh(ports.action, nodes, stored, step.per_lane):
+        return replace(policy, scale="box")
+    return policy

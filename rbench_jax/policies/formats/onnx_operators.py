@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from rbench_jax.errors import InputError
+from rbench_jax.policies.formats.onnx_recurrent import RECURRENT
 
 #: Shapes, axes and indices, which a graph gives as an attribute or as a constant input.
 _Integers = Sequence[int] | np.ndarray
@@ -68,12 +69,54 @@ def _split(
     return jnp.split(x, num_outputs if split is None else np.cumsum(split)[:-1].tolist(), axis)
 
 
-def _reduce_mean(
-    x: Array, axes: _Integers | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+def _reduce(
+    reduction: Callable[..., Array],
+    x: Array,
+    axes: _Integers | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
 ) -> Array:
-    if axes is None or not len(axes):
-        return x if noop_with_empty_axes else x.mean(keepdims=bool(keepdims))
-    return x.mean(tuple(axes), keepdims=bool(keepdims))
+    chosen = () if axes is None else tuple(map(int, axes))
+    axis = chosen if chosen or noop_with_empty_axes else None
+    return reduction(x, axis=axis, keepdims=bool(keepdims))
+
+
+def _along_last_axis(function: Callable[[Array], Array], x: Array, axis: int = 1) -> Array:
+    """Versions of ONNX differ on what any other axis means."""
+    if axis not in (-1, x.ndim - 1):
+        raise InputError("its softmax is not along the last axis. Transpose it, and export again")
+    return function(x)
+
+
+def _convolve(
+    x: Array,
+    kernel: Array,
+    bias: Array | None = None,
+    *,
+    auto_pad: bytes = b"NOTSET",
+    dilations: _Integers | None = None,
+    group: int = 1,
+    kernel_shape: _Integers | None = None,
+    pads: _Integers = (),
+    strides: _Integers | None = None,
+) -> Array:
+    axes = x.ndim - 2
+    given = list(zip(pads[:axes], pads[axes:], strict=True)) or "VALID"
+    y = jax.lax.conv_general_dilated(
+        x,
+        kernel,
+        window_strides=list(strides or [1] * axes),
+        padding={b"NOTSET": given, b"SAME_UPPER": "SAME"}.get(auto_pad, auto_pad.decode()),
+        rhs_dilation=dilations and list(dilations),
+        feature_group_count=group,
+    )
+    return y if bias is None else y + _per_channel(bias, y)
+
+
+def _per_channel(values: Array, x: Array) -> Array:
+    """Channels lie along the second axis."""
+    return values.reshape(-1, *[1] * (x.ndim - 2))
 
 
 def _batch_norm(
@@ -90,6 +133,7 @@ def _batch_norm(
         raise InputError(
             "its BatchNormalization is in training mode. Call eval(), and export again"
         )
+    scale, bias, mean, var = (_per_channel(values, x) for values in (scale, bias, mean, var))
     return (x - mean) / jnp.sqrt(var + epsilon) * scale + bias
 
 
@@ -121,20 +165,25 @@ def _divide(a: Array, b: Array) -> Array:
     return a // b if np.issubdtype(a.dtype, np.integer) else a / b
 
 
+def _hard_sigmoid(x: Array, alpha: float = 0.2, beta: float = 0.5) -> Array:
+    return jnp.clip(alpha * x + beta, 0, 1)
+
+
+_REDUCTIONS: dict[str, Callable[..., Array]] = {
+    "ReduceMean": lambda x, **options: x.mean(**options),
+    "ReduceSum": jnp.sum,
+    "ReduceMax": jnp.max,
+    "ReduceMin": jnp.min,
+    "ReduceL2": jnp.linalg.vector_norm,
+    "ReduceLogSumExp": jax.nn.logsumexp,
+}
+
 OPERATORS: dict[str, Callable[..., object]] = {
     **{
         op: getattr(jnp, op.lower())
         for op in (
-            "Tanh",
-            "Exp",
-            "Log",
-            "Sqrt",
-            "Abs",
-            "MatMul",
-            "Where",
-            "Greater",
-            "Less",
-            "Reciprocal",
+            *("Tanh", "Exp", "Log", "Sqrt", "Abs", "Sin", "Cos", "Reciprocal", "MatMul"),
+            *("Greater", "Less", "IsNaN"),
         )
     },
     **{op: getattr(jax.nn, op.lower()) for op in ("Relu", "Sigmoid", "Softplus", "Mish")},
@@ -145,8 +194,18 @@ OPERATORS: dict[str, Callable[..., object]] = {
             ("Sub", "subtract"),
             ("Mul", "multiply"),
             ("Neg", "negative"),
+            ("Equal", "equal"),
+            ("GreaterOrEqual", "greater_equal"),
+            ("LessOrEqual", "less_equal"),
+            ("Not", "logical_not"),
+            ("And", "logical_and"),
+            ("Or", "logical_or"),
+            ("Where", "where"),
+            ("Tile", "tile"),
         )
     },
+    **{op: functools.partial(_reduce, reduction) for op, reduction in _REDUCTIONS.items()},
+    **RECURRENT,
     "Div": _divide,
     "Pow": jnp.power,
     "Erf": jax.lax.erf,
@@ -156,7 +215,13 @@ OPERATORS: dict[str, Callable[..., object]] = {
     "Selu": lambda x, alpha=1.6732632, gamma=1.050701: gamma * jax.nn.elu(x, alpha),
     "LeakyRelu": lambda x, alpha=0.01: jax.nn.leaky_relu(x, alpha),
     "Gelu": lambda x, approximate=b"none": jax.nn.gelu(x, approximate == b"tanh"),
-    "ReduceMean": _reduce_mean,
+    "Celu": jax.nn.celu,
+    "Softsign": jax.nn.soft_sign,
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": jax.nn.hard_swish,
+    "Softmax": functools.partial(_along_last_axis, jax.nn.softmax),
+    "LogSoftmax": functools.partial(_along_last_axis, jax.nn.log_softmax),
+    "Conv": _convolve,
     "Gemm": _gemm,
     "Clip": _clip,
     "Slice": _slice,
@@ -196,12 +261,18 @@ def result_size(operator: str, inputs: list[np.ndarray], attributes: dict[str, o
     """At most how many values an operator gives, found without computing them."""
     if operator in ("Constant", "Shape"):  # no more than the file holds
         return 0
-    if operator in REARRANGING or operator == "ReduceMean":
+    if operator in REARRANGING or operator in _REDUCTIONS:
         return _count(inputs[0].shape)
     if operator == "ConstantOfShape":
         return _count(np.broadcast_shapes(tuple(inputs[0])))
     if operator == "Expand":
         shape = tuple(inputs[1])
         return max(_count(np.broadcast_shapes(inputs[0].shape, shape)), _count(shape))
+    if operator == "Tile":
+        return _count(inputs[0].shape) * _count(inputs[1])
+    if operator in RECURRENT:
+        steps_and_rows = inputs[0].shape[:2]
+        directions_and_gates = inputs[1].shape[:2]
+        return _count([*steps_and_rows, *directions_and_gates])
     function = functools.partial(OPERATORS[operator], **attributes)
     return _count(jax.eval_shape(function, *inputs).shape)
