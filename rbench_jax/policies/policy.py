@@ -194,7 +194,7 @@ class Policy:
             self.network,
             self.time_feature,
             discrete=self.discrete,
-            stack=self.stack,
+            stack=self.stack if self.stack.frames > 1 else Stack(),
             memory_size=self.memory_size,
         )
 
@@ -206,7 +206,7 @@ class Policy:
             raise InputError(
                 f"the policy takes the shape {self.input_shape}, but {spec.env_id} gives "
                 f"{spec.input_shape}. Check --task, and 'frames' and 'gray' under the card's "
-                "'observation'"
+                f"'observation'. {self._stack_advice(math.prod(spec.input_shape))}".rstrip(". ")
             )
         box = self._output_box(spec)
         self.check_fit(spec.env_id, math.prod(spec.input_shape), box.size)
@@ -318,15 +318,21 @@ class Policy:
                 "One extra input is often RL Zoo's time feature (pass --time-feature) "
                 "or the x position (see env_kwargs)"
             )
-        for extra, flag in ((self.time_feature, ""), (1, " --time-feature")):
-            frames, rest = divmod(self.input_size, observation_size + extra)
-            if fits_actions and frames > 1 and not rest:
-                return (
-                    f"If it takes its last {frames} observations, pass --frame-stack {frames}{flag}"
-                )
+        if fits_actions and (advice := self._stack_advice(observation_size)):
+            return advice
         return _SIZE_HINTS.get(
             family(env_id), "Check --task: the policy was trained on another task or version"
         )
+
+    def _stack_advice(self, observation_size: int) -> str:
+        """The flags that would make its input a stack of these observations, if any would."""
+        padding = "" if self.stack.padding else ", with --frame-padding zero or repeat"
+        for extra, flag in ((self.time_feature, ""), (1, " --time-feature")):
+            frames, rest = divmod(self.input_size, observation_size + extra)
+            if frames > 1 and not rest:
+                flags = f"--frame-stack {frames}{flag}{padding}"
+                return f"If it takes its last {frames} observations, pass {flags}"
+        return ""
 
 
 def _require_finite(tree: dict[str, object]) -> None:

@@ -18,7 +18,7 @@ def with_stack(policy: Policy, hints: Hints) -> Policy:
         )
     frames = hints.frame_stack or recorded.frames
     if frames == 1:
-        return replace(policy, stack=Stack())
+        return policy
     if len(policy.setup.observation_keys) > 1:
         raise InputError(
             "a stack of dict observations is not reproduced here. "

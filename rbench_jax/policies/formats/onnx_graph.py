@@ -81,7 +81,7 @@ class _Step:
             blank = self.blanks[name]
             if values[output].size != blank.size:
                 raise InputError(f"{output!r} does not have the size of {name!r}. {STATE_REMEDY}")
-            memory[name] = values[output].reshape(blank.shape).astype(blank.dtype)
+            memory[name] = values[output].reshape(blank.shape)
         return memory
 
 
