@@ -166,6 +166,10 @@ def test_a_network_too_deep_to_compile():
         [("Add", "row column", "z")],
         [("Gemm", "column row", "z")],
         [("Gather", "row zeros", "z")],
+        [("Tile", "y square", "z")],
+        [("Equal", "row column", "z")],
+        [("Reshape", "row deep", "image"), ("Conv", "image image", "z", {"pads": [HUGE**2] * 2})],
+        [("Reshape", "row long", "steps"), ("RNN", "steps steps steps", "z")],
         [
             (
                 "Concat",
@@ -185,6 +189,7 @@ def test_onnx_operators_that_grow(nodes):
         "zeros": np.zeros(HUGE, "i4"),
     }
     shapes = {"square": [HUGE, HUGE], "cube": [HUGE, HUGE, 3], "hollow": [0, HUGE, HUGE]}
+    shapes |= {"deep": [1, 1, HUGE], "long": [HUGE, 1, 1]}
     write_onnx("a.onnx", nodes, ["z"], one=np.float32(1), **shapes, **vectors)
     assert_refused_cheaply("a.onnx")
 

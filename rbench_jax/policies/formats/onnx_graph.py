@@ -65,6 +65,12 @@ class _Step:
         rescaling = [node for node in self.nodes if node.operator in onnx_squash.RESCALING]
         return [node for node in rescaling if raw.intersection(node.inputs)]
 
+    def describe(self, needs_tanh: bool) -> str:
+        operators = " ".join(node.operator for node in self.nodes if node.operator != "Constant")
+        tanh = ", then tanh" if needs_tanh else ""
+        states = "".join(f"; {out!r} feeds {name!r}" for name, out in self.ports.states.items())
+        return f"{operators}, to the output {self.ports.action!r}{tanh}{states}"
+
     def values(self, weights: _Arrays, seen: Array, memory: _Arrays) -> dict[str, Any]:
         """All that the graph computes, by name."""
         observation = self.ports.observation
@@ -104,6 +110,17 @@ def _logits(graph: GraphProto, action: str) -> str | None:
     passed_on = sources_of([action], nodes, REARRANGING | {"Cast"})
     choices = (node for node in nodes if node.operator == "ArgMax" and node.outputs[0] in passed_on)
     return next((node.inputs[0] for node in choices), None)
+
+
+def _has_frames_last(shape: tuple[int, ...], hints: Hints) -> bool:
+    """Whether a stack goes in as [feature, frame], as a convolution over time takes it."""
+    frames = hints.frame_stack or 1
+    if frames > 1 and shape[-2:] == (frames, frames):
+        raise InputError(
+            f"either axis of its {frames} x {frames} input could be the frames. "
+            "Export it with a flat input, in which the oldest frame comes first"
+        )
+    return frames > 1 and shape[-1] == frames
 
 
 def _check_steps(step: _Step, values: dict[str, Any], hints: Hints) -> None:
@@ -158,16 +175,11 @@ def load(path: Path, hints: Hints) -> Policy:
 
     shape = blanks[ports.observation].shape
     is_image = len(shape) == 4 and any(node.operator == "Conv" for node in nodes)
-    # A policy is given its channels, or its frames, one after another.
-    if is_image:
-        leading = shape[-1] if shape[-1] < shape[1] else 1
-    else:
-        is_turned = len(shape) > 1 and shape[-2] != shape[-1] == hints.frame_stack
-        leading = shape[-1] if is_turned else 1
+    is_turned = shape[-1] < shape[1] if is_image else _has_frames_last(shape, hints)
 
     def actor(weights: _Arrays, seen: Array, *memory: _Arrays) -> Array | tuple[Array, _Arrays]:
-        if leading > 1:
-            seen = seen.reshape(leading, -1).T
+        if is_turned:  # it is given one channel, or one frame, after another
+            seen = seen.reshape(shape[-1], -1).T
         values = step.values(weights, seen, dict(*memory))
         _check_steps(step, values, hints)
         if is_image:
@@ -176,17 +188,14 @@ def load(path: Path, hints: Hints) -> Policy:
         action = jnp.tanh(output) if needs_tanh else output
         return (action, step.next_memory(values)) if memory else action
 
-    operators = " ".join(node.operator for node in nodes if node.operator != "Constant")
-    actor.__name__ = f"{operators}, to the output {ports.action!r}"
-    actor.__name__ += ", then tanh" if needs_tanh else ""
-    actor.__name__ += "".join(f"; {b!r} feeds {a!r}" for a, b in sorted(ports.states.items()))
+    actor.__name__ = step.describe(needs_tanh)
     # A first trace, so that a damaged graph is refused in those words.
     seen = jax.ShapeDtypeStruct((math.prod(shape),), jnp.float32)
     jax.eval_shape(actor, weights, seen, step.first_memory)
     policy = function_policy(actor, weights, seen.size, "ONNX", step.first_memory or None)
 
     if is_image:
-        image = (leading, *shape[1:3]) if shape[-1] < shape[1] else shape[1:]
+        image = (shape[-1], *shape[1:3]) if is_turned else shape[1:]
         policy = replace(policy, input_shape=image, setup=Setup(image_shape=image))
     if step.rescalings:
         policy = replace(policy, evidence=Evidence(built_in="the graph rescales its input already"))

@@ -85,6 +85,7 @@ def _attributes(node: NodeProto) -> dict[str, Any]:
 
 def outline(graph: GraphProto) -> list[Node]:
     """All the nodes, whether they are supported or not, without their attributes."""
+    budget.spend(4 * budget.OBJECT_BYTES * len(graph.node))
     return [
         Node(
             node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}",

@@ -269,10 +269,10 @@ def result_size(operator: str, inputs: list[np.ndarray], attributes: dict[str, o
         shape = tuple(inputs[1])
         return max(_count(np.broadcast_shapes(inputs[0].shape, shape)), _count(shape))
     if operator == "Tile":
-        return _count(inputs[0].shape) * _count(inputs[1])
+        return _count(inputs[0].shape) * _count(np.broadcast_shapes(tuple(inputs[1])))
     if operator in RECURRENT:
         steps_and_rows = inputs[0].shape[:2]
-        directions_and_gates = inputs[1].shape[:2]
+        directions_and_gates = inputs[2].shape[:2]
         return _count([*steps_and_rows, *directions_and_gates])
     function = functools.partial(OPERATORS[operator], **attributes)
     return _count(jax.eval_shape(function, *inputs).shape)

@@ -61,7 +61,8 @@ def find_ports(graph: GraphProto, inputs: list[str]) -> Ports:
     nodes = outline(graph)
     # The searches below go through the nodes once for each port and each gate.
     ports = len(inputs) + len(outputs)
-    budget.check_network_size(max(10 * ports, len(nodes) // 2), 0)
+    connections = sum(len(node.inputs) + len(node.outputs) for node in nodes)
+    budget.check_network_size(max(10 * ports, connections // 5), 0)
     possible = [name for name in given if not _OBSERVATION.fullmatch(name)]
     states = _joined({}, _links_by_gates(possible, outputs, nodes))
     states = _joined(states, _links_by_name(possible, outputs))
@@ -81,7 +82,8 @@ def find_ports(graph: GraphProto, inputs: list[str]) -> Ports:
             "expected one observation input beside the states and `noise`, "
             f"but found {', '.join(loose) or 'none'}. {STATE_REMEDY}"
         )
-    return Ports(loose[0], action, {name: states[name] for name in states.keys() & used}, starts)
+    carried = {name: states[name] for name in given if name in used and name in states}
+    return Ports(loose[0], action, carried, starts)
 
 
 def _action_output(outputs: list[str], states: set[str]) -> str:

@@ -79,7 +79,7 @@ def _run(
     _, gates, width = hidden_weights.shape
     blank = jnp.zeros((len(reversals), x.shape[1], width), x.dtype)
     given = (*initial, None, None)[: cell.states]
-    first = [blank if part is None else part for part in given]
+    first = [blank if part is None else part.reshape(blank.shape) for part in given]
     if biases is None:
         biases = jnp.zeros((len(reversals), 2 * gates), x.dtype)
 
