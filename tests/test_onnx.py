@@ -223,6 +223,21 @@ def test_an_episodes_start_is_flagged_and_a_critics_state_is_left_out():
     np.testing.assert_allclose(actions_of(policy, np.zeros((3, 1), "f")), 0.1, rtol=1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("nodes", "rescales"),
+    [
+        ([("Concat", "last obs", "both", {"axis": 1}), ("Sub", "both mean", "action")], True),
+        ([("Sub", "obs last", "action")], False),
+    ],
+)
+def test_arithmetic_on_a_state_is_not_taken_for_a_normaliser(nodes, rescales):
+    nodes = [*nodes, ("Add", "obs mean", "last_out")]
+    inputs = {"obs": [1, 2], "last": [1, 2]}
+    model = model_of(nodes, inputs, {"action": None, "last_out": None}, mean=np.float32(0))
+    assert bool(loaded(model, Hints()).evidence.built_in) == rescales
+
+
 def test_a_choice_within_the_action_is_not_taken_for_the_action():
     nodes = [("ArgMax", "y", "first", {"axis": 1}), ("Concat", "first first", "a", {"axis": 1})]
     with pytest.raises(InputError, match="ArgMax is not supported"):

@@ -61,9 +61,18 @@ class _Step:
     @cached_property
     def rescalings(self) -> list[Node]:
         """The nodes that shift or scale the observation as it comes in."""
-        raw = depending_on([self.ports.observation], self.nodes, onnx_squash.KEEPING_RANGE)
-        rescaling = [node for node in self.nodes if node.operator in onnx_squash.RESCALING]
-        return [node for node in rescaling if raw.intersection(node.inputs)]
+        raw = {self.ports.observation}
+        for node in self.nodes:
+            if node.operator in onnx_squash.KEEPING_RANGE and raw.intersection(node.inputs):
+                raw.update(node.outputs)
+        remembered = depending_on(self.ports.states, self.nodes) - raw
+        to_action = sources_of([self.ports.action], self.nodes)
+        return [
+            node
+            for node in self.nodes
+            if node.operator in onnx_squash.RESCALING and node.outputs[0] in to_action
+            if raw.intersection(node.inputs) and remembered.isdisjoint(node.inputs)
+        ]
 
     def describe(self, needs_tanh: bool) -> str:
         operators = " ".join(node.operator for node in self.nodes if node.operator != "Constant")

@@ -95,20 +95,20 @@ def _convolve(
     bias: Array | None = None,
     *,
     auto_pad: bytes = b"NOTSET",
-    dilations: _Integers | None = None,
+    dilations: Sequence[int] = (),
     group: int = 1,
-    kernel_shape: _Integers | None = None,
-    pads: _Integers = (),
-    strides: _Integers | None = None,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
 ) -> Array:
     axes = x.ndim - 2
     given = list(zip(pads[:axes], pads[axes:], strict=True)) or "VALID"
     y = jax.lax.conv_general_dilated(
         x,
         kernel,
-        window_strides=list(strides or [1] * axes),
+        window_strides=strides or [1] * axes,
         padding={b"NOTSET": given, b"SAME_UPPER": "SAME"}.get(auto_pad, auto_pad.decode()),
-        rhs_dilation=dilations and list(dilations),
+        rhs_dilation=dilations or [1] * axes,
         feature_group_count=group,
     )
     return y if bias is None else y + _per_channel(bias, y)

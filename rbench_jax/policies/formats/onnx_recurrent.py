@@ -70,7 +70,8 @@ def _run(
     settings = {name: value for name, value in settings.items() if value}
     has_peepholes = any(part is not None for part in initial[cell.states :])
     is_whole = lengths is None or (isinstance(lengths, np.ndarray) and (lengths == len(x)).all())
-    is_usual = activations in (None, cell.activations * len(reversals))
+    usual = cell.activations * len(reversals)
+    is_usual = not activations or list(map(bytes.lower, activations)) == usual
     if has_peepholes or not is_whole or not is_usual or settings.keys() - {"linear_before_reset"}:
         raise InputError(
             "its recurrent layer has peepholes, sequence lengths, or activations or settings of "
@@ -100,7 +101,7 @@ def _run(
 
 
 RECURRENT = {
-    "LSTM": partial(_run, _Cell(_lstm, [b"Sigmoid", b"Tanh", b"Tanh"], states=2)),
-    "GRU": partial(_run, _Cell(_gru, [b"Sigmoid", b"Tanh"])),
-    "RNN": partial(_run, _Cell(_rnn, [b"Tanh"])),
+    "LSTM": partial(_run, _Cell(_lstm, [b"sigmoid", b"tanh", b"tanh"], states=2)),
+    "GRU": partial(_run, _Cell(_gru, [b"sigmoid", b"tanh"])),
+    "RNN": partial(_run, _Cell(_rnn, [b"tanh"])),
 }
