@@ -19,7 +19,7 @@ from rbench_jax.rollout.functional import make, refuse_unmeasured, scenario_of
 from rbench_jax.rollout.vector_env import CompiledVectorEnv
 from rbench_jax.shifts.observation import Attack
 from rbench_jax.tasks.card import HostedCard, TaskSource, load_card
-from rbench_jax.tasks.registry import TASKS, current_id, is_hosted
+from rbench_jax.tasks.registry import is_hosted, is_in_gymnasium
 
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
@@ -43,9 +43,8 @@ def make_env(
     """
     card = load_card(task)
     seed = validate(Options, {"seed": seed}).seed
-    env_id = current_id(card.env_id)
-    if not is_hosted(card) and TASKS[env_id].is_gymnasiums:
-        card = HostedCard.of(card, env_id=env_id)
+    if not is_hosted(card) and is_in_gymnasium(card.env_id):
+        card = HostedCard.of(card)
     scenario = scenario_of(card, shifts)
     refuse_unmeasured([scenario])
     attacked = None

@@ -20,7 +20,7 @@ from rbench_jax import InputError, evaluate, host_policy, make_env
 from rbench_jax.hosted import recipe
 from rbench_jax.hosted.fingerprint import digest_values
 from rbench_jax.shifts.modes import parse_shifts
-from rbench_jax.tasks.card import load_card
+from rbench_jax.tasks.card import HostedCard, load_card
 from rbench_jax.tasks.registry import is_hosted, task_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbench_jax.ProtocolWarning")
@@ -214,7 +214,7 @@ def test_no_subclass_or_wrapper_is_taken_for_the_stock_task(register):
     assert not is_hosted(load_card("Hopper-v5")) and not is_hosted(
         load_card({"env_id": "Hopper-v4"})
     )
-    assert task_of(load_card("Hopper-v4")).make().spec.id == "Hopper-v4"
+    assert task_of(HostedCard.of(load_card("Hopper-v4"))).make().spec.id == "Hopper-v4"
     register("Walker2d-v4", "gymnasium.envs.mujoco.walker2d_v5:Walker2dEnv")
     assert is_hosted(load_card({"env_id": "Walker2d-v4"}))
     assert is_hosted(load_card(Doubled)) and is_hosted(load_card(HopperEnv))

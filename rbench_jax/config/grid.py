@@ -36,6 +36,8 @@ TASK_GRIDS = {
     "FetchReachDense-v4": {"part1": "part1_fetchreach"},
     "LunarLander-v3": {"part1": "part1_lunarlander"},
     "LunarLanderContinuous-v3": {"part1": "part1_lunarlander"},
+    "Pusher-v2": {"part3": "part3_pusher"},
+    "Pusher-v4": {"part3": "part3_pusher"},
     "Pusher-v5": {"part3": "part3_pusher"},
     "Pusher-v5s": {"part3": "part3_pusher"},
     "PointMaze_Open-v3": {"part1": "part1_pointmaze_open"},

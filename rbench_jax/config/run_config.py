@@ -11,7 +11,7 @@ from rbench_jax.errors import InputError
 from rbench_jax.files.schema import Text, is_blank, or_empty, validate
 from rbench_jax.files.training_seed import seed_in_config
 from rbench_jax.tasks.card import Arguments, TaskCard, place_in_card
-from rbench_jax.tasks.registry import checked_arguments, current_id, task_of
+from rbench_jax.tasks.registry import checked_arguments, task_of
 
 _RULE = re.compile(r"best|last|latest|final|last\W*\d+", re.IGNORECASE)
 _RULE_KEYS = ("checkpoint", "checkpoint_rule", "eval_checkpoint", "ckpt", "ckpt_rule", "rule")
@@ -211,9 +211,8 @@ def _card_agrees(
         return True
     try:
         card = read_card()
-        env_id = current_id(card.env_id)
-        changed = checked_arguments(env_id, card.env_kwargs | dict(arguments))
-        if changed != checked_arguments(env_id, card.env_kwargs):
+        changed = checked_arguments(card.env_id, card.env_kwargs | dict(arguments))
+        if changed != checked_arguments(card.env_id, card.env_kwargs):
             return False
         return time_limit in (None, card.max_episode_steps or task_of(card).time_limit)
     except InputError:

@@ -8,7 +8,7 @@ from rbench_jax.files.schema import validate
 from rbench_jax.policies.policy import Policy, Setup
 from rbench_jax.spec import CONTINUOUS_ACTIONS, Box
 from rbench_jax.tasks.card import Observation, TaskCard, beside
-from rbench_jax.tasks.registry import TASKS, checked_arguments, current_id, is_hosted, task_of
+from rbench_jax.tasks.registry import TASKS, checked_arguments, is_hosted, task_of
 from rbench_jax.tasks.walk import Walk
 
 
@@ -47,7 +47,7 @@ def _with_channels_first(card: TaskCard, shape: tuple[int, ...]) -> TaskCard:
 def _with_env_kwargs(card: TaskCard, setup: Setup) -> TaskCard:
     if not setup.env_kwargs or setup.source is None:
         return card
-    env_id = current_id(card.env_id)
+    env_id = card.env_id
     trained = beside(setup.env_kwargs, setup.source.parent)
     for name in sorted(trained.keys() & card.env_kwargs.keys()):
         on_card = card.env_kwargs[name]
@@ -110,7 +110,7 @@ def _refuse_ambiguous_box(card: TaskCard, policy: Policy) -> None:
     """With the stock model's box, it was trained either on that model or behind RescaleAction."""
     if "xml_file" not in card.env_kwargs or "xml_file" in (policy.setup.env_kwargs or {}):
         return
-    if is_hosted(card) or issubclass(TASKS[current_id(card.env_id)], Walk):
+    if is_hosted(card) or issubclass(TASKS[card.env_id], Walk):
         return  # there is no stock model
     stock = _action_box(card.model_copy(update={"env_kwargs": {}}))
     if policy.trained_box and stock.matches(policy.trained_box):

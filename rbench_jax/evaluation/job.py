@@ -26,6 +26,7 @@ from rbench_jax.rollout.runner import Runner
 from rbench_jax.shifts.observation import Attack
 from rbench_jax.shifts.selection import names_of, select
 from rbench_jax.tasks.task import NEEDS_KEYS, Task
+from rbench_jax.tasks.versions import EARLIER
 
 
 def why_no_attack(policy: Policy, attack_recurrent: bool) -> str | None:
@@ -259,12 +260,12 @@ class Job:
             yield from (f"{label}: {note}" for note in policy.notes)
         scored_on = self.plan.nominal.task.env_id
         latest = found.policies[-1]
-        for trained_on in (self.plan.card.env_id, latest.env_id or latest.path_env_id):
-            if trained_on and trained_on != scored_on:
-                warning = (
-                    f"{found.label}: seems to have been trained on {trained_on}, "
-                    f"but is scored on {scored_on}"
-                )
-                if family(trained_on) == family(scored_on) == "Walker2d":
-                    warning += "; Walker2d had another foot friction before v5"
-                yield warning
+        trained_on = latest.env_id or latest.path_env_id
+        if trained_on and trained_on != scored_on:
+            warning = (
+                f"{found.label}: seems to have been trained on {trained_on}, "
+                f"but is scored on {scored_on}"
+            )
+            if trained_on in EARLIER and family(trained_on) == family(scored_on):
+                warning += f". For its own version, pass --task {trained_on}"
+            yield warning

@@ -9,6 +9,7 @@ from rbench_jax.results.model import ConditionEntry
 from rbench_jax.results.result import NEAR_RANDOM
 from rbench_jax.tasks.card import is_users_task
 from rbench_jax.tasks.registry import checked_arguments
+from rbench_jax.tasks.versions import latest_id
 
 #: On a task's own scale, a random policy scores 0 and an expert 100.
 LOW_SCORE = 5.0
@@ -49,10 +50,11 @@ BASELINES = {
 
 
 def _baseline(job: Job) -> Baseline | None:
-    """It holds only for the task as it was measured."""
+    """It holds only for the task as it was measured, or an earlier version of that."""
     nominal = job.plan.nominal
-    baseline = None if is_users_task(job.plan.card) else BASELINES.get(nominal.task.env_id)
-    changed = checked_arguments(nominal.task.env_id, job.plan.card.env_kwargs)
+    env_id = nominal.task.env_id
+    baseline = None if is_users_task(job.plan.card) else BASELINES.get(latest_id(env_id))
+    changed = checked_arguments(env_id, job.plan.card.env_kwargs)
     is_stock = all(name.startswith(_OBSERVATION_ARGUMENTS) for name in changed)
     return baseline if baseline and is_stock and baseline.horizon == nominal.horizon else None
 

@@ -6,6 +6,7 @@ from rbench_jax.reporting.pooling import Panel
 from rbench_jax.reporting.sheets import Row, Sheet, comparisons, panel_sheets, rollup_estimates
 from rbench_jax.reporting.statistics import Estimate
 from rbench_jax.results.rollup import Mean, combine
+from rbench_jax.tasks.versions import EARLIER
 
 ALL_TASKS = "all tasks"
 _PART_1 = "part1"
@@ -27,7 +28,12 @@ def _mean_of_tasks(parts: Sequence[Estimate]) -> Estimate:
     return Estimate(mean.value, seeds, skipped=mean.skipped, diverged=mean.diverged)
 
 
-def _task_means(panels: Sequence[Panel], grid: str) -> Iterator[Sheet]:
+def _span(task: str) -> str:
+    """The tables that a task counts in. Those of an earlier version are kept apart."""
+    return f"{ALL_TASKS} (v{EARLIER[task]})" if task in EARLIER else ALL_TASKS
+
+
+def _task_means(panels: Sequence[Panel], grid: str, span: str) -> Iterator[Sheet]:
     per_task = [rollup_estimates(panel) for panel in panels]
     for title in ("by quartile", "by axis", "by channel"):
         if not all(title in tables for tables in per_task):
@@ -44,10 +50,10 @@ def _task_means(panels: Sequence[Panel], grid: str) -> Iterator[Sheet]:
             for method in sorted(parts)
         }
         about = "score, mean of those of a method's tasks that have the column"
-        yield Sheet(grid, ALL_TASKS, title, about=about, rows=rows)
+        yield Sheet(grid, span, title, about=about, rows=rows)
 
 
-def _overall_sheets(panels: Sequence[Panel], notes: list[str]) -> Iterator[Sheet]:
+def _overall_sheets(panels: Sequence[Panel], span: str, notes: list[str]) -> Iterator[Sheet]:
     # A task's own Part 1 grid sorts last, and so wins.
     by_task = {panel.task: panel for panel in panels}
     scored = [panel for panel in by_task.values() if panel.measure == "score"]
@@ -61,19 +67,19 @@ def _overall_sheets(panels: Sequence[Panel], notes: list[str]) -> Iterator[Sheet
     }
     if partial := [method for method in methods if len(tasks[method]) < len(scored)]:
         notes.append(
-            f"{grid}: '{ALL_TASKS}' spans each method's own tasks, so compare rows only where "
+            f"{grid}: '{span}' spans each method's own tasks, so compare rows only where "
             f"those are the same. Not scored on every task: {', '.join(partial)}"
         )
     if left_out := [f"{panel.task} on {panel.grid}" for panel in panels if panel not in scored]:
         notes.append(
-            f"{grid}: '{ALL_TASKS}' takes each task once, and only with a score range. "
+            f"{grid}: '{span}' takes each task once, and only with a score range. "
             f"It leaves out {', '.join(left_out)}"
         )
     rows: dict[str, Row] = {method: {"tasks": ", ".join(tasks[method])} for method in methods}
     about = "the tasks that each method was scored on"
-    yield Sheet(grid, ALL_TASKS, "methods", about=about, rows=rows)
-    yield from _task_means(scored, grid)
-    yield from comparisons(scored, grid, ALL_TASKS)
+    yield Sheet(grid, span, "methods", about=about, rows=rows)
+    yield from _task_means(scored, grid, span)
+    yield from comparisons(scored, grid, span)
 
 
 def build_sheets(panels: Sequence[Panel], notes: list[str]) -> Iterator[Sheet]:
@@ -85,4 +91,6 @@ def build_sheets(panels: Sequence[Panel], notes: list[str]) -> Iterator[Sheet]:
         part.sort(key=lambda panel: panel.grid != _PART_1_GRIDS[0])
         for panel in part:
             yield from panel_sheets(panel)
-        yield from _overall_sheets(part, notes)
+        for span in sorted({_span(panel.task) for panel in part}):
+            spanned = [panel for panel in part if _span(panel.task) == span]
+            yield from _overall_sheets(spanned, span, notes)

@@ -25,6 +25,7 @@ from rbench_jax.files.schema import (
 )
 from rbench_jax.files.yaml_text import read_yaml
 from rbench_jax.hosted.recipe import BENCHMARK_IDS, is_users_own
+from rbench_jax.tasks.versions import EARLIER, latest_id
 
 MAX_FRAMES = 64
 # What people call a card's keys, or write outside the key that should hold it.
@@ -216,6 +217,9 @@ def load_card(task: TaskSource) -> TaskCard:
         return TaskCard(env_id=str(task))
     if str(task).lower() == "fetchreachdense-v4":  # Gymnasium-Robotics' id of the benchmark's v3
         return load_card("fetchreach")
+    for env_id in EARLIER:
+        if env_id.lower() == str(task).lower():
+            return load_card(latest_id(env_id)).model_copy(update={"env_id": env_id, "name": None})
     path = Path(task)
     names = bundled.names(bundled.TASKS)
     if str(task).lower() in names:
@@ -224,8 +228,6 @@ def load_card(task: TaskSource) -> TaskCard:
         cards = [load_card(name) for name in names]
         if matches := [card for card in cards if card.env_id.lower() == str(task).lower()]:
             return matches[0]
-        if ".mujoco." in str(getattr(gymnasium.registry.get(task), "entry_point", "")):
-            return HostedCard(env_id=str(task))  # a v4, which a card would take for the v5
         is_known = any(card.env_id.lower().startswith(str(task).lower()[:-1]) for card in cards)
         if task in BENCHMARK_IDS or (re.fullmatch(r".+-v\d+", str(task)) and not is_known):
             return TaskCard(env_id=str(task))  # the registry says if it cannot run

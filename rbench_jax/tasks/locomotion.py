@@ -10,6 +10,7 @@ from rbench_jax.physics.symmetry import is_same_all_along_x
 from rbench_jax.tasks.task import Arguments, StepResult, Task, all_hold, margin
 
 _POSITIONS = "exclude_current_positions_from_observation"
+ANT_CONTACTS = "include_cfrc_ext_in_observation"
 _RUNNING = ("forward_reward_weight", "ctrl_cost_weight")
 _STANDING = (*_RUNNING, "healthy_reward", "terminate_when_unhealthy", "healthy_z_range")
 
@@ -119,17 +120,18 @@ class Ant(_FreeLocomotion):
     """A quadruped, which pays for its contact forces."""
 
     end_effector = "aux_1"
-    reads = ("xpos", "cfrc_ext")
+    reads: tuple[str, ...] = ("xpos", "cfrc_ext")
     argument_names = (*_STANDING, "contact_cost_weight", "contact_force_range")
-    option_names = (_POSITIONS, "include_cfrc_ext_in_observation", "main_body")
+    option_names = (_POSITIONS, ANT_CONTACTS, "main_body")
+    first_contact_row = 1  # after the world's
 
     def x(self, state: Physics) -> Array:
         return self.position(state, self.options["main_body"])[0]
 
     def extra_observations(self, arguments: Arguments, state: Physics) -> list[Array]:
-        if not self.options["include_cfrc_ext_in_observation"]:
+        if not self.options[ANT_CONTACTS]:
             return []
-        return [self._contacts(arguments, state)[1:]]  # without the world's
+        return [self._contacts(arguments, state)[self.first_contact_row :]]
 
     def extra_terms(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
         contacts = self._contacts(arguments, state)
@@ -141,7 +143,7 @@ class Ant(_FreeLocomotion):
 
 
 #: Each of Humanoid's optional observations, and how many leading rows it leaves out.
-_HUMANOID_FIELDS = {"cinert": 1, "cvel": 1, "qfrc_actuator": 6, "cfrc_ext": 1}
+HUMANOID_FIELDS = {"cinert": 1, "cvel": 1, "qfrc_actuator": 6, "cfrc_ext": 1}
 
 
 def _impact(state: Physics, weight: Array, bounds: Array) -> Array:
@@ -152,9 +154,9 @@ class Humanoid(_FreeLocomotion):
     """A 3-D biped, whose speed is that of its centre of mass."""
 
     end_effector = "right_foot"
-    reads = (*_HUMANOID_FIELDS, "subtree_com")
+    reads = (*HUMANOID_FIELDS, "subtree_com")
     argument_names: tuple[str, ...] = (*_STANDING, "contact_cost_weight", "contact_cost_range")
-    option_names = (_POSITIONS, *(f"include_{name}_in_observation" for name in _HUMANOID_FIELDS))
+    option_names = (_POSITIONS, *(f"include_{name}_in_observation" for name in HUMANOID_FIELDS))
 
     def x(self, state: Physics) -> Array:
         return state.readings["subtree_com"][0, 0]  # the x of the whole model's centre of mass
@@ -162,7 +164,7 @@ class Humanoid(_FreeLocomotion):
     def extra_observations(self, arguments: Arguments, state: Physics) -> list[Array]:
         return [
             state.readings[name][first:]
-            for name, first in _HUMANOID_FIELDS.items()
+            for name, first in HUMANOID_FIELDS.items()
             if self.options[f"include_{name}_in_observation"]
         ]
 

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -15,11 +14,12 @@ from rbench_jax.files.schema import validate
 from rbench_jax.hosted.recipe import BENCHMARK_IDS, Maker, is_users_own, maker_of
 from rbench_jax.hosted.task import HostedTask
 from rbench_jax.physics.warnings import quiet_mujoco
-from rbench_jax.tasks import arms, door, fetch, locomotion, maze, pendulums, walk
+from rbench_jax.tasks import arms, door, earlier, fetch, locomotion, maze, pendulums, walk
 from rbench_jax.tasks.arguments import RENDERING
 from rbench_jax.tasks.card import REGISTERED, HostedCard, TaskCard
 from rbench_jax.tasks.fingerprint import digest_code
 from rbench_jax.tasks.task import Task
+from rbench_jax.tasks.versions import RETIRED
 
 TASKS: dict[str, type[Task]] = {
     "AdroitHandDoor-v1": door.Door,
@@ -41,6 +41,7 @@ TASKS: dict[str, type[Task]] = {
     "Swimmer-v5": locomotion.Swimmer,
     "Walk-v0": walk.Walk,
     "Walker2d-v5": locomotion.Walker2d,
+    **earlier.TASKS,
 }
 
 
@@ -116,16 +117,14 @@ def register_task[Registered: type[Task]](env_id: str) -> Callable[[Registered],
     return register
 
 
-def current_id(env_id: str) -> str:
-    """v5 stands in for a task's earlier versions, which MuJoCo no longer reproduces."""
-    latest = re.sub(r"-v[234]$", "-v5", env_id)
-    is_superseded = env_id not in TASKS and latest in TASKS and not is_users_own(env_id)
-    return latest if is_superseded else env_id
+def is_in_gymnasium(env_id: str) -> bool:
+    """Whether Gymnasium can play a compiled task in its place."""
+    return TASKS[env_id].is_gymnasiums and env_id not in RETIRED
 
 
 def is_hosted(card: TaskCard) -> bool:
     """Whether the task is played by the Gymnasium runner."""
-    return isinstance(card, HostedCard) or not is_compiled(current_id(card.env_id))
+    return isinstance(card, HostedCard) or not is_compiled(card.env_id)
 
 
 def _maker(card: TaskCard) -> Maker:
@@ -133,7 +132,7 @@ def _maker(card: TaskCard) -> Maker:
         return functools.partial(card.make, **card.env_kwargs)
     env_id = card.env_id
     if is_compiled(env_id):
-        if not TASKS[env_id].is_gymnasiums:
+        if not is_in_gymnasium(env_id):
             raise InputError(f"{env_id} exists only as a compiled task. Leave the engine on 'auto'")
         checked_arguments(env_id, card.env_kwargs)  # which also imports what registers the id
     elif env_id.endswith("()"):
@@ -159,10 +158,8 @@ def task_of(card: TaskCard) -> Task:
 
 
 def _with_own_ending(card: TaskCard) -> Task:
-    env_id = current_id(card.env_id)
+    env_id = card.env_id
     if is_hosted(card):
-        if not card.env_id.endswith("-v4"):  # which Gymnasium can still play
-            card = card.model_copy(update={"env_id": env_id})
         return HostedTask(card, _maker(card))
     if card.frames:
         raise InputError(f"'frames' and 'gray' are for images, and {env_id} observes none")

@@ -140,11 +140,10 @@ class Task(ABC):
         self.action_size = len(self.action_low)
         if type(self).control is Task.control:
             self.action_names = tuple(names_of(self.model, "actuator"))
-        shape = (sum(self.entries.values()),) if self.entries else env.observation_space.shape
         #: What shifts and policies bind to.
         self.spec = Spec(
             env_id=env_id,
-            observation_shape=shape,
+            observation_shape=self.observed_shape(env),
             action_space=Box(self.action_low, self.action_high),
             step_length=getattr(self.env, "dt", None),
             model=self.model,
@@ -176,6 +175,10 @@ class Task(ABC):
         self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
     ) -> StepResult:
         """The reward's terms, health and goals of the step from `before` to `after`."""
+
+    def observed_shape(self, env: gymnasium.Env) -> tuple[int, ...]:
+        """Of what `observe` gives."""
+        return (sum(self.entries.values()),) if self.entries else env.observation_space.shape
 
     def control(self, state: Physics, action: Array) -> Array:
         """The model's `ctrl` for an action, once that has met its shifts."""
