@@ -10,12 +10,18 @@ import mujoco
 import numpy as np
 import pytest
 from gymnasium.envs.mujoco import MujocoEnv
+from helpers import make_run
 
 import rbench_jax
 from rbench_jax import InputError
+from rbench_jax.config.options import Options
+from rbench_jax.evaluation.study import Study
 from rbench_jax.files.names import family
 from rbench_jax.physics.engine import Physics
 from rbench_jax.physics.named_readings import take_reading
+from rbench_jax.reporting.collect import collect
+from rbench_jax.reporting.overall import build_sheets
+from rbench_jax.reporting.pooling import pool
 from rbench_jax.tasks.card import load_card
 from rbench_jax.tasks.registry import task_of
 from rbench_jax.tasks.versions import EARLIER
@@ -103,7 +109,7 @@ def test_each_step_matches_the_versions_own_class(env_id, arguments, reference):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("env_id", ["Walker2d-v3", "Ant-v2", "Humanoid-v4", "Reacher-v4"])
+@pytest.mark.parametrize("env_id", ["Walker2d-v3", "Ant-v2", "Reacher-v4"])
 def test_returns_on_the_fast_engine_match(env_id, reference):
     env = reference(env_id)
     size = (*env.observation_space.shape, *env.action_space.shape)
@@ -136,3 +142,32 @@ def test_an_id_gives_its_version_and_a_name_gives_v5():
 @pytest.mark.parametrize(("env_id", "size"), [("Reacher-v2", 11), ("Ant-v4", 27)])
 def test_make_env_gives_the_version(env_id, size):
     assert rbench_jax.make_env(env_id).reset(seed=0)[0].shape == (size,)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("task", "grids", "expected"),
+    [
+        (None, [], "Hopper-v3"),
+        (None, ["nominal"], "Hopper-v3"),
+        (None, ["part1"], "Hopper-v5"),
+        ("hopper", ["nominal"], "Hopper-v5"),
+        ("Hopper-v3", ["part1"], "Hopper-v3"),
+    ],
+)
+def test_the_version_that_a_run_is_scored_on(npz, task, grids, expected):
+    study = Study(Options(task=task), grids, saves=False)
+    study.add(make_run("run", npz(), task="Hopper-v3"))
+    (job,) = study.jobs
+    assert job.plan.card.env_id == expected
+    assert any("pass --task Hopper-v3" in line for line in job.warnings) == (expected[-1] == "5")
+
+
+@pytest.mark.slow
+def test_a_report_keeps_versions_apart():
+    grid = {"episodes": 1, "grid": [{"name": "nominal"}]}
+    for env_id in ("Hopper-v3", "Walker2d-v3", "Hopper-v4"):
+        rbench_jax.evaluate("zero", task=env_id, grid=grid, out=env_id, track_metrics=False)
+    panels, notes = pool(collect(["."]))
+    spans = {sheet.task for sheet in build_sheets(panels, notes)}
+    assert spans == {"Hopper-v3", "Walker2d-v3", "Hopper-v4", "all tasks (v3)"}

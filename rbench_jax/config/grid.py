@@ -194,6 +194,11 @@ def _bundled_grid(stem: str) -> Grid:
     return _read_grid(bundled.GRIDS / f"{stem}.yaml")
 
 
+def is_benchmarks(grid: Grid) -> bool:
+    """Whether it is one of the benchmark's parts, as bundled."""
+    return Path(grid.source).parent == bundled.GRIDS and grid.name.startswith("part")
+
+
 def load_grid(grid: GridSource | Grid) -> Grid:
     """Take a bundled grid's name, the path of a grid file, or a file's content."""
     if isinstance(grid, Grid):

@@ -47,19 +47,18 @@ def _with_channels_first(card: TaskCard, shape: tuple[int, ...]) -> TaskCard:
 def _with_env_kwargs(card: TaskCard, setup: Setup) -> TaskCard:
     if not setup.env_kwargs or setup.source is None:
         return card
-    env_id = card.env_id
     trained = beside(setup.env_kwargs, setup.source.parent)
     for name in sorted(trained.keys() & card.env_kwargs.keys()):
         on_card = card.env_kwargs[name]
-        as_trained = checked_arguments(env_id, {name: trained[name]})
-        if as_trained != checked_arguments(env_id, {name: on_card}):
+        as_trained = checked_arguments(card.env_id, {name: trained[name]})
+        if as_trained != checked_arguments(card.env_id, {name: on_card}):
             raise InputError(
                 f"the policy was trained with {name}={trained[name]!r}, but the task card says "
                 f"{on_card!r}. Make the card agree. To score on another value, set it in a "
                 "condition's env_kwargs"
             )
     card = card.model_copy(
-        update={"env_kwargs": checked_arguments(env_id, trained) | card.env_kwargs}
+        update={"env_kwargs": checked_arguments(card.env_id, trained) | card.env_kwargs}
     )
     task_of(card)  # here, so that a model file that is missing is blamed on these settings
     return card

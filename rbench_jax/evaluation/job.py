@@ -260,7 +260,7 @@ class Job:
             yield from (f"{label}: {note}" for note in policy.notes)
         scored_on = self.plan.nominal.task.env_id
         latest = found.policies[-1]
-        trained_on = latest.env_id or latest.path_env_id
+        trained_on = found.earlier_version or latest.env_id or latest.path_env_id
         if trained_on and trained_on != scored_on:
             warning = (
                 f"{found.label}: seems to have been trained on {trained_on}, "

@@ -18,8 +18,10 @@ from rbench_jax.policies.host import HostPolicy, policy_of_host
 from rbench_jax.policies.live import as_host_policy
 from rbench_jax.policies.load import load_policy
 from rbench_jax.policies.policy import Policy, Setup
+from rbench_jax.tasks import earlier
 from rbench_jax.tasks.card import TaskCard, is_users_task, load_card
 from rbench_jax.tasks.registry import is_hosted, task_of
+from rbench_jax.tasks.versions import EARLIER, latest_id
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,8 @@ class PolicySet:
     run: Run | None = None
     #: A checkpoint picked by hand is no protocol result.
     hand_picked: bool = False
+    #: The earlier version of the task that its files record, if they record one.
+    earlier_version: str | None = None
     #: In a replay of one checkpoint, how many were pooled before it.
     earlier_checkpoints: int = 0
 
@@ -44,6 +48,14 @@ class PolicySet:
     def label(self) -> str:
         """What the user gave: the run's folder or the lone policy."""
         return str(self.run.folder) if self.run else self.checkpoints[0]
+
+    def on_v5(self) -> PolicySet:
+        """The same policies on v5 of their task, unless that observes something else."""
+        env_id = self.card.env_id
+        if env_id not in EARLIER or is_users_task(self.card) or earlier.TASKS[env_id].dropped_in_v5:
+            return self
+        card = self.card.model_copy(update={"env_id": latest_id(env_id)})
+        return replace(self, card=card, earlier_version=env_id)
 
 
 def may_be(card: TaskCard, env_id: str) -> bool:
@@ -96,9 +108,10 @@ def run_policies(
     out = run.folder / "eval"
     if folder.is_relative_to(bundled.RUNS):
         out = Path(f"{folder.parent.name}_{folder.name}_eval")
-    if card and run.config.task and not may_be(card, run.card().env_id):
+    trained_on = run.card().env_id if run.config.task else None
+    if card and trained_on and not may_be(card, trained_on):
         raise InputError(
-            f"was trained on {run.card().env_id}, but --task says {card.env_id}. Leave out --task",
+            f"was trained on {trained_on}, but --task says {card.env_id}. Leave out --task",
             str(run.folder),
         )
     card, policies = _loaded(paths, card or run.card(), hints)
@@ -112,6 +125,7 @@ def run_policies(
         default_out=out,
         run=run,
         hand_picked=ckpt is not None,
+        earlier_version=trained_on if trained_on in EARLIER else None,
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rbench_jax.config.grid import TASK_GRIDS, Grid, GridSource, load_grid
+from rbench_jax.config.grid import TASK_GRIDS, Grid, GridSource, is_benchmarks, load_grid
 from rbench_jax.config.options import Options
 from rbench_jax.errors import InputError, located
 from rbench_jax.evaluation.episodes import episode_chunks
@@ -107,6 +107,9 @@ class Study:
         ]
 
     def _add_job(self, policy_set: PolicySet, grid: Grid, out: Path | None) -> None:
+        was_asked_for = self._grids or (policy_set.run and policy_set.run.config.eval)
+        if was_asked_for and is_benchmarks(grid) and self._card is None:
+            policy_set = policy_set.on_v5()
         plan = Plan.bind(policy_set.card, grid, self.options.horizon, self.options.engine)
         job = Job.prepare(policy_set, plan, self.options, out)
         if job.path:

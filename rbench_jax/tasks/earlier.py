@@ -197,7 +197,7 @@ class Pusher(_PaidBeforeMoving, arms.Pusher):
     """It has v5's object, since no push moves the old one in MuJoCo 3 or later."""
 
 
-_V4: dict[str, type[Task]] = {
+_V4: dict[str, type[_Earlier]] = {
     "Ant": AntV4,
     "HalfCheetah": HalfCheetah,
     "Hopper": Hopper,
