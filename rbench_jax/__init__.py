@@ -7,6 +7,9 @@ __version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from rbench_jax.api import Batch, differentiable_rollout, evaluate, evaluate_runs, run_probe
+    from rbench_jax.comparison.comparison import Comparison
+    from rbench_jax.comparison.gate import fail_under
+    from rbench_jax.comparison.sides import compare_policies
     from rbench_jax.environments import make_env, make_sb3_env, make_vector_env
     from rbench_jax.errors import InputError, ProtocolWarning
     from rbench_jax.metrics.step import Step
@@ -22,6 +25,9 @@ if TYPE_CHECKING:
 # Imported on first use, so that `--help` and reports do not wait for JAX.
 _HOMES = {
     "Batch": "api",
+    "Comparison": "comparison.comparison",
+    "compare_policies": "comparison.sides",
+    "fail_under": "comparison.gate",
     "CustomTask": "tasks.custom",
     "register_task": "tasks.registry",
     "EnvState": "rollout.functional",
@@ -45,6 +51,7 @@ _HOMES = {
 }
 __all__ = [
     "Batch",
+    "Comparison",
     "CustomTask",
     "EnvState",
     "InputError",
@@ -52,10 +59,12 @@ __all__ = [
     "Result",
     "ShiftedEnv",
     "Step",
+    "compare_policies",
     "differentiable_rollout",
     "enable_compile_cache",
     "evaluate",
     "evaluate_runs",
+    "fail_under",
     "host_policy",
     "jit",
     "make",

@@ -1,0 +1,1 @@
+"""Decisions from scores: two policies side by side, and gates. Only scoring imports JAX."""
