@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rbench_jax.comparison.comparison import Comparison
     from rbench_jax.comparison.gate import fail_under
     from rbench_jax.comparison.sides import compare_policies
+    from rbench_jax.comparison.training import training_curves
     from rbench_jax.environments import make_env, make_sb3_env, make_vector_env
     from rbench_jax.errors import InputError, ProtocolWarning
     from rbench_jax.metrics.step import Step
@@ -28,6 +29,7 @@ _HOMES = {
     "Comparison": "comparison.comparison",
     "compare_policies": "comparison.sides",
     "fail_under": "comparison.gate",
+    "training_curves": "comparison.training",
     "CustomTask": "tasks.custom",
     "register_task": "tasks.registry",
     "EnvState": "rollout.functional",
@@ -74,6 +76,7 @@ __all__ = [
     "register_task",
     "run_probe",
     "save_checkpoint",
+    "training_curves",
 ]
 
 

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import argparse
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rbench_jax.cli import command
 from rbench_jax.cli.command import say
+from rbench_jax.cli.gates import add_gate_flags, reaching_verdict
 from rbench_jax.files.printable import printable
 
 # The rest is imported once `command.run` handles Ctrl-C, and JAX only after `--help` is ruled out.
@@ -49,6 +51,7 @@ def parser() -> argparse.ArgumentParser:
         "(default: the run's own, else part1, or robot for a model with servos)",
     )
     add_flags(flags, Options)
+    add_gate_flags(flags, "the")
     flags.add_plugin_flag()
     flags.add_argument(
         "--wandb", action="store_true", help="log everything as one Weights & Biases run"
@@ -71,6 +74,7 @@ def parser() -> argparse.ArgumentParser:
 def _study(given: argparse.Namespace, options: Options) -> Study:
     """This process's share of the jobs."""
     from rbench_jax.cli.cluster import join_cluster
+    from rbench_jax.config.options import ALL_CHECKPOINTS
     from rbench_jax.evaluation.sources import find_runs
     from rbench_jax.evaluation.study import Study
     from rbench_jax.rollout.compile_cache import enable_compile_cache
@@ -80,6 +84,7 @@ def _study(given: argparse.Namespace, options: Options) -> Study:
     share = join_cluster(given.cluster) if in_cluster else slice(0, None, 1)
     enable_compile_cache()
     is_batch = len(runs) > 1 or len(given.grid) > 1 or in_cluster
+    is_batch |= options.checkpoint == ALL_CHECKPOINTS
     study = Study(options, given.grid, saves=True, resumes=is_batch)
     # Whole runs are dealt out, unless there are too few to go round.
     spans_cluster = max(len(runs), 1) < share.step
@@ -137,22 +142,69 @@ def _score_many(study: Study) -> list[Result]:
     return [*study.up_to_date, *scored]
 
 
+def _check_gate(given: argparse.Namespace, study: Study) -> None:
+    """What would stop the gate should not come to light only after the rollout."""
+    from rbench_jax.comparison.episodes import condition_names, without
+    from rbench_jax.comparison.gate import require_episodes
+    from rbench_jax.errors import InputError
+
+    if given.fail_under is None:
+        if given.ignore:
+            raise InputError("leaves conditions out of a gate. Add --fail-under", "--ignore")
+        return
+    names = condition_names(*study.up_to_date)
+    for job in study.jobs:
+        of_job = [condition.name for condition in job.plan.grid.conditions]
+        names += of_job
+        if not study.options.until_se:
+            require_episodes(len(job.seeds), len(set(of_job).difference(given.ignore)))
+    if names:
+        without(names, given.ignore)
+
+
+def _passes_gate(given: argparse.Namespace, results: list[Result]) -> bool:
+    from rbench_jax.comparison.gate import fail_under
+
+    passed = True
+    for result in results:
+        verdict = fail_under(result, given.fail_under, result.entries.keys() & given.ignore)
+        print(f"\n{printable(result.path)}\n{verdict}", flush=True)
+        passed &= bool(verdict)
+    return passed
+
+
+def _draw_curves(results: list[Result], out: Path | None) -> None:
+    from rbench_jax.comparison.training import training_curves
+
+    for curves in training_curves(results):
+        print(f"\n{curves}\n")
+        figure = curves.save(out or "rbench_curves")
+        print(printable(f"wrote {figure}, with .pdf and .csv beside it"))
+
+
 def main(arguments: list[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     given = parser().parse_args(arguments)
     from rbench_jax.cli import weights_and_biases
     from rbench_jax.cli.tables import disagreements
-    from rbench_jax.config.options import Options
+    from rbench_jax.config.options import ALL_CHECKPOINTS, Options
     from rbench_jax.files.schema import validate
 
     settings = {name: value for name, value in vars(given).items() if name in Options.model_fields}
     options = validate(Options, settings)
     wandb = weights_and_biases.client() if given.wandb else None
     study = _study(given, options)
+    _check_gate(given, study)
     for warning in study.warnings:
         say(f"warning: {warning}")
-    results = _score_many(study) if study.resumes else _score_one(study)
-    sys.stdout.flush()  # so that these follow the tables in a shared log
+    is_gate = given.fail_under is not None
+    with reaching_verdict(is_gate):
+        results = _score_many(study) if study.resumes else _score_one(study)
+        # A process of a cluster has only its own share of the seeds.
+        if options.checkpoint == ALL_CHECKPOINTS and not (given.distributed or given.cluster):
+            _draw_curves(results, options.out)
+        passed = not is_gate or _passes_gate(given, results)
+        sys.stdout.flush()  # so that the remarks follow the tables in a shared log
     for warning in study.later_warnings(results):
         say(f"warning: {warning}")
     if wandb and results:
@@ -162,7 +214,7 @@ def main(arguments: list[str] | None = None) -> int:
         say(doubt)
     for failure in study.failures:
         say(f"error: {failure}")
-    return command.BAD_INPUT if study.failures else int(bool(doubts))
+    return command.BAD_INPUT if study.failures else int(bool(doubts) or not passed)
 
 
 if __name__ == "__main__":

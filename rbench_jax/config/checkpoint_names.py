@@ -165,6 +165,31 @@ def latest(saved: list[Path], count: int) -> list[Path]:
     return ordered[-count:]
 
 
+def steps(saved: list[Path]) -> dict[Path, int | None]:
+    """The numbered checkpoints in training order with their steps, then such as `best` without."""
+    found = _candidates(saved)
+    unnumbered = _without_a_count(found) if len(found) > 1 else []
+    numbered = [path for path in found if path not in unnumbered and _counts(path)]
+    counted: dict[Path, int | None] = {}
+    if numbered:
+        ordered = latest(numbered, len(numbered))
+        counted.update(zip(ordered, _steps_in(ordered), strict=True))
+    return counted | {path: None for path in _distinct(saved) if path not in counted}
+
+
+def _steps_in(ordered: list[Path]) -> list[int | None]:
+    """Of several counters, as in `epoch_2_step_500`, the step rises throughout and furthest."""
+    numbers = [list(_NUMBER.finditer(_counting_part(path))) for path in ordered]
+    counters = [tuple(map(_value, filter(_is_counter, found))) for found in numbers]
+    if len(ordered) == 1:
+        return [int(max(counters[0] or _counts(ordered[0])))]
+    first, *later = zip(*_positions(ordered), strict=False)
+    # Before a counter, a number that is not labelled as one may be a date.
+    columns = later if later and len(later) == len(counters[0]) else [first, *later]
+    rising = [column for column in columns if list(column) == sorted(set(map(int, column)))]
+    return list(map(int, max(rising, key=max))) if rising else [None] * len(ordered)
+
+
 def _name(path: Path) -> str:
     return _EXTENSIONS.sub("", path.name.lower())
 
@@ -175,10 +200,15 @@ def _counting_part(path: Path) -> str:
     return _BEST.sub("", _FINAL.sub("", name))
 
 
-def _candidates(saved: list[Path]) -> list[Path]:
-    """Without the best, the untrained, and links such as `latest` to another of them."""
+def _distinct(saved: list[Path]) -> list[Path]:
+    """Without links such as `latest` to another of them."""
     files = {path.resolve() for path in saved if not path.is_symlink()}
-    distinct = [path for path in saved if not (path.is_symlink() and path.resolve() in files)]
+    return [path for path in saved if not (path.is_symlink() and path.resolve() in files)]
+
+
+def _candidates(saved: list[Path]) -> list[Path]:
+    """The distinct ones, without the best and the untrained."""
+    distinct = _distinct(saved)
     trained = [path for path in distinct if not is_untrained(path)]
     found = [path for path in trained if not _name(path).startswith("best")]
     unnumbered = _without_a_count(found)

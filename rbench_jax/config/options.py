@@ -20,6 +20,9 @@ from rbench_jax.policies.hints import Hints
 Episodes = Annotated[Integer, Field(ge=1, le=MAX_EPISODES)]
 Seed = Annotated[Integer, Field(ge=0, le=2**53)]
 
+#: In place of a checkpoint rule, it gives each checkpoint a result of its own.
+ALL_CHECKPOINTS = "all"
+
 METRICS = "metrics"
 CHECKPOINT_FILE = "what a checkpoint file may not record"
 EXECUTION = "how it runs"
@@ -50,6 +53,10 @@ def checked_rule(rule: str) -> str:
             f"unknown checkpoint rule {rule!r}. Choose last, last:K (K of 1 or more) or best"
         )
     return rule
+
+
+def _rule_or_all(rule: str) -> str:
+    return rule if rule == ALL_CHECKPOINTS else checked_rule(rule)
 
 
 def _by_name(statistics: object) -> object:
@@ -136,10 +143,11 @@ class Options(CheckpointOptions):
         Flag("a run config to use in place of <run>/config.yaml", "FILE", names=("-c", "--config")),
     ] = None
     checkpoint: Annotated[
-        Annotated[str, AfterValidator(checked_rule)] | None,
+        Annotated[str, AfterValidator(_rule_or_all)] | None,
         Flag(
-            "the checkpoint rule (default: the run's, else last)",
-            metavar="last|last:K|best",
+            "the checkpoint rule (default: the run's, else last); "
+            "all scores each one and draws the training curves, as a diagnostic",
+            metavar="last|last:K|best|all",
             one_of="checkpoint",
         ),
     ] = None
@@ -148,6 +156,15 @@ class Options(CheckpointOptions):
     ] = None
     episodes: Annotated[
         Episodes | None, Flag("per condition and checkpoint (default: the grid's)", "N")
+    ] = None
+    until_se: Annotated[
+        Positive | None,
+        Flag(
+            "add episodes to each condition until its score's standard error is at most this; "
+            "the result is a diagnostic",
+            metavar="X",
+            names=("--until-se",),
+        ),
     ] = None
     seed: Annotated[Seed | None, Flag("of the first episode (default: the grid's)", "N")] = None
     horizon: Annotated[

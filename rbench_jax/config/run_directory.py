@@ -80,6 +80,11 @@ class Run:
         """What the rule `last` passes over as saved before training."""
         return list(filter(checkpoint_names.is_untrained, self._saved()))
 
+    def steps(self) -> dict[Path, int | None]:
+        """Every checkpoint, with the training step in its name."""
+        with located(self.folder / "ckpt"):
+            return checkpoint_names.steps(self._saved())
+
     def checkpoints(self, rule: str) -> list[Path]:
         """The checkpoints that `rule` takes, in training order."""
         with located(self.folder / "ckpt"):

@@ -61,7 +61,7 @@ def _identity(job: Job, span: range, conditions: range, diverged: np.ndarray) ->
         drawn += _drawn_shifts(scenario, job.seeds, episodes)
     return {
         "sim_env_idx": arrow.column(sim_env),
-        "episode_idx_for_sim_env": arrow.column(episode),
+        "episode_idx_for_sim_env": arrow.column(job.earlier_episodes + episode),
         "condition": arrow.texts(names, condition),
         "checkpoint": arrow.texts(job.policy_set.checkpoints, checkpoint),
         "seed": arrow.column(job.seeds.start + episode),
@@ -107,10 +107,17 @@ def _goal_progress(results: JobResults, span: range, metrics: Columns) -> dict[s
 
 
 def episode_chunks(results: JobResults) -> Iterator[EpisodeChunk]:
-    """All the episodes in order. Every metric of one that diverged is missing."""
-    job = results.job
+    """All the episodes in order, round by round. Every metric of one that diverged is missing."""
     types = results.metric_types()
     has_goals = any(results.names(span).conjuncts for span in results.spans)
+    for part in results.rounds:
+        yield from _chunks(part, types, has_goals)
+
+
+def _chunks(
+    results: JobResults, types: dict[str, np.dtype], has_goals: bool
+) -> Iterator[EpisodeChunk]:
+    job = results.job
     for span in results.spans:
         measured = results.metrics(span)
         absent = np.full(len(span), np.nan)

@@ -119,7 +119,8 @@ def header_of(job: Job) -> Record:
     as_scored = {"env_id": nominal.task.env_id, "max_episode_steps": nominal.time_limit}
     task = job.plan.card.model_dump(exclude_none=True) | as_scored
     training = policy_set.run.config.train if policy_set.run else {}
-    return Record(
+    occasional = {"until_se": job.options.until_se, "train_step": policy_set.train_step}
+    record = Record(
         format_version=FORMAT_VERSION,
         run=policy_set.method if policy_set.run else policy_set.label,
         method=job.options.name or policy_set.method,
@@ -135,3 +136,4 @@ def header_of(job: Job) -> Record:
         warnings=job.warnings,
         provenance=_provenance(job),
     )
+    return record.updated(**{key: value for key, value in occasional.items() if value is not None})

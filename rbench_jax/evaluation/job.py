@@ -103,6 +103,18 @@ def _check_videos(plan: Plan, options: Options, episodes: int, out: Path | None)
     require_rendering(plan.nominal.task)
 
 
+def _check_until_se(policy_set: PolicySet, options: Options) -> None:
+    if len(policy_set.policies) > 1:
+        raise InputError(
+            f"takes one checkpoint, but the rule {policy_set.rule} pools several. "
+            "Pass --checkpoint last",
+            "--until-se",
+        )
+    if options.verify or options.save_step_metrics:
+        flag = "--verify" if options.verify else "--save_step_metrics"
+        raise InputError(f"{flag} needs a fixed number of episodes. Give --episodes", "--until-se")
+
+
 def _hosted_runner(plan: Plan, options: Options) -> Runner:
     unread = {
         "--engine": options.engine not in ("auto", HostedEngine.name),
@@ -151,6 +163,9 @@ class Job:
     runner: Runner
     #: The folder that the result goes to, if it is saved.
     out: Path | None
+    #: In a further round of `until_se`: the episodes so far, and the conditions that need no more.
+    earlier_episodes: int = 0
+    settled: frozenset[int] = frozenset()
 
     @classmethod
     def prepare(cls, policy_set: PolicySet, plan: Plan, options: Options, out: Path | None) -> Job:
@@ -166,13 +181,21 @@ class Job:
         _check_policies(policy_set, plan)
         _check_tracking(plan, options, len(seeds))
         _check_videos(plan, options, len(seeds), out)
+        if options.until_se:
+            _check_until_se(policy_set, options)
         runner = _choose_runner(policy_set, plan, options)
         return cls(policy_set, plan, options, seeds=seeds, runner=runner, out=out)
 
     @property
     def path(self) -> Path | None:
         """Of the result file."""
-        return self.out and self.out / f"{file_name(self.plan.grid.name)}.json"
+        suffix = "_until_se.json" if self.options.until_se else ".json"
+        return self.out and self.out / f"{file_name(self.plan.grid.name)}{suffix}"
+
+    @property
+    def first_seed(self) -> int:
+        """Of the result's first episode."""
+        return self.seeds.start - self.earlier_episodes
 
     @property
     def identity(self) -> list[object]:
@@ -192,6 +215,8 @@ class Job:
         """Whether the episodes are written as JSON, beside the Parquet file."""
         if self.options.save_episode_json is not None:
             return self.options.save_episode_json
+        if self.options.until_se:  # their number is not known beforehand
+            return False
         return len(self.played) * self.episodes_per_condition <= MAX_JSON_EPISODES
 
     @property
@@ -199,6 +224,7 @@ class Job:
         """Whether it departs from the protocol, so that reports leave it out."""
         return (
             self.policy_set.hand_picked
+            or self.options.until_se is not None
             or self.plan.grid.diagnostic
             or self.plan.card.episode_end is not None
             or self.plan.nominal.horizon != self.plan.nominal.time_limit
@@ -206,7 +232,7 @@ class Job:
 
     def previous_seed(self, checkpoint: int, seed: int) -> int | None:
         """Of the episode before this one, were a condition's played checkpoint by checkpoint."""
-        if seed > self.seeds.start:
+        if seed > self.first_seed:
             return seed - 1
         return self.seeds[-1] if checkpoint + self.policy_set.earlier_checkpoints else None
 
@@ -240,10 +266,15 @@ class Job:
         }
 
     @cached_property
-    def played(self) -> list[int]:
+    def playable(self) -> list[int]:
         """The positions of the conditions that are not skipped."""
         positions = range(len(self.plan.scenarios))
         return [position for position in positions if position not in self.skipped]
+
+    @cached_property
+    def played(self) -> list[int]:
+        """The same, less those that are settled."""
+        return [position for position in self.playable if position not in self.settled]
 
     @cached_property
     def warnings(self) -> list[str]:

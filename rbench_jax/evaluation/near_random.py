@@ -79,7 +79,7 @@ def near_random_warnings(job: Job, entries: dict[str, ConditionEntry]) -> Iterat
         for condition in plan.grid.conditions
         if not (condition.shifts or condition.env_id or condition.env_kwargs)
     ]
-    if job.policy_set.policies[0].format == BASELINE:
+    if job.policy_set.policies[0].format == BASELINE or not job.policy_set.is_latest:
         return
     if plan.nominal.horizon < plan.nominal.time_limit or not unshifted:
         return

@@ -43,6 +43,9 @@ class PolicySet:
     earlier_version: str | None = None
     #: In a replay of one checkpoint, how many were pooled before it.
     earlier_checkpoints: int = 0
+    #: Under the rule `all`, the step in the checkpoint's name, and whether `last` would take it.
+    train_step: int | None = None
+    is_latest: bool = True
 
     @property
     def label(self) -> str:

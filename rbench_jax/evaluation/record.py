@@ -21,51 +21,46 @@ Fields = dict[str, object]
 _RATES = {"success_rate": "success_once", "collision_rate": "collision"}
 
 
-def summarise(
-    returns: np.ndarray, lengths: np.ndarray, scale: ScoreRange | None
-) -> Iterator[Fields]:
-    """The protocol's statistics of each row of episodes. One that diverged makes them all None."""
-    episodes = returns.shape[1]
+def summarise(returns: np.ndarray, lengths: np.ndarray, scale: ScoreRange | None) -> Fields:
+    """The protocol's statistics of a condition. An episode that diverged makes them all None."""
     statistics = {
-        "return_mean": returns.mean(axis=1),
-        "return_std": returns.std(axis=1),
-        "return_min": returns.min(axis=1),
-        "cvar": np.sort(returns)[:, : math.ceil(episodes / 10)].mean(axis=1),
-        "episode_length_mean": lengths.mean(axis=1),
+        "return_mean": returns.mean(),
+        "return_std": returns.std(),
+        "return_min": returns.min(),
+        "cvar": np.sort(returns)[: math.ceil(len(returns) / 10)].mean(),
+        "episode_length_mean": lengths.mean(),
     }
     if scale:
         statistics["score"] = scale.normalise(statistics["return_mean"])
-    figures = np.transpose(list(statistics.values())).tolist()
-    for row, row_figures in zip(returns, figures, strict=True):
-        fields: Fields = dict(zip(statistics, row_figures, strict=True))
-        diverged = np.isnan(row)
-        if diverged.any():
-            fields = dict.fromkeys(statistics) | {"diverged": int(diverged.sum())}
-            row = row.astype(object)
-            row[diverged] = None
-        yield fields | {"n_episodes": episodes, "returns": row.tolist()}
+    fields: Fields = {name: float(value) for name, value in statistics.items()}
+    diverged = np.isnan(returns)
+    if diverged.any():
+        fields = dict.fromkeys(statistics) | {"diverged": int(diverged.sum())}
+        returns = returns.astype(object)
+        returns[diverged] = None
+    return fields | {"n_episodes": len(returns), "returns": returns.tolist()}
 
 
 def _outcomes(results: JobResults) -> dict[int, Fields]:
     """By a condition's position, the shares of its episodes that succeeded, collided and fell."""
-    size = results.job.episodes_per_condition
     counts: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     health = {}
-    for span in results.spans:
-        metrics = results.metrics(span)
-        positions = results.conditions_in(span)
-        predicates = results.names(span).health
+    for part, span in ((part, span) for part in results.rounds for span in part.spans):
+        metrics = part.metrics(span)
+        positions = part.conditions_in(span)
+        predicates = part.names(span).health
         health.update(dict.fromkeys(positions, predicates))
         causes = [f"fail_cause/{name}" for name in predicates]
         for name in metrics.keys() & {*_RATES.values(), "fail_once", *causes}:
             totals = metrics[name].reshape(len(positions), -1).sum(axis=1, dtype=float)
             for position, total in zip(positions, totals.tolist(), strict=True):
                 counts[position][name] += total
-    has_diverged = np.isnan(results.returns).any(axis=(1, 2))
     outcomes: dict[int, Fields] = {}
     for position, counted in counts.items():
+        returns = results.episodes_of(position).returns
+        has_diverged = np.isnan(returns).any()
         shares = {
-            name: None if has_diverged[position] else round(count / size, 12)
+            name: None if has_diverged else round(count / len(returns), 12)
             for name, count in counted.items()
         }
         fields: Fields = {key: shares[name] for key, name in _RATES.items() if name in shares}
@@ -87,12 +82,14 @@ def _played_on_mujoco(doubts: np.ndarray) -> dict[str, list[int]]:
 
 def _failures(results: JobResults) -> dict[int, list[Failure]]:
     """By the position of their condition."""
-    job = results.job
     failures = defaultdict(list)
-    for number, reason in sorted(results.failures.items()):
-        position, episode = divmod(number, job.episodes_per_condition)
-        seed = job.seeds[episode % len(job.seeds)]
-        failures[position].append(Failure(episode=episode, seed=seed, reason=reason))
+    for part in results.rounds:
+        job = part.job
+        for number, reason in sorted(part.failures.items()):
+            position, episode = divmod(number, job.episodes_per_condition)
+            seed = job.seeds[episode % len(job.seeds)]
+            failure = Failure(episode=job.earlier_episodes + episode, seed=seed, reason=reason)
+            failures[position].append(failure)
     return failures
 
 
@@ -109,24 +106,33 @@ def _failure_warnings(entries: dict[str, ConditionEntry]) -> Iterator[str]:
             yield f"condition {name!r}, seed {first.seed}: the environment {first.reason}{more}"
 
 
+def _unsettled_warnings(target: float | None, entries: dict[str, ConditionEntry]) -> Iterator[str]:
+    for name, entry in entries.items():
+        if target and entry.standard_error and entry.standard_error > target:
+            yield (
+                f"condition {name!r} still has a standard error of {entry.standard_error:.3g} "
+                f"after {entry.n_episodes:,} episodes, where --until-se stops"
+            )
+
+
 def _entries(results: JobResults) -> Iterator[tuple[str, ConditionEntry]]:
     job = results.job
-    conditions = job.plan.grid.conditions
-    summaries = summarise(
-        results.returns.reshape(len(conditions), -1),
-        results.lengths.reshape(len(conditions), -1),
-        job.plan.card.score,
-    )
     outcomes = _outcomes(results)
     failures = _failures(results)
-    for position, (condition, fields) in enumerate(zip(conditions, summaries, strict=True)):
+    for position, condition in enumerate(job.plan.grid.conditions):
         if position in job.skipped:
             yield condition.name, ConditionEntry(skipped=job.skipped[position])
             continue
+        returns, lengths, doubts = results.episodes_of(position)
+        fields = summarise(returns, lengths, job.plan.card.score)
+        if job.options.until_se:
+            fields["standard_error"] = (
+                None if "diverged" in fields else results.standard_error(position)
+            )
         if measured := results.ref_std.get(position):
             fields["ref_std"] = measured if len(measured) > 1 else measured[0]
-        if results.doubts[position].any():
-            fields["played_on_mujoco"] = _played_on_mujoco(results.doubts[position])
+        if doubts.any():
+            fields["played_on_mujoco"] = _played_on_mujoco(doubts)
         if position in failures:
             fields["failures"] = failures[position]
         fields |= outcomes[position] | condition.labels
@@ -141,13 +147,14 @@ def record_of(results: JobResults) -> Record:
         warnings=[
             *header.warnings,
             *_failure_warnings(entries),
+            *_unsettled_warnings(header.until_se, entries),
             *near_random_warnings(results.job, entries),
             *start_noise_warnings(results),
         ],
         conditions=entries,
         timing=Timing(
-            compile_seconds=results.stopwatch.compile_seconds,
-            rollout_seconds=results.stopwatch.rollout_seconds,
-            env_steps=int(results.lengths.sum()),
+            compile_seconds=sum(part.stopwatch.compile_seconds for part in results.rounds),
+            rollout_seconds=sum(part.stopwatch.rollout_seconds for part in results.rounds),
+            env_steps=sum(int(part.lengths.sum()) for part in results.rounds),
         ),
     )

@@ -36,13 +36,22 @@ class PredicateChanges(NamedTuple):
     bits: np.ndarray
 
 
+class ConditionEpisodes(NamedTuple):
+    """One condition's episodes, in the order of its `returns` in the result."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    doubts: np.ndarray
+
+
 def _spans(job: Job) -> list[range]:
     """Cut the played episodes into chunks: some whole conditions of one task, or part of one."""
     size = job.episodes_per_condition
+    played = set(job.played)
     spans = []
     for task, run in itertools.groupby(
         range(len(job.plan.scenarios)),
-        lambda position: None if position in job.skipped else job.plan.scenarios[position].task,
+        lambda position: job.plan.scenarios[position].task if position in played else None,
     ):
         if task is None:
             continue
@@ -73,7 +82,9 @@ class JobResults:
         #: The episode numbers, in the chunks in which they are read back.
         self.spans = _spans(job)
         self.traces = StepTraces(job) if job.options.save_step_metrics else None
-        self._played = np.array(job.played, int)
+        #: The rounds that `until_se` added.
+        self.further: list[JobResults] = []
+        self._playable = np.array(job.playable, int)
         # Tasks of different structure have different statistics.
         self._names: dict[Task, Names] = {}
         self._summaries: dict[Task, Spool] = {}
@@ -127,6 +138,27 @@ class JobResults:
         with np.errstate(over="ignore"):
             self._summaries[task].put(numbers, as_rows(batch.summary))
 
+    @property
+    def rounds(self) -> list[JobResults]:
+        """These episodes, and any further ones."""
+        return [self, *self.further]
+
+    def episodes_of(self, position: int) -> ConditionEpisodes:
+        """Over all the rounds that played this condition."""
+        rounds = [part for part in self.rounds if position not in part.job.settled]
+        return ConditionEpisodes(
+            returns=np.concatenate([part.returns[position].ravel() for part in rounds]),
+            lengths=np.concatenate([part.lengths[position].ravel() for part in rounds]),
+            doubts=np.concatenate([part.doubts[position].ravel() for part in rounds]),
+        )
+
+    def standard_error(self, position: int) -> float:
+        """Of a condition's score or, for a task without one, of its mean return."""
+        returns = self.episodes_of(position).returns
+        scale = self.job.plan.card.score
+        points = scale.normalise(returns) if scale else returns
+        return float(points.std(ddof=1) / np.sqrt(len(points)))
+
     def conditions_in(self, span: range) -> range:
         """The positions in the grid of a span's conditions."""
         size = self.job.episodes_per_condition
@@ -163,8 +195,8 @@ class JobResults:
         return PredicateChanges(numbers[counts], steps[counts], bits[counts])
 
     def _numbers(self, checkpoint: int, batch: StepBatch | EpisodeBatch) -> np.ndarray:
-        """A request has one checkpoint, and the played conditions alone."""
-        firsts = self._played[batch.condition] * self.job.episodes_per_condition
+        """A request has one checkpoint, and no skipped condition."""
+        firsts = self._playable[batch.condition] * self.job.episodes_per_condition
         return firsts + checkpoint * len(self.job.seeds) + batch.episode
 
     def _task_of(self, number: int) -> Task:

@@ -47,7 +47,7 @@ def _measure_ref_std(results: JobResults, policy: Policy, scenario: Scenario) ->
     job = results.job
     nominal = job.plan.nominal
     unshifted = nominal if nominal.task == scenario.task else scenario.under(())
-    seeds = range(job.seeds.start, job.seeds.start + REF_STD_EPISODES)
+    seeds = range(job.first_seed, job.first_seed + REF_STD_EPISODES)
     return observation_std(job.runner, policy, unshifted, seeds, results.stopwatch).tolist()
 
 
@@ -69,7 +69,9 @@ def _requests(results: JobResults) -> Iterator[tuple[Request, _Destination]]:
         request = Request(
             policy,
             conditions=list(conditions.values()),
-            played=range(len(conditions)),
+            played=[
+                index for index, position in enumerate(conditions) if position not in job.settled
+            ],
             seeds=job.seeds,
             stopwatch=results.stopwatch,
             tracker_for=job.tracker,

@@ -4,7 +4,7 @@ import glob
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rbench_jax.config.options import Options
+from rbench_jax.config.options import ALL_CHECKPOINTS, Options
 from rbench_jax.config.run_directory import CONFIG, Run, is_run
 from rbench_jax.errors import InputError
 from rbench_jax.evaluation.policy_set import PolicySet, bundled_run, lone_policy, run_policies
@@ -68,6 +68,11 @@ def find_policies(
     """Load what a `PolicySource` stands for. `card` is the task that the user gave, if any."""
     if options.memory is not None and (source is None or isinstance(source, str | Path)):
         raise InputError("`memory` is for a JAX function. A checkpoint brings its own")
+    if options.checkpoint == ALL_CHECKPOINTS:
+        raise InputError(
+            "the rule 'all' gives a result for each checkpoint, so it is for the eval command and "
+            "evaluate_runs. Choose last, last:K or best here"
+        )
     if source is None:
         source = RunFolder(_implied_run(options, card))
     if isinstance(source, str | Path) and (isinstance(source, RunFolder) or is_run(Path(source))):

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from rbench_jax.config.grid import TASK_GRIDS, Grid, GridSource, is_benchmarks, load_grid
-from rbench_jax.config.options import Options
+from rbench_jax.config.options import ALL_CHECKPOINTS, Options
 from rbench_jax.errors import InputError, located
 from rbench_jax.evaluation.episodes import episode_chunks
+from rbench_jax.evaluation.every_checkpoint import every_checkpoint
 from rbench_jax.evaluation.header import header_of
 from rbench_jax.evaluation.job import Job
 from rbench_jax.evaluation.plan import Plan, default_grid
@@ -21,6 +22,7 @@ from rbench_jax.evaluation.record import record_of
 from rbench_jax.evaluation.recorder import JobResults
 from rbench_jax.evaluation.scoring import score
 from rbench_jax.evaluation.sources import PolicySource, RunFolder, find_policies
+from rbench_jax.evaluation.until_se import add_episodes
 from rbench_jax.evaluation.verification import compare_engines, episodes_needed
 from rbench_jax.files.atomic import claimed
 from rbench_jax.files.names import file_name
@@ -42,7 +44,11 @@ class Study:
     """
 
     def __init__(
-        self, options: Options, grids: Sequence[GridSource], saves: bool, resumes: bool = False
+        self,
+        options: Options,
+        grids: Sequence[GridSource | Grid],
+        saves: bool,
+        resumes: bool = False,
     ) -> None:
         self.options = options
         #: Whether results go to their usual folders when `options.out` is not set.
@@ -64,16 +70,25 @@ class Study:
     def add(self, source: PolicySource, params: object = None, subfolder: Path = Path()) -> None:
         """Add a job for each grid. Under `options.out`, its results go to `subfolder`."""
         try:
-            policy_set = find_policies(source, params, self.options, self._card)
-            grids = self._grids_for(policy_set)
+            if self.resumes and self.options.checkpoint == ALL_CHECKPOINTS:
+                policy_sets = every_checkpoint(source, self.options, self._card)
+            else:
+                policy_sets = [find_policies(source, params, self.options, self._card)]
+            grids = self._grids_for(policy_sets[0])
         except InputError as error:
             self.failures.append(error)
             return
+        for policy_set in policy_sets:
+            self._add_jobs(policy_set, grids, subfolder)
+
+    def _add_jobs(self, policy_set: PolicySet, grids: list[Grid], subfolder: Path) -> None:
         on_card = self.options.model_dump(include={"collision", "episode_end"}, exclude_none=True)
         policy_set = replace(policy_set, card=policy_set.card.model_copy(update=on_card))
         out = policy_set.default_out if self.saves else None
         if self.options.out:
             out = self.options.out / subfolder
+        if out and policy_set.rule == ALL_CHECKPOINTS:
+            out = out / "checkpoints" / file_name(Path(policy_set.checkpoints[0]).name)
         for grid in grids:
             try:
                 self._add_job(policy_set, grid, out)
@@ -169,6 +184,8 @@ class Study:
                     stack.enter_context(claimed(folder))
             # Closing it stops the threads that write traces, before the claims are given up.
             for results in stack.enter_context(closing(score(jobs, progress))):
+                if self.options.until_se:
+                    add_episodes(results, self.options.until_se, progress)
                 record = record_of(results)
                 if self.options.verify:
                     record = record.updated(verification=_verified(results, progress))

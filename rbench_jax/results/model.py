@@ -74,6 +74,8 @@ class _Episodes(Section):
     return_std: float | None = None
     return_min: float | None = None
     cvar: float | None = None
+    #: Of the score, or else of the mean return. Only a result with `until_se` has it.
+    standard_error: float | None = None
     #: Absent for a task without reference returns.
     score: float | None = None
     episode_length_mean: float | None = None
@@ -247,6 +249,10 @@ class Record(Section):
     seed: int
     #: Per condition and checkpoint.
     episodes: int
+    #: If set, conditions got further episodes until their standard error was at most this.
+    until_se: float | None = None
+    #: Under the rule `all`, the step in the checkpoint's name.
+    train_step: int | None = None
     task: RecordedTask
     horizon: int
     engine: str

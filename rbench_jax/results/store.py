@@ -47,6 +47,7 @@ def _deciding(record: Record) -> dict[str, object]:
         "checkpoint rule": record.checkpoint_rule,
         "seed": record.seed,
         "episodes": record.episodes,
+        "--until-se": record.until_se,
         "horizon": record.horizon,
         "grid": provenance.grid_digest,
         "model or task code": provenance.model_digests,
@@ -63,7 +64,7 @@ def _deciding(record: Record) -> dict[str, object]:
 
 def _describing(record: Record) -> list[object]:
     """What a result records besides. If only this differs, scoring again loses no number."""
-    described = [record.run, record.method, record.train_seed, record.diagnostic]
+    described = [record.run, record.method, record.train_seed, record.train_step, record.diagnostic]
     return [*described, record.provenance.tracking, record.provenance.named]
 
 
