@@ -23,9 +23,7 @@ QUICK = {"grid": "nominal", "episodes": 2}
 
 
 def test_statistics_follow_the_protocol():
-    (entry,) = summarise(
-        np.arange(11.0)[None] * 720, np.full((1, 11), 10), load_card("hopper").score
-    )
+    entry = summarise(np.arange(11.0) * 720, np.full(11, 10), load_card("hopper").score)
     assert entry["score"] == pytest.approx(111.2, abs=0.05)
     assert (entry["return_mean"], entry["return_min"], entry["cvar"], entry["n_episodes"]) == (
         3600,
@@ -34,7 +32,7 @@ def test_statistics_follow_the_protocol():
         11,
     )
     assert entry["return_std"] == pytest.approx(720 * 10**0.5)
-    assert "score" not in next(summarise(np.ones((1, 30)), np.ones((1, 30)), None))
+    assert "score" not in summarise(np.ones(30), np.ones(30), None)
 
 
 def test_checkpoint_rules(npz):

@@ -173,7 +173,9 @@ class Comparison:
 
         heading = "\n".join(map(printable, self._heading()))
         notes = "\n".join(map(printable, self._notes()))
-        return "\n\n".join([heading, self.summary, table(self._rows(), left=(0, 6)), notes])
+        return "\n\n".join(
+            [heading, self.summary, table(self._rows(), left=(0, 6), plain=True), notes]
+        )
 
     __repr__ = __str__
 

@@ -105,7 +105,7 @@ class TrainingCurves:
             rows.append([run, found.name, *(_cell(found.scores[name]) for name in columns)])
         heading = printable(f"{self.unit.capitalize()}s on {self.task}, grid {self.grid}")
         notes = "\n".join(map(printable, self._notes()))
-        return "\n\n".join([heading, table(rows, left=(0, 1)), notes])
+        return "\n\n".join([heading, table(rows, left=(0, 1), plain=True), notes])
 
     __repr__ = __str__
 

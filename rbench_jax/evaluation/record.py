@@ -45,7 +45,8 @@ def _outcomes(results: JobResults) -> dict[int, Fields]:
     """By a condition's position, the shares of its episodes that succeeded, collided and fell."""
     counts: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     health = {}
-    for part, span in ((part, span) for part in results.rounds for span in part.spans):
+    spans = [(part, span) for part in results.rounds for span in part.spans]
+    for part, span in spans:
         metrics = part.metrics(span)
         positions = part.conditions_in(span)
         predicates = part.names(span).health

@@ -69,6 +69,8 @@ def _condition_cells(entry: ConditionEntry, first_column: str) -> dict[str, str]
         return {first_column: f"{entry.diverged}/{entry.n_episodes} {ending}"}
     return {
         "score": _number(entry.score),
+        "standard error": f"{entry.standard_error or 0:.2f}",
+        "episodes": str(entry.n_episodes),
         "return": _number(entry.return_mean),
         "episode sd": _number(entry.return_std),
         "worst 10%": _number(entry.cvar),
@@ -81,6 +83,8 @@ def _conditions(result: Result) -> Listing:
     columns = ["return", "episode sd", "worst 10%", "length"]
     if result.measure == "score":
         columns.insert(0, "score")
+    if any(entry.has("standard_error") for entry in result.entries.values()):
+        columns[1:1] = ["standard error", "episodes"]
     rows = {name: _condition_cells(entry, columns[0]) for name, entry in result.entries.items()}
     for outcome in ("succeeded", "collided", "fell"):
         if any(outcome in cells for cells in rows.values()):
@@ -133,9 +137,10 @@ def heading(result: Result) -> str:
     record = result.content
     if not isinstance(record, Record):
         return printable(record.run or result.path or "result")
+    episodes = f"{record.episodes} or more" if record.until_se else record.episodes
     text = (
         f"{record.method} on {record.task.env_id}: rule {record.checkpoint_rule}, "
-        f"{record.episodes} episodes from seed {record.seed}, horizon {record.horizon}, "
+        f"{episodes} episodes from seed {record.seed}, horizon {record.horizon}, "
         f"engine {record.engine}"
     )
     if record.diagnostic:
