@@ -159,10 +159,10 @@ def test_no_gate_takes_a_limit_that_nothing_is_under():
 
 
 def test_a_closed_pipe_passes_no_gate(monkeypatch):
-    def write(_):
+    def write(*_, **__):
         raise BrokenPipeError
 
-    monkeypatch.setattr(sys.stdout, "write", write)
+    monkeypatch.setattr("builtins.print", write)
     with pytest.raises(InputError, match="before the gate's verdict"):
         main([stored("a", BASE), stored("b", changed(heavy=-50)), "--fail-on-drop", "5"])
 

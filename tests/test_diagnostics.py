@@ -43,6 +43,7 @@ def test_the_steps_in_checkpoints_names(names, steps):
     assert checkpoint_names.steps(paths[::-1]) == dict(zip(paths, steps, strict=True))
 
 
+@pytest.mark.slow
 def test_seeds_are_averaged_only_where_all_have_checkpoints():
     def run(scores):
         return [Checkpoint("", step, {"nominal": Mean(score)}) for step, score in scores.items()]
@@ -60,10 +61,8 @@ def test_every_checkpoint_is_scored_once_and_drawn(npz, capsys):
     make_run("runs/ppo/seed1", npz(), steps=(10, 200))
     Path("g.yaml").write_text(json.dumps(GRID))
     settings = {"horizon": 60, "track_metrics": False}
-    assert (
-        main("--run runs --grid g.yaml --horizon 60 --no-track_metrics --checkpoint all".split())
-        == 0
-    )
+    line = "--run runs --grid g.yaml --horizon 60 --no-track_metrics --checkpoint all"
+    assert main(line.split()) == 0
     assert "Not drawn, since the name gives no training step: best.npz" in capsys.readouterr().out
     assert Path("rbench_curves/g_Hopper-v5.png").read_bytes().startswith(b"\x89PNG")
     rows = list(csv.DictReader(Path("rbench_curves/g_Hopper-v5.csv").read_text().splitlines()))
@@ -90,7 +89,7 @@ def test_all_is_no_rule_for_a_single_result(npz):
 
 @pytest.mark.slow
 def test_added_episodes_are_those_of_a_longer_run(npz, monkeypatch):
-    noise = shift("action/gaussian", sigma=0.3)
+    noise = shift("action/gauss", sigma=0.3)
     grid = grid_of({"nominal": [], "noisy": [noise], "broken": [scale("gravity", 1e25)]})
     settings = {"task": "hopper", "grid": grid, "horizon": 60, "track_metrics": False}
     longer = rbench_jax.evaluate(npz(), episodes=200, **settings)

@@ -19,7 +19,7 @@ SHAPES = {
 
 
 def share_that_fail(shape, episodes, trials, drop=0.0):
-    """How often `--fail-on-drop 0`, the strictest gate, fails B. It loses `drop` in one condition."""
+    """How often `--fail-on-drop 0`, the strictest gate, fails B. B loses `drop` in one cell."""
     rng = np.random.default_rng(0)
     failures = 0
     for _ in range(trials):
@@ -63,4 +63,4 @@ def test_equal_policies_fail_under_one_time_in_a_hundred(episodes, trials):
 
 @pytest.mark.slow
 def test_a_real_drop_in_one_condition_is_found():
-    assert share_that_fail("normal", episodes=20, trials=40, drop=30) > 0.9
+    assert share_that_fail("normal", episodes=20, trials=200, drop=30) > 0.9
