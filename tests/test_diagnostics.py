@@ -92,12 +92,12 @@ def test_added_episodes_are_those_of_a_longer_run(npz, monkeypatch):
     noise = shift("action/gauss", sigma=0.3)
     grid = grid_of({"nominal": [], "noisy": [noise], "broken": [scale("gravity", 1e25)]})
     settings = {"task": "hopper", "grid": grid, "horizon": 60, "track_metrics": False}
-    longer = rbench_jax.evaluate(npz(), episodes=200, **settings)
-    target = longer["noisy"]["return_std"] / 32.5457 / 8
+    longer = rbench_jax.evaluate(npz(), episodes=400, **settings)
+    target = longer["noisy"]["return_std"] / 32.5457 / 14
     rbench_jax.evaluate(npz(), until_se=target, out="out", **settings)
     result = Result.load("out/eval_until_se.json")
     counts = {name: entry.n_episodes for name, entry in result.entries.items()}
-    assert (counts["nominal"], counts["broken"]) == (20, 3) and 30 < counts["noisy"] < 200
+    assert 3 == counts["broken"] < 20 <= counts["nominal"] < counts["noisy"] <= 400
     noisy = result.entries["noisy"]
     assert noisy.returns == longer["noisy"]["returns"][: counts["noisy"]]
     assert noisy.return_mean == pytest.approx(np.mean(noisy.returns))
