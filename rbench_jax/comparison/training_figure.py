@@ -1,5 +1,6 @@
 """The figure of nominal and shifted scores against the training step."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from rbench_jax.comparison.training import NOMINAL, Checkpoint, TrainingCurves
 from rbench_jax.reporting.drawing import panels, style
 
 _MOST_PANELS = 16
+_MOST_MARKS = 15
 
 
 class Curve(NamedTuple):
@@ -45,16 +47,16 @@ def _draw_method(plot: Axes, runs: list[list[Checkpoint]], column: str, colour: 
     seeds = [seed for run in runs if len((seed := _curve(run, column)).steps)]
     if not seeds:
         return
-    dashes = "--" if column == NOMINAL else "-"
-    marks = {"marker": "o", "mfc": "white" if column == NOMINAL else colour}
+    dashes, face = ("--", "white") if column == NOMINAL else ("-", colour)
+    line = partial(plot.plot, linestyle=dashes, color=colour, marker="o", markerfacecolor=face)
     steps, scores = across_seeds(seeds)
     mean = scores.mean(axis=0)
     if len(seeds) > 1:
         for seed in seeds:
-            plot.plot(*seed, dashes, color=colour, linewidth=0.6, alpha=0.45, ms=2.5, **marks)
+            line(*seed, linewidth=0.6, alpha=0.45, markersize=2.5)
         sd = scores.std(axis=0, ddof=1)
         plot.fill_between(steps, mean - sd, mean + sd, color=colour, alpha=0.12, linewidth=0)
-    plot.plot(steps, mean, dashes, color=colour, linewidth=1.8, ms=3.5, **marks)
+    line(steps, mean, linewidth=1.8, markersize=3.5 if len(steps) <= _MOST_MARKS else 0)
 
 
 def draw(curves: TrainingCurves) -> Figure:
