@@ -109,7 +109,7 @@ def test_added_episodes_are_those_of_a_longer_run(npz, monkeypatch):
     assert "standard error" in str(result)
 
     monkeypatch.setattr(until_se, "MAX_UNTIL_SE_EPISODES", 25)
-    with pytest.warns(ProtocolWarning, match="'noisy' still has a standard error .* 25 episodes"):
+    with pytest.warns(ProtocolWarning, match="still has a standard error .* 25 episodes"):
         rbench_jax.evaluate(npz(), until_se=target, **settings)
 
 

@@ -17,6 +17,7 @@ from rbench_jax.comparison.intervals import (
 from rbench_jax.comparison.pairing import cautions, label_of, paired_points, require_comparable
 from rbench_jax.errors import InputError
 from rbench_jax.files.printable import printable
+from rbench_jax.reporting.cells import with_meaning
 from rbench_jax.reporting.formats import markdown_table, markdown_text
 from rbench_jax.results.result import Result
 
@@ -151,11 +152,14 @@ class Comparison:
 
     def _rows(self) -> list[list[str]]:
         rows = [["condition", "A", "B", "B - A", f"{CONFIDENCE:.0%} interval", "episodes", "B is"]]
-        rows += ([name, "", "", "", "", "", reason] for name, reason in self.lacking.items())
+        rows += (
+            [with_meaning(name), "", "", "", "", "", reason]
+            for name, reason in self.lacking.items()
+        )
         for name, found in sorted(self.differences.items(), key=lambda item: item[0] == OVERALL):
             means = [f"{found.a:z.1f}", f"{found.b:z.1f}", f"{found.change:+z.1f}"]
             interval = _interval_text(found.interval)
-            rows.append([name, *means, interval, str(found.episodes), found.finding])
+            rows.append([with_meaning(name), *means, interval, str(found.episodes), found.finding])
         return rows
 
     def _notes(self) -> list[str]:

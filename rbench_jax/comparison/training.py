@@ -16,7 +16,7 @@ from rbench_jax.files.atomic import replacing
 from rbench_jax.files.names import csv_text, file_name
 from rbench_jax.files.printable import printable
 from rbench_jax.reporting.alike import require_alike
-from rbench_jax.reporting.cells import columns_of
+from rbench_jax.reporting.cells import columns_of, spelt_out
 from rbench_jax.reporting.collect import our_entry
 from rbench_jax.results.result import Result
 from rbench_jax.results.rollup import ALL, Mean, combine
@@ -50,7 +50,7 @@ class Checkpoint(NamedTuple):
             groups = {axis: row[ALL] for axis, row in axes}
         else:
             groups = {name: row["mean"] for name, row in rollups.get("channel", {}).items()}
-        for name, mean in groups.items():
+        for name, mean in spelt_out(groups).items():
             scores[f"{name} (axis)" if name in (NOMINAL, SHIFTED) else name] = mean
         return cls(Path(result.checkpoints[0]).name, result.record.train_step, scores)
 

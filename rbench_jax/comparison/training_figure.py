@@ -31,7 +31,7 @@ def _curve(checkpoints: list[Checkpoint], column: str) -> Curve:
     )
 
 
-def across_seeds(seeds: list[Curve]) -> tuple[np.ndarray, np.ndarray]:
+def _across_seeds(seeds: list[Curve]) -> tuple[np.ndarray, np.ndarray]:
     """The steps that lie within every seed's range, and seeds x steps of interpolated scores.
 
     Beyond that range a mean would jump wherever a seed comes or goes.
@@ -49,7 +49,7 @@ def _draw_method(plot: Axes, runs: list[list[Checkpoint]], column: str, colour: 
         return
     dashes, face = ("--", "white") if column == NOMINAL else ("-", colour)
     line = partial(plot.plot, linestyle=dashes, color=colour, marker="o", markerfacecolor=face)
-    steps, scores = across_seeds(seeds)
+    steps, scores = _across_seeds(seeds)
     mean = scores.mean(axis=0)
     if len(seeds) > 1:
         for seed in seeds:
