@@ -316,6 +316,7 @@ def test_unlike_results_are_not_pooled(header, named):
         Report.of(["runs"])
 
 
+@pytest.mark.slow
 def test_skipped_diverged_and_diagnostic_results_are_said(capsys):
     upstream("rnn", 0, part1() | {"gear_0.6": {"skipped": "why"}})
     upstream("nan", 0, part1())
@@ -334,6 +335,7 @@ def test_skipped_diverged_and_diagnostic_results_are_said(capsys):
     )
 
 
+@pytest.mark.slow
 def test_names_stay_text():
     name = r"=1+<b>x</b>|$\alpha{%"
     upstream(name, 0, part1())
@@ -344,7 +346,7 @@ def test_names_stay_text():
     assert r"\$\textbackslash{}alpha\{\%" in Path("out/report.tex").read_text()
     assert r"\<b\>x\</b\>\|\$" in Path("out/report.md").read_text()
     with Path("out/report.csv").open() as file:
-        assert next(csv.DictReader(file))["row"] == f"'{name}"
+        assert next(csv.DictReader(file))["method"] == f"'{name}"
 
 
 @pytest.mark.slow
@@ -368,8 +370,9 @@ def test_our_results_from_scoring_to_figures(npz):
     )
     assert ["same policy" in report.notes[0], "MuJoCo versions" in report.notes[1]] == [True, True]
     assert sorted(path.name for path in Path("out/figures").iterdir()) == [
-        "g_Hopper-v5_map_map.pdf",
-        "g_Hopper-v5_map_map.png",
+        f"g_Hopper-v5_{name}.{suffix}"
+        for name in ("iqm", "map_map", "profile")
+        for suffix in ("pdf", "png")
     ]
     assert "http" not in Path("out/report.html").read_text().split("base64")[0]
     results[1].data["provenance"]["grid_digest"] = "other"
@@ -405,9 +408,13 @@ def test_seeds_are_never_invented(npz):
 
 @pytest.mark.slow
 def test_reporting_imports_neither_jax_nor_the_command_line():
-    script = "import sys, rbench_jax.reporting.report; print(*sys.modules)"
+    upstream("ppo", 0, {"nominal": {"score": 1}})
+    script = (
+        "import pathlib, sys; from rbench_jax.reporting.report import Report; "
+        "Report.of(sys.argv[1:]).write(pathlib.Path(sys.argv[1], 'out')); print(*sys.modules)"
+    )
     done = subprocess.run(
-        [sys.executable, "-c", script],
+        [sys.executable, "-c", script, Path("runs").resolve()],
         capture_output=True,
         text=True,
         check=True,

@@ -3,12 +3,16 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.artist import Artist
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
+from matplotlib.path import Path
+from matplotlib.textpath import TextPath
+from matplotlib.transforms import Affine2D
 
 from rbench_jax.reporting.cells import columns_of, spelt_out
 from rbench_jax.reporting.paper import COLUMN, PAGE, Looks, add_legend, plots, text_width
@@ -112,16 +116,26 @@ def bars(
     return figure
 
 
+@cache
+def _outline(number: str) -> Path:
+    """Centred, in points. Hundreds of these are drawn far more quickly than as many texts."""
+    path = TextPath((0, 0), number, size=7)
+    corners = np.asarray(path.vertices)[path.codes != Path.CLOSEPOLY]
+    centre = (corners.min(axis=0) + corners.max(axis=0)) / 2
+    return path.transformed(Affine2D().translate(*-centre))
+
+
 def _heat_map(panel: Panel, estimates: Estimates, names: list[str]) -> Figure:
     methods = list(panel.seeds)
     values = np.array([_values(estimates, names, method) for method in methods])
     shown = list(spelt_out(dict.fromkeys(names)))
     digits = len(f"{np.abs(np.nan_to_num(values)).max():.0f}")
     width = max(COLUMN, 0.075 * max(digits, 3) * len(names) + text_width(methods) + 0.3)
-    height = 0.2 * len(methods) + 0.7 * text_width(shown) + 0.2
+    height = 0.2 * len(methods) + 0.71 * text_width(shown) + 0.25
     title = f"{panel.task}: mean {panel.measure} over training seeds"
     if np.isnan(values).any():
         title += " (grey: skipped or diverged)"
+        height += 0.2
     figure, (plot,) = plots(title, width, height)
     mesh = plot.pcolormesh(np.ma.masked_invalid(values), cmap=_COLOURS)
     plot.set_xticks(
@@ -134,19 +148,17 @@ def _heat_map(panel: Panel, estimates: Estimates, names: list[str]) -> Figure:
     groups = list(map(panel.group_of, names))
     borders = [place for place in range(1, len(names)) if groups[place] != groups[place - 1]]
     plot.vlines(borders, 0, len(methods), color="white", linewidth=2)
-    is_light = np.asarray(mesh.norm(values)) > 0.6
-    for (row, column), value in np.ndenumerate(values):
-        if np.isfinite(value):
-            plot.text(
-                column + 0.5,
-                row + 0.5,
-                f"{value:z.0f}",
-                ha="center",
-                va="center_baseline",
-                size=7,
-                color="black" if is_light[row, column] else "white",
-                in_layout=False,
-            )
+    rows, columns = np.nonzero(np.isfinite(values))
+    is_light = np.asarray(mesh.norm(values[rows, columns])) > 0.6
+    numbers = PathCollection(
+        [_outline(f"{value:z.0f}") for value in values[rows, columns]],
+        offsets=np.column_stack([columns, rows]) + 0.5,
+        offset_transform=plot.transData,
+        transform=Affine2D().scale(1 / 72) + figure.dpi_scale_trans,
+        facecolors=np.where(is_light, "black", "white").tolist(),
+        linewidths=0,
+    )
+    plot.add_collection(numbers, autolim=False)
     return figure
 
 

@@ -1,30 +1,20 @@
-"""Sheets as rows of text, CSV, Markdown and LaTeX. Names stay text in each."""
+"""Sheets as rows of text, CSV and Markdown. Names stay text in each."""
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import TextIO
 
 from rbench_jax.files.names import csv_text
 from rbench_jax.files.printable import printable
+from rbench_jax.reporting.pooling import Panel
 from rbench_jax.reporting.sheets import Sheet
 from rbench_jax.reporting.statistics import Estimate
+from rbench_jax.results.frames import CONDITION_COLUMNS, condition_rows
 
 _COLUMNS_ON_A_PAGE = 6
 _CSV_PLACE = ("grid", "task", "table", "row", "column")
 _CSV_CONTENT = ("value", "sd", "low", "high", "seeds", "skipped", "diverged")
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    # At the start of a row, these would modify the \\ that ends the row before.
-    **{character: f"{{{character}}}" for character in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-}
 
 
 def cell_text(cell: Estimate | str, decimals: int) -> str:
@@ -35,7 +25,7 @@ def cell_text(cell: Estimate | str, decimals: int) -> str:
         if cell.diverged:
             return "diverged"
         return "skipped" if cell.skipped else ""
-    text = f"{cell.value:.{decimals}f}"
+    text = f"{cell.value:z.{decimals}f}"
     if cell.sd is not None:
         text += f" ± {cell.sd:.{decimals}f}"
     if cell.interval:
@@ -53,6 +43,13 @@ def text_rows(sheet: Sheet, columns: Sequence[str]) -> list[list[str]]:
     return [[sheet.corner, *columns], *body]
 
 
+def best_places(sheet: Sheet) -> set[tuple[int, int]]:
+    """Where the best cells stand in the `text_rows` of all its columns."""
+    rows = {name: place for place, name in enumerate(sheet.rows, 1)}
+    columns = {name: place for place, name in enumerate(sheet.columns, 1)}
+    return {(rows[row], columns[column]) for row, column in sheet.best}
+
+
 def caption(sheet: Sheet) -> str:
     """What the cells hold, and which conditions they lack."""
     cells = [
@@ -62,7 +59,7 @@ def caption(sheet: Sheet) -> str:
         name for cell in cells if cell.value is not None for name in cell.skipped
     )
     diverged = dict.fromkeys(name for cell in cells for name in cell.diverged)
-    text = f"{sheet.about}."
+    text = f"{sheet.about[0].upper()}{sheet.about[1:]}."
     if skipped:
         text += f" * Leaves out skipped cells: {', '.join(skipped)}."
     if diverged:
@@ -97,7 +94,19 @@ def _csv_content(cell: Estimate | str) -> dict[str, object]:
     }
 
 
-def write_csv(file: TextIO, sheets: Sequence[Sheet], _notes: Sequence[str]) -> None:
+def write_seeds_csv(file: TextIO, panels: Sequence[Panel]) -> None:
+    """Write a line for each training seed under each condition, at full precision."""
+    writer = csv.writer(file)
+    writer.writerow(["grid", "task", "method", "train_seed", *CONDITION_COLUMNS, "file"])
+    for panel in panels:
+        for entry in panel.entries:
+            identity = [panel.grid, panel.task, entry.method, entry.train_seed]
+            for row in condition_rows(entry.result):
+                cells = [*identity, *row.values(), str(entry.path)]
+                writer.writerow(csv_text(cell) if isinstance(cell, str) else cell for cell in cells)
+
+
+def write_tables_csv(file: TextIO, sheets: Sequence[Sheet]) -> None:
     """Write a line for each cell, at full precision."""
     writer = csv.DictWriter(file, [*_CSV_PLACE, *_CSV_CONTENT])
     writer.writeheader()
@@ -115,35 +124,30 @@ def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 
 
-def markdown_table(rows: Sequence[Sequence[str]]) -> str:
+def markdown_table(rows: Sequence[Sequence[str]], bold: Container[tuple[int, int]] = ()) -> str:
     """The first row is the heading. The first column is aligned left, and the others right."""
-    head, *body = (f"| {' | '.join(map(markdown_text, row))} |\n" for row in rows)
-    return "".join([head, "|---|" + "--:|" * (len(rows[0]) - 1) + "\n", *body])
+    lines = []
+    for row, texts in enumerate(rows):
+        cells = (
+            f"**{text}**" if (row, column) in bold else text
+            for column, text in enumerate(map(markdown_text, texts))
+        )
+        lines.append(f"| {' | '.join(cells)} |\n")
+    lines.insert(1, "|---|" + "--:|" * (len(rows[0]) - 1) + "\n")
+    return "".join(lines)
 
 
-def write_markdown(file: TextIO, sheets: Sequence[Sheet], notes: Sequence[str]) -> None:
-    """Write the notes, then each sheet under its own heading."""
-    file.write("# Robustness report\n\n" + "".join(f"- {markdown_text(note)}\n" for note in notes))
-    for sheet in sheets:
-        file.write(f"\n## {markdown_text(heading(sheet))}\n\n{markdown_text(caption(sheet))}\n\n")
-        file.write(markdown_table(text_rows(sheet, sheet.columns)))
+def _markdown_sheet(sheet: Sheet) -> str:
+    table = markdown_table(text_rows(sheet, sheet.columns), best_places(sheet))
+    return f"\n## {markdown_text(heading(sheet))}\n\n{markdown_text(caption(sheet))}\n\n{table}"
 
 
-def _latex(text: str) -> str:
-    return printable(text).translate(str.maketrans(_LATEX))
-
-
-def write_latex(file: TextIO, sheets: Sequence[Sheet], notes: Sequence[str]) -> None:
-    """Write each sheet as longtables, to be included in a paper."""
-    file.write(
-        "% Needs \\usepackage{booktabs,longtable}.\n"
-        + "".join(f"% {printable(note)}\n" for note in notes)
-    )
-    for sheet in sheets:
-        for rows in pages(sheet):
-            head, *body = (" & ".join(map(_latex, row)) + " \\\\\n" for row in rows)
-            file.write(f"\n\\begin{{longtable}}{{l{'r' * (len(rows[0]) - 1)}}}\n")
-            file.write(f"\\caption{{{_latex(f'{heading(sheet)}; {caption(sheet)}')}}} \\\\\n")
-            file.writelines(
-                ["\\toprule\n", head, "\\midrule\n", *body, "\\bottomrule\n\\end{longtable}\n"]
-            )
+def write_markdown(
+    file: TextIO, rankings: Sequence[Sheet], notes: Sequence[str], details: Sequence[Sheet]
+) -> None:
+    """Write each sheet under its own heading, with the notes after the rankings."""
+    file.write("# Robustness report\n")
+    file.writelines(map(_markdown_sheet, rankings))
+    if notes:
+        file.write("\n## Notes\n\n" + "".join(f"- {markdown_text(note)}\n" for note in notes))
+    file.writelines(map(_markdown_sheet, details))

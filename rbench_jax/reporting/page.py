@@ -7,7 +7,7 @@ from typing import NamedTuple, TextIO
 
 import jinja2
 
-from rbench_jax.reporting.formats import caption, text_rows
+from rbench_jax.reporting.formats import best_places, caption, text_rows
 from rbench_jax.reporting.sheets import Sheet
 from rbench_jax.reporting.summary import paragraphs
 from rbench_jax.results.result import Result
@@ -17,12 +17,14 @@ class Image(NamedTuple):
     """A figure for the page."""
 
     name: str
-    svg: bytes
+    inches_wide: float
+    media_type: str
+    content: bytes
 
     @property
     def data_url(self) -> str:
         """The image as a URL that holds it."""
-        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
+        return f"data:{self.media_type};base64,{base64.b64encode(self.content).decode()}"
 
 
 #: By grid and task.
@@ -44,6 +46,7 @@ def _template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.globals.update(best_places=best_places, caption=caption, text_rows=text_rows)
     return environment.get_template(name)
 
 
@@ -52,13 +55,17 @@ def result_html(result: Result) -> str:
     return _template("result.html.jinja").render(paragraphs=paragraphs(result))
 
 
-def write_page(file: TextIO, sheets: Sequence[Sheet], notes: Sequence[str], images: Images) -> None:
-    """Write a section for each grid and task. The template escapes every value."""
+def write_page(
+    file: TextIO,
+    rankings: Sequence[Sheet],
+    notes: Sequence[str],
+    details: Sequence[Sheet],
+    images: Images,
+) -> None:
+    """Write the rankings, then a section for each grid and task. Every value is escaped."""
     sections = [
         _Section(title=", ".join(place), images=images.get(place, []), sheets=list(group))
-        for place, group in itertools.groupby(sheets, lambda sheet: (sheet.grid, sheet.task))
+        for place, group in itertools.groupby(details, lambda sheet: (sheet.grid, sheet.task))
     ]
     template = _template("page.html.jinja")
-    file.write(
-        template.render(sections=sections, notes=notes, caption=caption, text_rows=text_rows)
-    )
+    file.write(template.render(rankings=rankings, notes=notes, sections=sections))

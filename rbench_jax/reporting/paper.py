@@ -8,7 +8,11 @@ from typing import Any, TypedDict
 import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from rbench_jax.files.printable import printable
 from rbench_jax.reporting.drawing import StyledFigure, style
@@ -18,8 +22,11 @@ COLUMN = 3.3
 PAGE = 6.8
 
 _STYLE: Any = {
-    # STIX matches Times. It is also several times quicker to embed in a PDF than the fallback.
-    "font.family": ["STIXGeneral", "DejaVu Sans"],
+    # STIX matches Times. It also takes half as long as DejaVu to save in a PDF.
+    "font.family": ["STIXGeneral", "serif"],
+    "font.serif": ["Times New Roman", "Times", "DejaVu Serif"],
+    "figure.dpi": 150,
+    "text.hinting": "no_hinting",
     "figure.titlesize": "medium",
     "axes.titlesize": "medium",
     "axes.titley": 1.0,
@@ -29,10 +36,9 @@ _STYLE: Any = {
     "lines.linewidth": 1.2,
     "lines.markersize": 3,
 }
-_COLOURS = 10
-_MARKERS = "os^Dv"
-_LINES = ("-", "--", ":", "-.")
-_INCHES_A_LETTER = 0.065
+#: Of the 20 colours in tab20, the strong ones and then the pale ones.
+_COLOURS = [*range(0, 20, 2), *range(1, 20, 2)]
+_MARKERS = "os^DvPX"
 _LEGEND_KEY = 0.5
 _LEGEND_ROW = 0.18
 
@@ -42,7 +48,6 @@ class Look(TypedDict):
 
     color: str
     marker: str
-    linestyle: str
 
 
 #: By method.
@@ -53,9 +58,8 @@ def looks_of(methods: Sequence[str]) -> Looks:
     """Markers differ as well as colours, for print in grey."""
     return {
         method: Look(
-            color=f"C{number % _COLOURS}",
+            color=to_hex(matplotlib.colormaps["tab20"](_COLOURS[number % len(_COLOURS)])),
             marker=_MARKERS[number % len(_MARKERS)],
-            linestyle=_LINES[number // _COLOURS % len(_LINES)],
         )
         for number, method in enumerate(methods)
     }
@@ -69,8 +73,9 @@ def paper_style() -> Iterator[None]:
 
 
 def text_width(texts: Sequence[str]) -> float:
-    """About how many inches the longest takes."""
-    return _INCHES_A_LETTER * max(map(len, texts))
+    """Of the widest, in inches."""
+    measure = text_to_path.get_text_width_height_descent
+    return max(measure(printable(text), FontProperties(), False)[0] for text in texts) / 72
 
 
 def plots(
@@ -80,6 +85,7 @@ def plots(
     columns = min(count, 4)
     rows = math.ceil(count / columns)
     figure = StyledFigure((width, height * rows + 0.25), layout="constrained")
+    FigureCanvasAgg(figure)  # so that the layout and the PNG share their measurements of text
     figure.suptitle(printable(title), wrap=True)
     axes = list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).flat)
     for spare in axes[count:]:

@@ -90,14 +90,14 @@ def _warnings(entries: list[Entry]) -> Iterator[str]:
 
 
 def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
-    """The panels, and what the reader should know about them."""
+    """The panels, and what the reader should know about them. Methods keep their order."""
     notes = [
         f"left out {entry.path}: it is a diagnostic, not a protocol result"
         for entry in entries
         if entry.is_diagnostic
     ]
     groups: dict[tuple[str, str], dict[str, list[Entry]]] = {}
-    for entry in sorted(entries, key=lambda entry: entry.method):
+    for entry in entries:
         if not entry.is_diagnostic:
             methods = groups.setdefault((entry.grid, entry.task), {})
             methods.setdefault(entry.method, []).append(entry)

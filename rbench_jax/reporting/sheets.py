@@ -9,22 +9,18 @@ import numpy as np
 
 from rbench_jax.reporting.cells import columns_of, fall_text, spelt_out
 from rbench_jax.reporting.collect import Entry
+from rbench_jax.reporting.league import League
 from rbench_jax.reporting.pooling import Panel
+from rbench_jax.reporting.shifted_cells import compare
 from rbench_jax.reporting.statistics import (
     FEWEST_SEEDS,
-    NO_SCALE,
-    SCORE_SCALE,
     Estimate,
-    interquartile_mean,
     over_seeds,
-    probability_of_improvement,
 )
 from rbench_jax.results.model import ConditionEntry
-from rbench_jax.results.rollup import ALL, Mean, Table, combine, retention
+from rbench_jax.results.rollup import ALL, Mean, Table, retention
 
 Row = dict[str, Estimate | str]
-
-_SPREAD = "mean ± sample sd over training seeds"
 
 
 @dataclass(frozen=True)
@@ -41,11 +37,40 @@ class Sheet:
     #: The heading of the column of row names.
     corner: str = "method"
     decimals: int = 1
+    #: The methods among which the highest value is marked.
+    rivals: Sequence[str] = ()
 
     @property
     def columns(self) -> list[str]:
         """The headings of the other columns."""
         return columns_of(self.rows.values())
+
+    @property
+    def best(self) -> Iterator[tuple[str, str]]:
+        """The row and column of each cell that leads its rivals, or ties as it is printed."""
+        if self.corner == "method":
+            contests = [[(method, column) for method in self.rivals] for column in self.columns]
+        else:
+            contests = [[(row, method) for method in self.rivals] for row in self.rows]
+        for places in contests:
+            cells = {
+                (row, column): (round(cell.value, self.decimals), len(cell.skipped))
+                for row, column in places
+                if isinstance(cell := self.rows.get(row, {}).get(column), Estimate)
+                and cell.value is not None
+            }
+            # A mean that leaves out more conditions is of something else.
+            fewest = min((skipped for _, skipped in cells.values()), default=0)
+            values = {at: value for at, (value, skipped) in cells.items() if skipped == fewest}
+            if len(values) > 1:
+                yield from (at for at, value in values.items() if value == max(values.values()))
+
+
+def spread_text(league: League) -> str:
+    """What a value ± sd stands for, as the start of a caption."""
+    if len(league.panels) == 1:
+        return f"{league.measure}, mean ± sample sd over training seeds"
+    return "score, mean over tasks ± its sd over training seeds, if each task has several"
 
 
 def _flat_rollups(tables: dict[str, Table]) -> dict[str, dict[str, Mean]]:
@@ -136,13 +161,11 @@ def _as_rows(estimates: dict[str, dict[str, Estimate]]) -> dict[str, Row]:
     return {name: dict(row) for name, row in estimates.items()}
 
 
-def panel_sheets(panel: Panel) -> Iterator[Sheet]:
-    """All the tables of one task on one grid."""
-    sheet = partial(Sheet, panel.grid, panel.task)
-    methods = {method: _what_was_scored(seeds) for method, seeds in panel.seeds.items()}
-    yield sheet("methods", about="what was scored", rows=methods)
-
-    spread = f"{panel.measure}, {_SPREAD}"
+def task_sheets(league: League) -> Iterator[Sheet]:
+    """The tables of a league of one task, besides its ranking."""
+    (panel,) = league.panels
+    sheet = partial(Sheet, panel.grid, panel.task, rivals=league.methods)
+    spread = spread_text(league)
     for title, rows in rollup_estimates(panel).items():
         yield sheet(title, about=f"{spread}; nominal is not counted", rows=_as_rows(rows))
 
@@ -157,7 +180,9 @@ def panel_sheets(panel: Panel) -> Iterator[Sheet]:
     if falls := _falls(panel):
         about = "share of episodes that fell, and through which predicate"
         yield sheet("falls", about=about, rows=falls, corner="condition")
-    yield from comparisons([panel], panel.grid, panel.task)
+    yield from comparisons(league)
+    methods = {method: _what_was_scored(seeds) for method, seeds in panel.seeds.items()}
+    yield sheet("methods", about="what was scored", rows=methods)
 
 
 def _mean_falls(seeds: list[ConditionEntry]) -> str:
@@ -182,63 +207,30 @@ def _falls(panel: Panel) -> dict[str, Row]:
     return spelt_out(rows) if any(any(row.values()) for row in rows.values()) else {}
 
 
-def _scores(panel: Panel, method: str) -> np.ndarray:
-    """Seeds x shifted conditions, with NaN where there is no score."""
-    return np.array(
-        [[seed[name].value for name in _shifted(panel)] for seed in panel.cells[method]], float
-    )
-
-
-def _shifted(panel: Panel) -> list[str]:
-    return [name for name in panel.labels if name != "nominal"] or list(panel.labels)
-
-
-def _compare(panels: Sequence[Panel], *methods: str) -> Estimate:
-    """One method's interquartile mean, or its chance to beat a second, on the tasks of both."""
-    shared = [panel for panel in panels if all(method in panel.seeds for method in methods)]
-    missing = combine(
-        seed[name]
-        for method in methods
-        for panel in shared
-        for seed in panel.cells[method]
-        for name in _shifted(panel)
-    )
-    tasks = []
-    for panel in shared:
-        sides = [_scores(panel, method) for method in methods]
-        usable = ~np.isnan(np.vstack(sides)).any(axis=0)
-        tasks.append([side[:, usable] for side in sides])
-    if missing.diverged or not tasks or not all(sides[0].size for sides in tasks):
-        estimate = Estimate(None, 0)
-    elif len(methods) == 1:
-        scale = SCORE_SCALE if shared[0].measure == "score" else NO_SCALE
-        estimate = interquartile_mean([scores for (scores,) in tasks], scale)
-    else:
-        estimate = probability_of_improvement([(first, second) for first, second in tasks])
-    return estimate._replace(skipped=missing.skipped, diverged=missing.diverged)
-
-
-def comparisons(panels: Sequence[Panel], grid: str, task: str) -> Iterator[Sheet]:
-    """The interquartile means and the probabilities of improvement, over these panels together."""
-    methods = sorted({method for panel in panels for method in panel.seeds})
-    measure = panels[0].measure
+def comparisons(league: League) -> Iterator[Sheet]:
+    """The interquartile means and the probabilities of improvement, over all its tasks together."""
+    sheet = partial(Sheet, league.grid, league.task)
+    methods = league.methods
+    measure = league.measure
     enough = (
         f"from {FEWEST_SEEDS} seeds on"
         if measure == "score"
         else "if the seeds are enough to bound it"
     )
     about = f"{measure} over seeds and shifted conditions [95% interval, {enough}]"
-    means: dict[str, Row] = {method: {"IQM": _compare(panels, method)} for method in methods}
-    yield Sheet(grid, task, "interquartile mean", about=about, rows=means)
+    means: dict[str, Row] = {
+        method: {"IQM": mean} for method, mean in league.interquartile_means.items()
+    }
+    yield sheet("interquartile mean", about=about, rows=means, rivals=league.rivals)
     if len(methods) > 1:
         beats: dict[str, Row] = {method: dict.fromkeys(methods, "") for method in methods}
         for first, second in itertools.combinations(methods, 2):
-            estimate = _compare(panels, first, second)
+            estimate = compare(league.panels, first, second)
             beats[first][second] = estimate
             beats[second][first] = _complement(estimate)
-        where = ", on the tasks that both have" if len(panels) > 1 else ""
-        about = f"that the row beats the column{where} [95% interval over seeds]"
-        yield Sheet(grid, task, "probability of improvement", about=about, rows=beats, decimals=2)
+        where = ", on the tasks that both have" if len(league.panels) > 1 else ""
+        about = f"the chance that the row beats the column{where} [95% interval over seeds]"
+        yield sheet("probability of improvement", about=about, rows=beats, decimals=2)
 
 
 def _complement(chance: Estimate) -> Estimate:

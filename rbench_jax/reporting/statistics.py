@@ -6,6 +6,7 @@ whole seeds within each task, with one imagined seed added that is as extreme as
 this is Gaffke's bound, and for a proportion it is Clopper and Pearson's.
 """
 
+import math
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -48,6 +49,42 @@ def over_seeds(seeds: Sequence[Mean]) -> Estimate:
     )
 
 
+def over_tasks(tasks: Sequence[Estimate]) -> Estimate:
+    """The mean of the tasks, and the sd that it has with one training seed on each.
+
+    Seeds on different tasks are independent, whatever their numbers, so their variances add.
+    """
+    mean = combine(Mean(task.value, task.skipped, task.diverged) for task in tasks)
+    counted = [task for task in tasks if task.value is not None]
+    spreads = [task.sd for task in counted if task.sd is not None]
+    has_spread = mean.value is not None and len(spreads) == len(counted)
+    return Estimate(
+        mean.value,
+        seeds=min(task.seeds for task in tasks),
+        sd=math.hypot(*spreads) / len(spreads) if has_spread else None,
+        skipped=mean.skipped,
+        diverged=mean.diverged,
+    )
+
+
+def performance_profile(
+    tasks: Sequence[np.ndarray], thresholds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The share of cells above each threshold, and its sd, as `over_tasks` would give them.
+
+    Each task is seeds x conditions, with NaN for a skipped cell. One seed gives an sd of NaN.
+    """
+    shares = [
+        (task[..., None] > thresholds).sum(axis=1) / np.isfinite(task).sum(axis=1, keepdims=True)
+        for task in tasks
+    ]
+    mean = np.mean([seeds.mean(axis=0) for seeds in shares], axis=0)
+    if min(map(len, tasks)) == 1:
+        return mean, np.full_like(mean, np.nan)
+    variances = np.array([seeds.var(axis=0, ddof=1) for seeds in shares])
+    return mean, np.sqrt(variances.sum(axis=0)) / len(tasks)
+
+
 def _weights(generator: np.random.Generator, seeds: int) -> np.ndarray:
     """Resamples x seeds. Each row leaves the imagined seed what it lacks to sum to 1."""
     return generator.dirichlet(np.ones(seeds + 1), RESAMPLES)[:, :seeds]
@@ -72,7 +109,7 @@ def _lowest_interquartile_mean(tasks: Sequence[np.ndarray], floor: float) -> flo
     reached = (
         np.column_stack([imagined, cell_weights[:, seed_of_cell]]).cumsum(axis=1).clip(0.25, 0.75)
     )
-    totals = np.diff(reached) @ cells[order]
+    totals = np.einsum("rc,c", np.diff(reached), cells[order])  # `@` would start BLAS threads
     counts = imagined > 0.25
     totals[counts] += (reached[counts, 0] - 0.25) * min(floor, cells.min())
     return _lower_end(2 * totals)
