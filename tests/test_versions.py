@@ -19,9 +19,7 @@ from rbench_jax.evaluation.study import Study
 from rbench_jax.files.names import family
 from rbench_jax.physics.engine import Physics
 from rbench_jax.physics.named_readings import take_reading
-from rbench_jax.reporting.collect import collect
-from rbench_jax.reporting.overall import build_sheets
-from rbench_jax.reporting.pooling import pool
+from rbench_jax.reporting.report import Report
 from rbench_jax.tasks.card import load_card
 from rbench_jax.tasks.registry import task_of
 from rbench_jax.tasks.versions import EARLIER
@@ -168,6 +166,5 @@ def test_a_report_keeps_versions_apart():
     grid = {"episodes": 1, "grid": [{"name": "nominal"}]}
     for env_id in ("Hopper-v3", "Walker2d-v3", "Hopper-v4"):
         rbench_jax.evaluate("zero", task=env_id, grid=grid, out=env_id, track_metrics=False)
-    panels, notes = pool(collect(["."]))
-    spans = {sheet.task for sheet in build_sheets(panels, notes)}
+    spans = {sheet.task for sheet in Report.of(["."]).sheets}
     assert spans == {"Hopper-v3", "Walker2d-v3", "Hopper-v4", "all tasks (v3)"}
