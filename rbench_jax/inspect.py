@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from rbench_jax.cli import command
+from rbench_jax.errors import InputError
 from rbench_jax.files.printable import printable
 
 
@@ -20,11 +21,18 @@ def main(arguments: list[str] | None = None) -> int:
     from rbench_jax.evaluation.policy_set import run_policies
     from rbench_jax.files.schema import validate
     from rbench_jax.policies.load import load_policy
+    from rbench_jax.policies.outline import outline
 
     path = given.pop("path")
     hints = validate(CheckpointOptions, given).hints
     if not is_run(path):
-        print(describe_policy(str(path), load_policy(path, hints)))
+        try:
+            policy = load_policy(path, hints)
+        except InputError:
+            if content := outline(path.expanduser()):
+                print(content, end="\n\n", flush=True)
+            raise
+        print(describe_policy(str(path), policy))
         return 0
     found = run_policies(Run.open(path).checked(), hints)
     heading = f"run {found.method} on {found.card.env_id}, checkpoint rule {found.rule}"

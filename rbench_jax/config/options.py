@@ -95,6 +95,10 @@ class CheckpointOptions(Schema):
             "whether its output goes through tanh", group=CHECKPOINT_FILE, choices=("tanh", "none")
         ),
     ] = None
+    actor: Annotated[
+        str | None,
+        Flag("where its actor's layers lie, if several could be", "PREFIX", group=CHECKPOINT_FILE),
+    ] = None
     time_feature: Annotated[
         bool,
         Flag(
@@ -121,6 +125,7 @@ class CheckpointOptions(Schema):
             normalizer=self.normalizer,
             activation=self.activation,
             squash=self.squash,
+            actor=self.actor,
             time_feature=self.time_feature,
             frame_stack=self.frame_stack,
             frame_padding=self.frame_padding,

@@ -86,6 +86,7 @@ def bundled_run(card: TaskCard) -> Path:
 def _loaded(paths: list[Path], card: TaskCard, hints: Hints) -> tuple[TaskCard, list[Policy]]:
     """The card as the checkpoints were trained on it, and their policies."""
     policies = []
+    hints = replace(hints, spec=lambda: task_of(card).spec)
     for path in paths:
         policy = load_policy(path, hints)
         with located(path):

@@ -39,6 +39,7 @@ def _hints(result: Result) -> Hints:
         normalizer=given.normalizer,
         activation=given.activation,
         squash=given.squash,
+        actor=given.actor,
         time_feature=given.time_feature,
         frame_stack=given.frame_stack,
         frame_padding=given.frame_padding,
@@ -62,7 +63,7 @@ def job_of(result: Result, checkpoint: int) -> Job:
     if is_baseline(path):
         policy = baseline_policy(str(path), task_of(card).spec)
     elif path.exists():
-        policy = load_policy(path, hints)
+        policy = load_policy(path, replace(hints, spec=lambda: task_of(card).spec))
     else:
         raise InputError(
             f"its policy {str(path)!r} is not a file here. "

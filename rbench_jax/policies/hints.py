@@ -1,10 +1,17 @@
 """What the user, or a run's config, says about a checkpoint beyond what its file records."""
 
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rbench_jax.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from rbench_jax.spec import Spec
 
 
 def _canonical(name: object) -> str:
@@ -18,6 +25,13 @@ def _refuse_contradiction(flag: str, recorded: object, given: str | None) -> Non
         )
 
 
+class Sizes(NamedTuple):
+    """How many numbers a network for the task takes, and how many actions the task has."""
+
+    inputs: int
+    actions: int
+
+
 @dataclass(frozen=True)
 class Hints:
     """The flags and run settings that fill in what a file leaves out."""
@@ -29,15 +43,37 @@ class Hints:
     time_feature: bool = False
     frame_stack: int | None = None
     frame_padding: str | None = None
+    #: The prefix of the actor's tensors, or several with commas between them.
+    actor: str | None = None
     algorithm: str | None = None
     hparams: dict[str, Any] = field(default_factory=dict)
+    #: Gives the task's spaces. It is called only where the actor has to be searched for.
+    spec: Callable[[], Spec] | None = field(default=None, compare=False)
+
+    def sizes(self) -> Sizes | None:
+        """What the actor must fit, if the task is known."""
+        if self.spec is None:
+            return None
+        spec = self.spec()
+        frame = math.prod(spec.input_shape) + self.time_feature
+        return Sizes(frame * (self.frame_stack or 1), spec.action_space.size)
+
+    def refuse_actor(self, kind: str) -> None:
+        """For a format in which there is nothing to choose."""
+        if self.actor:
+            raise InputError(f"this {kind} file has one actor. Leave out --actor")
+
+    def hidden_activation(self, recorded: object = None) -> str | None:
+        """The activation that the file, the user or the run's config gives, if any does."""
+        _refuse_contradiction("activation", recorded, self.activation)
+        activation = recorded or self.activation or self.hparams.get("activation")
+        return str(activation).lower() if activation else None
 
     def head(
         self, activation: object = None, squash: object = None, layers: int = 2
     ) -> tuple[str, bool]:
         """The activation and whether the output is squashed: from the file, or else the user."""
-        _refuse_contradiction("activation", activation, self.activation)
-        activation = activation or self.activation or self.hparams.get("activation")
+        activation = self.hidden_activation(activation)
         if not activation and layers == 1:
             activation = "identity"
         is_squashed = self.is_squashed(squash)
@@ -47,7 +83,7 @@ class Hints:
                 "tanh, and a guess could give a wrong score. Pass --activation (relu, tanh, ...) "
                 "and --squash (tanh or none)"
             )
-        return str(activation).lower(), is_squashed
+        return str(activation), is_squashed
 
     def is_squashed(self, recorded: object = None) -> bool | None:
         """Whether the output goes through tanh, or None if neither the file nor the user says."""

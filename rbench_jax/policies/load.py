@@ -1,13 +1,10 @@
 """Recognise a checkpoint by its content, and load it."""
 
 import re
-import zipfile
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from rbench_jax.errors import InputError
-from rbench_jax.policies.formats import npz, onnx_graph, orbax, sb3, state_dicts
+from rbench_jax.policies.formats import containers, npz, onnx_graph, sb3, trees
 from rbench_jax.policies.formats.archive import reading
 from rbench_jax.policies.formats.normalizers import read_statistics
 from rbench_jax.policies.hints import Hints
@@ -18,43 +15,17 @@ from rbench_jax.policies.policy import Policy
 from rbench_jax.policies.stacking import with_stack
 from rbench_jax.policies.zoo import with_zoo_settings
 
-_ZIP_MAGIC = b"PK"
-_PICKLE_MAGIC = b"\x80"
-_ONNX_MAGIC = b"\x08"
 _ENV_ID = re.compile(r"[A-Z][A-Za-z0-9]+-v\d")
+#: The formats that hold one actor in a fixed place. Any other is read as a tree.
+_FIXED = {containers.SB3: sb3.load, containers.ONNX: onnx_graph.load, containers.NPZ: npz.load}
 
 
-def _reader(path: Path) -> Callable[[Path, Hints], Policy]:
-    if path.is_dir():
-        return orbax.load
-    with path.open("rb") as file:
-        magic = file.read(2)
-    if magic == _ZIP_MAGIC:
-        with zipfile.ZipFile(path) as archive:
-            return _zip_reader(archive)
-    if magic.startswith(_PICKLE_MAGIC):
-        return state_dicts.load
-    if magic.startswith(_ONNX_MAGIC):
-        return onnx_graph.load
-    raise InputError(
-        "not a Stable-Baselines3 zip, an .npz, a PyTorch file or an ONNX model. "
-        "Check that it is whole, "
-        "and not a Git LFS pointer"
-    )
-
-
-def _zip_reader(archive: zipfile.ZipFile) -> Callable[[Path, Hints], Policy]:
-    names = archive.namelist()
-    if "policy.pth" in names:
-        return sb3.load
-    if any(name.endswith("data.pkl") for name in names):
-        return state_dicts.load
-    if names and all(name.endswith(".npy") for name in names):
-        return npz.load
-    raise InputError(
-        "this zip holds no Stable-Baselines3 model, "
-        "PyTorch file or NumPy arrays at its top level. Unpack it first"
-    )
+def _read(path: Path, hints: Hints) -> Policy:
+    kind = containers.kind_of(path)
+    if kind not in _FIXED:
+        return trees.load(path, hints)
+    hints.refuse_actor(kind)
+    return _FIXED[kind](path, hints)
 
 
 def _with_run_settings(policy: Policy, hints: Hints) -> Policy:
@@ -76,7 +47,7 @@ def load_policy(path: str | Path, hints: Hints = Hints()) -> Policy:  # noqa: B0
     """The policy in a file or an Orbax folder, with all that the files around it say about it."""
     path = Path(path).expanduser()
     with reading(path):
-        policy = _reader(path)(path, hints)
+        policy = _read(path, hints)
         in_path = _ENV_ID.findall("/".join(path.parts[-3:]))
         policy = replace(
             policy, time_feature=hints.time_feature, path_env_id=in_path[-1] if in_path else None

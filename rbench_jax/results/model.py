@@ -153,6 +153,7 @@ class PolicyOptions(Section):
     normalizer: str | None = None
     activation: str | None = None
     squash: str | None = None
+    actor: str | None = None
     time_feature: bool = False
     frame_stack: int | None = None
     frame_padding: str | None = None

@@ -17,6 +17,7 @@ _SIGNS_OF_DAMAGE = (
     zlib.error,
     EOFError,
     StopIteration,
+    SyntaxError,
     ValueError,
     TypeError,
     LookupError,

@@ -1,4 +1,4 @@
-"""Orbax checkpoints of Flax MLPs."""
+"""Orbax folders, and the plain MLPs that `save_checkpoint` writes to them."""
 
 import math
 import re
@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from rbench_jax.errors import InputError
 from rbench_jax.policies import budget
 from rbench_jax.policies.formats.archive import parse_json, read_file
-from rbench_jax.policies.formats.npz import described_perceptron
+from rbench_jax.policies.formats.npz import SETTINGS, described_perceptron
+from rbench_jax.policies.formats.tensors import Tree
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.networks import Dense
 from rbench_jax.policies.policy import Policy
@@ -44,7 +45,7 @@ def save_checkpoint(
         {"params": params.get("params", params)} | {k: np.asarray(v) for k, v in arrays.items()},
     )
     described = {"activation": activation, "squash": squash}
-    _policy(tree, described, Hints()).validated()
+    plain_policy(tree | described, Hints()).validated()
     with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
         checkpointer.save(
             Path(path).resolve(),
@@ -91,8 +92,8 @@ def _restored_size(array: object) -> int:
     return math.prod(counts) * (math.prod(chunk) * itemsize + _BYTES_PER_CHUNK)
 
 
-def load(path: Path, hints: Hints) -> Policy:
-    """The MLP in an Orbax folder."""
+def read(path: Path) -> Tree:
+    """The arrays in an Orbax folder, with what `save_checkpoint` or Brax says of them."""
     if (path / "default" / "_METADATA").is_file():  # a CheckpointManager's layout
         path = path / "default"
     if not (path / "_METADATA").is_file():
@@ -128,25 +129,44 @@ def load(path: Path, hints: Hints) -> Policy:
     described = dict((metadata.custom_metadata or {}).get("rbench_jax", {}))
     if described.pop("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise InputError("a later release of rbench-jax wrote this checkpoint. Upgrade to read it")
-    return _policy(tree, described, hints)
+    tree = dict(enumerate(tree)) if isinstance(tree, list | tuple) else dict(tree)
+    for config in sorted(path.glob("*_network_config.json"))[:1]:
+        tree["config"] = parse_json(read_file(config))
+    return tree | described
 
 
-def _policy(tree: dict[str, Any], described: Mapping[str, object], hints: Hints) -> Policy:
+def _modules(tree: Tree) -> Tree:
     modules = tree.get("params", {})
-    modules = modules.get("params", modules)
-    numbered = [re.fullmatch(r"(.*?)(\d+)", name) for name in modules]
+    return modules.get("params", modules)
+
+
+def _are_numbered_layers(modules: Tree) -> bool:
+    numbered = [re.fullmatch(r"(.*?)(\d+)", str(name)) for name in modules]
     dense = all(
         isinstance(module, dict) and module.keys() == {"kernel", "bias"}
         for module in modules.values()
     )
-    if not dense or len({match and match[1] for match in numbered}) != 1 or not all(numbered):
+    return dense and all(numbered) and len({match and match[1] for match in numbered}) == 1
+
+
+def is_plain(tree: Tree) -> bool:
+    """Whether it has the settings of the .npz format beside `params`, or else just an MLP."""
+    if tree.keys() & set(SETTINGS):
+        return "params" in tree
+    return tree.keys() == {"params"} and _are_numbered_layers(_modules(tree))
+
+
+def plain_policy(tree: Tree, hints: Hints) -> Policy:
+    """The MLP of a tree as `save_checkpoint` writes it."""
+    modules = _modules(tree)
+    if not _are_numbered_layers(modules):
         raise InputError(
             "expected `params` to hold numbered dense layers (Dense_0, Dense_1, ...), "
-            f"but found {', '.join(modules or tree)}. "
+            f"but found {', '.join(map(str, modules or tree))}. "
             "Pass any other Flax module, with its parameters, to rbench_jax.evaluate"
         )
     layers = [
-        Dense(**modules[name]) for name in sorted(modules, key=lambda name: (len(name), name))
+        Dense(**modules[name]) for name in sorted(modules, key=lambda name: (len(str(name)), name))
     ]
-    settings = {name: value for name, value in tree.items() if name != "params"}
-    return described_perceptron("Orbax checkpoint", layers, {**settings, **described}, hints)
+    settings = {str(name): value for name, value in tree.items() if name != "params"}
+    return described_perceptron("Orbax checkpoint", layers, settings, hints)

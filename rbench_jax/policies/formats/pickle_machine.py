@@ -27,8 +27,19 @@ class Record:
 
     name: str
     args: Sequence[object] = ()
+    module: str = ""
     state: object = None
     items: dict[str | int, object] = field(default_factory=dict)
+
+    def call(self, args: Sequence[object]) -> Record:
+        """What calling it would give."""
+        return Record(self.name, args, self.module)
+
+
+def _global(module: object, name: object) -> Record:
+    if not (isinstance(module, str) and isinstance(name, str)):
+        return Record("")
+    return Record(name[:_LONGEST_KEY], module=module[:_LONGEST_KEY])
 
 
 def set_items(target: dict[str | int, object], pairs: Iterable[Sequence[object]]) -> None:
@@ -112,18 +123,17 @@ class _Machine:
             case "SETITEMS":
                 self.assign(self.pop_to_mark())
             case "GLOBAL":
-                push(Record(argument.rpartition(" ")[2]))
+                push(_global(*argument.split(" ", 1)))
             case "STACK_GLOBAL":
-                _module, name = self.pop(2)
-                push(Record(name[:_LONGEST_KEY] if isinstance(name, str) else ""))
+                push(_global(*self.pop(2)))
             case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
                 called, args, *_keywords = self.pop(3 if opcode == "NEWOBJ_EX" else 2)
-                push(Record(called.name, args))
+                push(called.call(args))
             case "INST":
-                push(Record(argument.rpartition(" ")[2], self.pop_to_mark()))
+                push(_global(*argument.split(" ", 1)).call(self.pop_to_mark()))
             case "OBJ":
                 called, *args = self.pop_to_mark()
-                push(Record(called.name, args))
+                push(called.call(args))
             case "BUILD":
                 (state,) = self.pop(1)
                 self.stack[-1].state = state

@@ -18,7 +18,7 @@ from rbench_jax.policies import budget
 from rbench_jax.policies.formats.archive import read_member
 from rbench_jax.policies.formats.pickle_machine import Record, set_items, unpickle
 
-#: Where a pickled object's class name goes, beside its attributes.
+#: Where a pickled object's class goes, as `module.Name`, beside its attributes.
 CLASS = "__class__"
 
 _TORCH_MAGIC = 0x1950A86A20F9469CFC6C
@@ -95,6 +95,13 @@ def _array(
     return np.frombuffer(_as_bytes(raw), dtype).reshape(shape, order=order)
 
 
+def _from_state(
+    shape: Sequence[int], dtype: np.dtype | None, is_fortran: bool, raw: bytes | str | list[object]
+) -> object:
+    """An array of objects becomes a flat list."""
+    return raw if isinstance(raw, list) else _array(raw, dtype, shape, "F" if is_fortran else "C")
+
+
 def _from_buffer(
     raw: bytes | str,
     dtype: np.dtype | None,
@@ -121,13 +128,19 @@ _BUILDERS: dict[str, Callable[..., object]] = {
     "_rebuild_tensor": lambda args, _: _tensor(*args[:4]),
     "_rebuild_tensor_v2": lambda args, _: _tensor(*args[:4]),
     "_rebuild_parameter": lambda args, _: args[0],
+    "_rebuild_parameter_with_state": lambda args, _: args[0],
     "_load_from_bytes": _nested_pickle,
     "encode": lambda args, _: _as_bytes(args[0]),
     "bytes": lambda *_: b"",
     "dtype": _dtype,
     "scalar": lambda args, _: _array(args[1], args[0]),
     "_frombuffer": lambda args, _: _from_buffer(*args),
-    "_reconstruct": lambda _, state: _array(state[4], state[2], state[1], "F" if state[3] else "C"),
+    "_reconstruct": lambda _, state: _from_state(*state[1:]),
+    # JAX's arrays, now and before 0.4, wrap NumPy's.
+    "_reconstruct_array": lambda args, _: _from_state(*args[2][1:]),
+    "reconstruct_device_array": lambda args, _: _from_state(*args[2][1:]),
+    "FrozenDict": lambda args, state: args[0] if args else state["_dict"],
+    "set": lambda args, _: args[0] if args else [],
 }
 
 
@@ -155,26 +168,30 @@ def _built(record: Record, done: dict[int, object]) -> object:
         pairs = _plain(record.args[0], done) if record.args else []
     else:
         attributes = _plain(record.state, done) if isinstance(record.state, dict) else {}
-        pairs = [*(attributes or {}).items(), (CLASS, record.name)]
-    budget.spend(budget.OBJECT_BYTES * len(pairs))
+        pairs = [*(attributes or {}).items(), (CLASS, f"{record.module}.{record.name}")]
+    budget.spend(budget.OBJECT_BYTES * len(pairs) + len(record.module) + len(record.name))
     built: dict[str | int, object] = {}
     set_items(built, pairs)
     return built | _plain(record.items, done)
 
 
-def read_pickle(raw: bytes) -> Any:
-    """A plain pickle, or either of the layouts that `torch.save` has used."""
-    read = _read_torch_zip if raw.startswith(b"PK") else _read_stream
-    content = _plain(read(io.BytesIO(raw)), {})
+def read_pickle(raw: bytes, member: str = "data.pkl") -> Any:
+    """A plain pickle, or either of the layouts that `torch.save` has used.
+
+    Of PyTorch's zip, the pickle called `member` is read.
+    """
+    stream = io.BytesIO(raw)
+    records = _read_torch_zip(stream, member) if raw.startswith(b"PK") else _read_stream(stream)
+    content = _plain(records, {})
     budget.require_unshared(content)
     return content
 
 
-def _read_torch_zip(stream: io.BytesIO) -> object:
+def _read_torch_zip(stream: io.BytesIO, member: str) -> object:
     storages = _Storages()
     with zipfile.ZipFile(stream) as archive:
         budget.spend(budget.OBJECT_BYTES * len(archive.infolist()))
-        name = next(name for name in archive.namelist() if name.endswith("data.pkl"))
+        name = next(name for name in archive.namelist() if name.endswith(member))
         content = unpickle(io.BytesIO(read_member(archive, name)), storages.declare)
         for key, storage in storages.items():
             storage.fill(read_member(archive, f"{name.removesuffix('.pkl')}/{key}"))

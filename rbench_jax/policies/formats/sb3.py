@@ -1,6 +1,7 @@
 """Stable-Baselines3 and sb3-contrib zips. Any unknown part or setting is refused."""
 
 import base64
+import itertools
 import re
 import zipfile
 from dataclasses import replace
@@ -15,11 +16,12 @@ from rbench_jax.policies.formats.archive import parse_json, read_member
 from rbench_jax.policies.formats.lstm import behind_lstm
 from rbench_jax.policies.formats.normalizers import from_moments
 from rbench_jax.policies.formats.pickles import read_pickle
-from rbench_jax.policies.formats.tensors import Tensors, linear, numbered
+from rbench_jax.policies.formats.tensors import Tensors, linear, numbered, under
 from rbench_jax.policies.frames import Stack
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.networks import Dense
 from rbench_jax.policies.policy import Evidence, Policy, Setup, perceptron
+from rbench_jax.policies.sequential import Step, batch_norm, elementwise, sequential
 from rbench_jax.spec import Box
 
 #: The zip's `data`, or an object in it.
@@ -28,7 +30,7 @@ _Json = dict[str, Any]
 _EXPORT = "Export the actor to ONNX"
 _POLICY_MODULES = re.compile(
     r"(stable_baselines3|sb3_contrib)\."
-    r"(common|common\.recurrent|ppo|a2c|dqn|sac|td3|tqc|ars)\.policies"
+    r"(common|common\.recurrent|ppo|a2c|dqn|sac|td3|tqc|crossq|ars)\.policies"
 )
 #: Where an actor's feature extractor may lie. Before SB3 1.7, PPO had only the last.
 _EXTRACTORS = (
@@ -42,13 +44,14 @@ _PLAIN_EXTRACTOR = re.compile(
     r"(FlattenExtractor|CombinedExtractor|NatureCNN)'>"
 )
 _READ_OPTIONS = {
-    *("activation_fn", "squash_output", "clip_mean"),
+    *("activation_fn", "squash_output", "clip_mean", "batch_norm_eps"),
     *("features_extractor_class", "normalize_images"),
 }
 # These show in the tensors, or bear on critics, exploration or the optimiser.
 _HARMLESS_OPTIONS = {
     *(":type:", ":serialized:", "net_arch", "with_bias", "ortho_init"),
     *("n_critics", "n_quantiles", "share_features_extractor"),
+    *("batch_norm", "batch_norm_momentum", "renorm_warmup_steps"),
     *("use_sde", "sde_net_arch", "log_std_init", "full_std", "use_expln"),
     *("features_extractor_kwargs", "optimizer_class", "optimizer_kwargs"),
     *("lstm_hidden_size", "n_lstm_layers", "shared_lstm", "enable_critic_lstm", "lstm_kwargs"),
@@ -74,6 +77,11 @@ def load(path: Path, hints: Hints) -> Policy:
     with zipfile.ZipFile(path) as archive:
         data = parse_json(read_member(archive, "data"))
         tensors = read_pickle(read_member(archive, "policy.pth"))
+    return described_policy(data, tensors, hints)
+
+
+def described_policy(data: _Json, tensors: Tensors, hints: Hints) -> Policy:
+    """The actor among a policy's tensors, given the zip's `data`."""
     _refuse_custom_parts(data, tensors)
     policy = _network(data, tensors, hints)
     if any(name.startswith("lstm_actor.") for name in tensors):
@@ -181,7 +189,8 @@ def _network(data: _Json, tensors: Tensors, hints: Hints) -> Policy:
             raise InputError(
                 f"squash_output without gSDE rescales actions that it never squashed. {_EXPORT}"
             )
-        return build("PPO, A2C or TRPO", [*body, linear(tensors, "action_net")], "tanh", squash)
+        algorithm = "ARS" if "n_delta" in data else "PPO, A2C or TRPO"
+        return build(algorithm, [*body, linear(tensors, "action_net")], "tanh", squash)
     if "action_net.0.weight" in tensors:
         squash = options.get(
             "squash_output", "ARSLinearPolicy" not in str(data.get("policy_class"))
@@ -190,6 +199,8 @@ def _network(data: _Json, tensors: Tensors, hints: Hints) -> Policy:
         return build("ARS", numbered(tensors, "action_net."), "relu", squash)
     if any(name.startswith("actor.log_std") for name in tensors):
         clipped = "actor.mu.0.weight" in tensors
+        if "actor.latent_pi.0.ra_mean" in tensors:
+            return _crossq(tensors, options, hints, clipped)
         layers = [
             *numbered(tensors, "actor.latent_pi."),
             linear(tensors, "actor.mu.0" if clipped else "actor.mu"),
@@ -203,6 +214,25 @@ def _network(data: _Json, tensors: Tensors, hints: Hints) -> Policy:
     raise InputError(
         f"the zip holds no actor of PPO, A2C, TRPO, SAC, TQC, TD3, DDPG, DQN or ARS. {_EXPORT}"
     )
+
+
+def _crossq(tensors: Tensors, options: _Json, hints: Hints, clipped: bool) -> Policy:
+    """SAC's actor, with a batch renormalisation before each layer."""
+    stored = options.get("activation_fn")
+    activation, _ = hints.head(_activation(stored, hints) if stored else "relu", "tanh")
+    epsilon = options.get("batch_norm_eps", 1e-3)
+    steps: list[Step] = []
+    for place in itertools.count(0, 3):
+        norm = under(tensors, f"actor.latent_pi.{place}.")
+        steps += batch_norm(norm["ra_mean"], norm["ra_var"], epsilon, norm["scale"], norm["bias"])
+        if f"actor.latent_pi.{place + 1}.weight" not in tensors:
+            break
+        steps += [Step("linear", linear(tensors, f"actor.latent_pi.{place + 1}")), Step(activation)]
+    steps.append(Step("linear", linear(tensors, "actor.mu.0" if clipped else "actor.mu")))
+    if clipped:
+        limit = options.get("clip_mean", 2.0)
+        steps += elementwise(at_least=-limit, at_most=limit)
+    return sequential("sb3-contrib CrossQ", [*steps, Step("tanh")], scale="box")
 
 
 def _with_extractor(head: Policy, data: _Json, tensors: Tensors) -> Policy:

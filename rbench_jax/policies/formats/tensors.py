@@ -1,7 +1,7 @@
-"""Find layers among PyTorch's named tensors."""
+"""A checkpoint's content as arrays with dotted names, and the layers among them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,54 @@ from rbench_jax.errors import InputError
 from rbench_jax.policies import budget
 from rbench_jax.policies.networks import Dense
 
+#: What a container holds: nested dicts and lists of arrays and scalars. An object is a dict too.
+Tree = dict[str | int, Any]
+#: The same as one dict, with dotted names.
 Tensors = dict[str, Any]
 
-_MAX_DEPTH = 4
+_LONGEST_NAME = 2000
+# A module's bookkeeping, torch.compile's wrapper and Flax NNX's box, which state dicts leave out.
+_WRAPPERS = re.compile(
+    r"(?<![^.])(_modules|_parameters|_buffers|_orig_mod)\.|(?:(?<=kernel)|(?<=bias))\.value$"
+)
 
 
-def flatten(content: dict[str, object], prefix: str = "", depth: int = 0) -> Tensors:
-    """Nested dicts as one, with dotted names."""
-    flat: Tensors = {}
-    for key, value in content.items():
-        budget.spend(budget.OBJECT_BYTES + len(prefix))
-        if isinstance(value, dict) and depth < _MAX_DEPTH:
-            flat |= flatten(value, f"{prefix}{key}.", depth + 1)
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
+def flatten(tree: Tree) -> Tensors:
+    """Every entry by its dotted name, which is the same for a module as for its state dict."""
+    return {_WRAPPERS.sub("", name): value for name, value in _entries(tree.items(), "")}
+
+
+def _entries(items: Iterable[tuple[object, object]], prefix: str) -> Iterator[tuple[str, object]]:
+    for key, value in items:
+        name = f"{prefix}{key}"
+        budget.spend(budget.OBJECT_BYTES + len(name))
+        if len(name) > _LONGEST_NAME:
+            raise InputError(f"a name is past the limit of {_LONGEST_NAME:,} characters")
+        if isinstance(value, dict):
+            yield from _entries(value.items(), f"{name}.")
+            continue
+        yield name, value
+        if isinstance(value, list) and any(isinstance(v, dict | list | np.ndarray) for v in value):
+            yield from _entries(enumerate(value), f"{name}.")
+
+
+def under(tensors: Tensors, prefix: str) -> Tensors:
+    """The entries whose names begin with `prefix`, by the rest of their names."""
+    budget.spend(len(tensors))  # so that a file cannot ask for endless searches
+    start = len(prefix)
+    return {name[start:]: value for name, value in tensors.items() if name.startswith(prefix)}
+
+
+def ancestors(name: str) -> list[str]:
+    """The prefixes of a dotted name: "", "a." and "a.b." for "a.b.c"."""
+    budget.spend(len(name) * name.count("."))
+    return ["", *(name[: dot.end()] for dot in re.finditer(r"\.", name))]
+
+
+def common_prefix(names: list[str]) -> str:
+    """The longest prefix, ending in a dot, that all the names have."""
+    shared = (p for p in ancestors(names[0]) if all(name.startswith(p) for name in names))
+    return max(shared, key=len)
 
 
 def walk(content: object, name: str = "") -> Iterator[tuple[str, object]]:
