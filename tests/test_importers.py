@@ -159,7 +159,7 @@ def test_a_lost_normaliser_stops_the_job():
     ("name", "hints", "message"),
     [
         ("bare_double_head.pt", Hints(), "--activation"),
-        ("whole_module.pt", Hints(), "state_dict"),
+        ("whole_module.pt", Hints(activation="relu"), "activation is silu"),
         ("layer_norm.pt", Hints(activation="relu", squash="none"), "another kind of layer"),
         ("rfqi.pt", Hints(), "hparams.phi"),
         (

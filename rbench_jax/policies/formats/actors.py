@@ -93,9 +93,10 @@ def refuse_other_parts(layout: Layout, tensors: Tensors, prefix: str, chain: Cha
             )
         ):
             continue
+        actor = f"{layout.name}'s actor" if layout.layers else "a plain MLP"
         raise InputError(
-            f"{prefix + name!r} is another kind of layer or part than those of a plain "
-            f"{layout.name} actor, and leaving it out could change the actions. {_EXPORT}"
+            f"{prefix + (owner if part in (*PARTS, CLASS) else name)!r} is not part of {actor}. It may be "
+            f"another kind of layer, and leaving it out could change the actions. {_EXPORT}"
         )
 
 
@@ -121,7 +122,7 @@ def actor_policy(
     before = itertools.takewhile(lambda step: step.operation != "linear", steps)
     rescales = any(step.operation in ("add", "subtract", "multiply", "divide") for step in before)
     return sequential(
-        layout.name,
+        f"{layout.name} {layout.algorithm}".strip(),
         steps,
         scale=scale,
         offset=offset,

@@ -20,7 +20,13 @@ NPZ = "plain .npz"
 ORBAX = "Orbax"
 
 _START_BYTES = 64
-_MAGIC = {b"\x89HDF": "Keras HDF5", b"\x93NUMPY": "NumPy", b"\x80": "pickle", b"\x08": ONNX}
+_MAGIC = {
+    b"\x89HDF": "Keras HDF5",
+    b"\x93NUMPY": "NumPy",
+    b"\x80\x02\x8a\x0a": "PyTorch",
+    b"\x80": "pickle",
+    b"\x08": ONNX,
+}
 #: Files that are often taken for a checkpoint, by their first bytes.
 _MISTAKES = {
     b"version https://git-lfs": "a Git LFS pointer, and not the file itself. Run `git lfs pull`",

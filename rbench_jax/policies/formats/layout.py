@@ -18,6 +18,7 @@ class Layout(NamedTuple):
     actor: str = ""
     #: Its layers in order, where `#` is any number. Without them, the chain is searched for.
     layers: tuple[str, ...] = ()
+    algorithm: str = ""
     #: A pattern for another entry that the file must have.
     mark: str | None = None
     #: A pattern for entries of the actor that have no bearing on its action.

@@ -76,12 +76,13 @@ _CORL = Layout(
 
 #: The first that matches is used.
 LAYOUTS = (
-    _CLEANRL._replace(name="CleanRL TD3 or DDPG", layers=("fc#", "fc_mu")),
-    _CLEANRL._replace(name="CleanRL SAC", layers=("fc#", "fc_mean")),
+    _CLEANRL._replace(algorithm="TD3 or DDPG", layers=("fc#", "fc_mu")),
+    _CLEANRL._replace(algorithm="SAC", layers=("fc#", "fc_mean")),
     Layout(
-        "CleanRL PPO",
+        "CleanRL",
         r"(0\.)?",
         ("actor_mean.#",),
+        algorithm="PPO",
         usual_activation="tanh",
         usual_squash="none",
         due="CleanRL's PPO trains on normalised observations, and does not save the statistics",
@@ -96,11 +97,9 @@ LAYOUTS = (
         clipped=False,
         statistics=(Form(r"envs\.0\.state_filter\.", r"rs\._M", z_filter),),
     ),
-    _SPINNING_UP._replace(name="Spinning Up SAC", layers=("net.#", "mu_layer")),
-    _SPINNING_UP._replace(name="Spinning Up DDPG or TD3", layers=("pi.#",)),
-    _SPINNING_UP._replace(
-        name="Spinning Up PPO", layers=("mu_net.#",), squash="none", clipped=False
-    ),
+    _SPINNING_UP._replace(algorithm="SAC", layers=("net.#", "mu_layer")),
+    _SPINNING_UP._replace(algorithm="DDPG or TD3", layers=("pi.#",)),
+    _SPINNING_UP._replace(algorithm="PPO", layers=("mu_net.#",), squash="none", clipped=False),
     Layout(
         "pytorch-a2c-ppo-acktr",
         r"0\.",

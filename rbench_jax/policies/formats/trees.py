@@ -70,8 +70,9 @@ def _actor(saved: Saved, tensors: Tensors, hints: Hints) -> tuple[Layout, str, C
     layers = chains.linear_layers(tensors)
     if not layers:
         raise InputError(
-            f"there are no linear layers in this {saved.kind} file. See what it holds with "
-            "`python -m rbench_jax.inspect`, and save the actor as an .npz of w0, b0, w1, b1, ..."
+            f"there are no linear layers in this {saved.kind} file, whose content `inspect` shows. "
+            "Save an MLP as an .npz of w0, b0, w1, b1, ..., and export an actor with another kind "
+            "of layer to ONNX"
         )
     named = chains.actor_prefixes(hints.actor) if hints.actor else []
     for layout in LAYOUTS:
