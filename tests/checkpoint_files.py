@@ -5,6 +5,7 @@ import json
 import pickle
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from helpers import FIXTURES
@@ -12,9 +13,17 @@ from onnx import TensorProto, helper, numpy_helper, save
 
 from rbench_jax.policies.budget import budgeted
 from rbench_jax.policies.formats.pickles import read_pickle
+from rbench_jax.policies.hints import Hints
 
 BOX2D = FIXTURES.parent / "box2d"
+LAYOUTS = FIXTURES.parent / "layouts"
 MEAN = np.linspace(-1, 1, 11)
+
+
+def on_hopper(**flags):
+    """These flags, on a task of Hopper's sizes."""
+    spec = SimpleNamespace(input_shape=(11,), action_space=SimpleNamespace(size=3))
+    return Hints(**flags, spec=lambda: spec)
 
 
 def placed(name):

@@ -94,14 +94,15 @@ def refuse_other_parts(layout: Layout, tensors: Tensors, prefix: str, chain: Cha
         ):
             continue
         actor = f"{layout.name}'s actor" if layout.layers else "a plain MLP"
+        other = prefix + (owner if part in (*PARTS, CLASS) else name)
         raise InputError(
-            f"{prefix + (owner if part in (*PARTS, CLASS) else name)!r} is not part of {actor}. It may be "
+            f"{other!r} is not part of {actor}. It may be "
             f"another kind of layer, and leaving it out could change the actions. {_EXPORT}"
         )
 
 
 def _is_linear(tensors: Tensors, layer: str) -> bool:
-    return any(np.ndim(tensors.get(f"{layer}.{part}")) == 2 for part in PARTS)
+    return any(np.ndim(tensors.get(f"{layer}.{part}", 0)) == 2 for part in PARTS)
 
 
 def _is_before_layers(tensors: Tensors, owner: str) -> bool:

@@ -159,7 +159,7 @@ def find_actor(layers: list[Layer], is_ordered: bool, sizes: Sizes | None) -> Ch
             distinct[_names(chain)] = prefix, chain
     chains = dict(distinct.values())
     fitting = {prefix: chain for prefix, chain in chains.items() if sizes and _fits(chain, sizes)}
-    if len(fitting) == 1 and not _is_among_loose_layers(*fitting, under):
+    if len(fitting) == 1 and not _is_among_loose_layers(next(iter(fitting)), under):
         return next(iter(fitting.values()))
     if len(fitting) > 1:
         raise _several(fitting, "fit the task")

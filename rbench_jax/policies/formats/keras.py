@@ -25,7 +25,7 @@ _Weights = dict[str, np.ndarray]
 
 _REMEDY = "Pass the model to rbench_jax.host_policy"
 #: Keras 3 numbers a layer's variables, in this order, and leaves out those that are switched off.
-_VARIABLES = {
+_VARIABLES: dict[str, dict[str, str | None]] = {
     "Dense": {"kernel": None, "bias": "use_bias"},
     "LayerNormalization": {"gamma": "scale", "beta": "center"},
     "BatchNormalization": {
@@ -120,7 +120,7 @@ _LAYERS: dict[str, Callable[[_Json, _Weights], list[Step] | None]] = {
     "Dense": _dense,
     "Activation": lambda config, _: _activation(config["activation"]),
     "ReLU": _relu,
-    "LeakyReLU": lambda config, _: leaky_relu(config.get("negative_slope", config.get("alpha"))),
+    "LeakyReLU": lambda config, _: leaky_relu(config.get("alpha") or config["negative_slope"]),
     "Rescaling": lambda config, _: elementwise(multiply=config["scale"], add=config["offset"]),
     "LayerNormalization": _layer_norm,
     "BatchNormalization": _batch_norm,
@@ -152,7 +152,8 @@ def _steps(layer: _Json, weights: _Weights) -> list[Step]:
     if kind in _LAYERS and layer.get("module", "keras").startswith("keras"):
         found = _LAYERS[kind](layer["config"], weights)
     elif kind == "Multiply" and str(layer.get("module")).startswith("keras.src.ops"):
-        factors = [value for value in layer["inbound_nodes"][0]["args"] if np.isscalar(value)]
+        operands = layer["inbound_nodes"][0]["args"]
+        factors = [value for value in operands if isinstance(value, int | float)]
         found = elementwise(multiply=factors[0]) if factors else None
     if found is None:
         raise InputError(

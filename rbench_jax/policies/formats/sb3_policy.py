@@ -21,7 +21,7 @@ def recognise(tensors: Tensors, hints: Hints) -> Policy | None:
             "Score the zip that `model.save` writes"
         )
     state = under(tensors, "state_dict.")
-    options = {
+    options: dict[str, object] = {
         name: arguments[name]
         for name in ("squash_output", "clip_mean", "normalize_images")
         if name in arguments
@@ -54,6 +54,6 @@ def recognise(tensors: Tensors, hints: Hints) -> Policy | None:
 def _space(space: Tensors) -> dict[str, object]:
     described = {":type:": space[CLASS], "shape": space.get("_shape") or space.get("shape")}
     described["dtype"] = str(space["dtype"])
-    if np.ndim(space.get("low")) == 1:
+    if np.ndim(space.get("low", 0)) == 1:
         described |= {end: space[end].tolist() for end in ("low", "high")}
     return described

@@ -156,8 +156,10 @@ def _on_flow(name: str, flow: Flow, args: list[Value], keywords: dict[str, Value
         *batch, width = args[0]
         is_one_row = all(size in (1, -1) or isinstance(size, Unknown) for size in batch)
         return flow if is_one_row and (width == -1 or flow.width in (None, width)) else None
-    if name in ("slice", "chunk", "split"):
-        return _parts(name, flow, *args, **keywords)
+    if name == "slice":
+        return _slice(flow, *args, **keywords)
+    if name in ("chunk", "split"):
+        return _halves(name, flow, *args, **keywords)
     if name == "mul" and isinstance(args[0], Flow):
         return _swish(flow, args[0]) or _swish(args[0], flow)
     arguments = [*args, *keywords.values()]
@@ -174,15 +176,17 @@ def _swish(flow: Flow, gate: Flow) -> Flow | None:
     return flow.then(Step("silu")) if is_gate and is_same else None
 
 
-def _parts(name: str, flow: Flow, *args: Value, dim: int = 0) -> Value:
-    """A slice, or a list of the first of several parts and an unknown rest."""
-    if name == "slice":
-        axis, start, end, step = (*args, *(0, None, None, 1)[len(args) :])
-        if start in (0, None) and end in (_NO_END, None) and step == 1:
-            return flow
-        return _head(flow, end) if axis in _FEATURE_AXES and not start and step == 1 else None
-    size, axis = (*args, dim)[:2]
-    if axis not in _FEATURE_AXES or not flow.width or not isinstance(size, int):
+def _slice(flow: Flow, dim: int = 0, start: Value = 0, end: Value = None, step: int = 1) -> Value:
+    if start or step != 1:
+        return None
+    if end in (_NO_END, None):
+        return flow
+    return _head(flow, end) if dim in _FEATURE_AXES else None
+
+
+def _halves(name: str, flow: Flow, size: Value, dim: int = 0) -> Value:
+    """A head's mean, and then its deviation, which is not followed."""
+    if dim not in _FEATURE_AXES or not flow.width or not isinstance(size, int):
         return None
     first = size if name == "split" else -(-flow.width // size)
     is_halved = 2 * first == flow.width
