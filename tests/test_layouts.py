@@ -138,6 +138,9 @@ def test_two_heads_need_the_layers_named():
         ({"actor": ACTOR | {"ln.weight": np.ones(8)}}, "'actor.ln' is not part"),
         ({"actor": ACTOR | {"gain": np.ones(3)}}, "'actor.gain' is not part"),
         (ACTOR | layers("shortcut", widths=(11, 3)), "not clear"),
+        (layers("net.0", "net.2", "net.4") | layers("gate", widths=(11, 8)), "--actor net$"),
+        ({"actor": ACTOR, "ln": {"weight": MEAN, "bias": MEAN}}, "holds `ln.weight`"),
+        ({"actor": ACTOR, "other": {"obs_mean": MEAN, "obs_std": MEAN**2}}, "is due"),
         (layers("0", "2", "3"), "no activation between"),
         (ACTOR | {"action_scale": np.ones(3), "action_bias": np.ones(3)}, "--squash tanh"),
         ({"actor": ACTOR, "obs_mean": MEAN, "obs_std": MEAN**2, "norm_obs": False}, "is due"),
@@ -165,7 +168,8 @@ def test_a_recurrent_actor_is_not_read_as_its_other_layers():
     ],
 )
 def test_statistics_beside_the_actor_are_used(entries, clip):
-    policy = load(write_pickle("a.pt", {"actor": ACTOR} | entries), **RELU)
+    content = {"actor": layers("net.0", "net.2", "net.4")} | entries
+    policy = load(write_pickle("a.pt", content), **RELU)
     for found, wanted in zip(policy.normalizer.numbers, (MEAN, 2, clip), strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-6)
     assert bool(policy.notes) == (clip in (5, 10))

@@ -28,7 +28,7 @@ _MEAN_KEY = re.compile(
     r"(^|\.)((obs?|observations?|states?|running|input)?_?(means?|mu)_?|mean_(obs|states?)|_M)$"
 )
 _SIGN_OF_MEAN = re.compile(rb"mean|_mu|RunningStat")
-_SIGN_OF_WEIGHTS = re.compile(rb"\.weight|w0\.npy|kernel|policy\.pth")
+_SIGN_OF_WEIGHTS = re.compile(rb"\.weight|nn\.modules\.linear|w0\.npy|kernel|policy\.pth")
 _SIGN_OF_LOG = re.compile(r"reward|return|score|loss|episode|epoch|step|eval", re.IGNORECASE)
 _NUMBER = re.compile(r"(?<![\w.])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])")
 #: A file is opened to see what it is only up to this size.

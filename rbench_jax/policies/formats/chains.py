@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -159,8 +159,13 @@ def find_actor(layers: list[Layer], is_ordered: bool, sizes: Sizes | None) -> Ch
             distinct[_names(chain)] = prefix, chain
     chains = dict(distinct.values())
     fitting = {prefix: chain for prefix, chain in chains.items() if sizes and _fits(chain, sizes)}
-    if len(fitting) == 1 and not _is_among_loose_layers(next(iter(fitting)), under):
-        return next(iter(fitting.values()))
+    if len(fitting) == 1:
+        ((prefix, chain),) = fitting.items()
+        if _may_feed(
+            [layer for layer in under[""] if not f"{layer.name}.".startswith(prefix)], chain
+        ):
+            raise _unclear(layers, _flag(prefix, chain))
+        return chain
     if len(fitting) > 1:
         raise _several(fitting, "fit the task")
     outermost = {
@@ -168,16 +173,22 @@ def find_actor(layers: list[Layer], is_ordered: bool, sizes: Sizes | None) -> Ch
         for prefix, chain in chains.items()
         if not any(above in chains for above in ancestors(prefix.removesuffix(".")) if prefix)
     }
-    if len(outermost) == 1 and not fitting:
+    if len(outermost) == 1:
         return next(iter(outermost.values()))  # a wrong size is reported with its likely cause
     if len(outermost) > 1 and all(len(chain) > 1 for chain in outermost.values()):
         raise _several(outermost, "are in it" + (", and none fits the task" if sizes else ""))
-    raise _unclear(layers, sizes)
+    runs = (group for group in _groups(under[""]) if sizes and _fits(group, sizes))
+    raise _unclear(layers, _flag("", next(runs, [])))
 
 
-def _is_among_loose_layers(prefix: str, under: dict[str, list[Layer]]) -> bool:
-    """A lone layer from observation to action may be a shortcut around the others."""
-    return len(under[prefix]) == 1 and prefix == f"{under[prefix][0].name}." and len(under[""]) > 1
+def _may_feed(others: list[Layer], chain: Chain) -> bool:
+    """Whether another layer gives what only the chain could take, as a shortcut or a gate does."""
+    takers = Counter(layer.inputs for layer in others)
+    widths = {layer.outputs for layer in chain}
+    return any(
+        layer.outputs in widths and takers[layer.outputs] == (layer.inputs == layer.outputs)
+        for layer in others
+    )
 
 
 def _several(chains: dict[str, Chain], how: str) -> InputError:
@@ -187,14 +198,12 @@ def _several(chains: dict[str, Chain], how: str) -> InputError:
     )
 
 
-def _unclear(layers: list[Layer], sizes: Sizes | None) -> InputError:
+def _unclear(layers: list[Layer], likely: str) -> InputError:
     shown = [layer for layer in layers if not is_beside_the_mean(layer.name)] or layers
     found = [f"{layer.name} ({_widths([layer])})" for layer in shown]
-    fitting = [group for group in _groups(shown) if sizes and _fits(group, sizes)]
-    example = _flag("", fitting[0]) if fitting else "FIRST,SECOND,LAST"
     return InputError(
         f"it is not clear which of its layers make the actor: {_listed(found)}. If it is a plain "
-        f"MLP, name its layers in order, as in --actor {example}"
+        f"MLP, name its layers in order, as in --actor {likely or 'FIRST,SECOND,LAST'}"
     )
 
 
@@ -215,7 +224,7 @@ def named_actor(layers: list[Layer], actor: str, is_ordered: bool, sizes: Sizes 
             )
         part = _chain_of(inside, is_ordered, sizes)
         if part is None:
-            raise _unclear(inside, sizes)
+            raise _unclear(inside, "")
         chain += part
     return chain
 

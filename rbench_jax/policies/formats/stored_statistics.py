@@ -1,5 +1,6 @@
 """The forms in which a checkpoint holds its own observation normaliser."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -7,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rbench_jax.errors import InputError
+from rbench_jax.policies import budget
+from rbench_jax.policies.formats.chains import is_beside_the_mean
 from rbench_jax.policies.formats.normalizers import from_moments
 from rbench_jax.policies.formats.pickles import CLASS
-from rbench_jax.policies.formats.tensors import Tensors, under
+from rbench_jax.policies.formats.tensors import Tensors, ancestors, under
 from rbench_jax.policies.normalizer_signs import says_normalized
 from rbench_jax.policies.policy import Normalizer
 
@@ -73,7 +76,7 @@ _ASSUMED = (
     "the file does not say where normalised observations were clipped, so {} is assumed. "
     "If that is wrong, pass --normalizer with an .npz of `obs_mean`, `obs_std` and `obs_clip`"
 )
-_RMS = r"(\w+\.)?(obs?|state)_rms[._]"
+_RMS = r"(obs?|state)_rms[._]"
 
 #: What is looked for in a file of no known layout.
 HOME_MADE = (
@@ -85,16 +88,17 @@ HOME_MADE = (
     ),
     Form(_RMS, r"clip(_max|_obs)?", moments),
     Form(_RMS, "var", moments, _ASSUMED.format("±10")),
-    Form(r"(\w+\.)?(obs|state)_", "std", mean_and_std),
+    Form(r"(obs|state)_", "std", mean_and_std),
 )
 
 
 def stored_normalizer(
-    tensors: Tensors, forms: Iterable[Form]
+    tensors: Tensors, forms: Iterable[Form], layer: str
 ) -> tuple[Normalizer | None, tuple[str, ...]]:
-    """The statistics in the first of these forms that the file has once, and any note on them."""
-    for form in forms:
-        pattern = re.compile(f"({form.prefix})(?:{form.mark})")
+    """The statistics that lie nearest above the actor's first layer, and any note on them."""
+    for owner, form in itertools.product(reversed(ancestors(layer)), forms):
+        budget.spend(len(tensors))
+        pattern = re.compile(f"({re.escape(owner)}{form.prefix})(?:{form.mark})")
         prefixes = [match[1] for match in map(pattern.fullmatch, tensors) if match]
         if len(prefixes) != 1:
             continue
@@ -130,6 +134,8 @@ def sign_of_normalizer(entries: Iterable[tuple[str, object]], input_size: int) -
     for name, value in entries:
         if says_normalized(name, value):
             return f"the file says `{name}`"
-        if is_statistic(name, value, input_size):
+        # A weight for each input belongs to a LayerNorm or a BatchNorm before the actor.
+        is_norm = name.endswith(".weight") and getattr(value, "shape", None) == (input_size,)
+        if is_statistic(name, value, input_size) or (is_norm and not is_beside_the_mean(name)):
             return f"the file holds `{name}`"
     return None

@@ -23,7 +23,7 @@ _MOST_EXPRESSIONS = 50 * budget.MAX_OPERATIONS
 #: What a syntax tree takes for each byte of its source, at most.
 _BYTES_PER_CODE_BYTE = 600
 #: Each gives its last argument.
-_CASTS = {"annotate", "unchecked_cast", "bool", "float"}
+_CASTS = {"annotate", "unchecked_cast", "bool", "float", "ops.prim.NumToTensor"}
 
 _Scope = dict[str, Value]
 
@@ -85,6 +85,8 @@ class _Reader:
         self.definitions = definitions
         self.constants = {f"CONSTANTS.c{index}": value for index, value in enumerate(constants)}
         self.expressions = 0
+        #: How many branches are being followed without knowing that they are taken.
+        self.open_branches = 0
 
     def attribute(self, owner: Value, name: str) -> Value:
         if isinstance(owner, _Name):
@@ -109,12 +111,14 @@ class _Reader:
             return self.run(self.definitions[name], args, keywords)
         if name == "getattr":
             return self.attribute(*args)
-        if name in _CASTS:
+        if name in _CASTS or (name == "int" and isinstance(args[0], int)):
             return args[-1]
         if not name.startswith("torch."):
             return Unknown(name)
         name = name.removeprefix("torch.")
         if name.endswith("_") and not name.endswith("__"):
+            if self.open_branches:
+                raise _unsupported(f"torch.{name} in a branch")
             return _in_place(name, args, keywords)
         return apply(name, args, keywords)
 
@@ -158,14 +162,13 @@ class _Reader:
     def either(self, statement: ast.If, scope: _Scope) -> None:
         """Follow both branches. What they leave different is unknown."""
         budget.spend(budget.OBJECT_BYTES * len(scope))
-        before = {id(value): value.steps for value in scope.values() if isinstance(value, Flow)}
         other = dict(scope)
+        self.open_branches += 1
         self.block(statement.body, scope)
         self.block(statement.orelse, other)
+        self.open_branches -= 1
         for name in scope.keys() | other.keys():
-            value = scope.get(name)
-            is_changed = isinstance(value, Flow) and before.get(id(value)) is not value.steps
-            if value is not other.get(name) or is_changed:
+            if scope.get(name) is not other.get(name):
                 scope[name] = Unknown("a branch that depends on the observation")
 
     def count(self) -> None:

@@ -83,6 +83,8 @@ _STEPS: dict[str, Callable[..., list[Step] | None]] = {
     "sub": lambda other, alpha=1: elementwise(subtract=other) if alpha == 1 else None,
     "mul": lambda other: elementwise(multiply=other),
     "div": lambda other: elementwise(divide=other),
+    "maximum": lambda bound: elementwise(at_least=bound),
+    "minimum": lambda bound: elementwise(at_most=bound),
     "clamp": _clamp,
     "clip": _clamp,
     "hardtanh": lambda min=-1.0, max=1.0: _clamp(min, max),
@@ -99,6 +101,8 @@ _ON_CONSTANTS: dict[str, Callable[..., Value]] = {
     "div": np.divide,
     "neg": np.negative,
     "sqrt": np.sqrt,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+    "pow": np.power,
     "reciprocal": np.reciprocal,
     "eq": np.equal,
     "ne": np.not_equal,
@@ -121,19 +125,29 @@ def apply(name: str, args: list[Value], keywords: dict[str, Value]) -> Value:
     if name in ("add", "mul") and isinstance(args[1], Flow) and len(args) == 2:
         args = args[::-1]
     first, *rest = args or [None]
-    if name in _IDENTITIES or (name == "to" and _keeps_floats(rest, keywords)):
-        # Other constants than vectors would change their meaning with their shape.
-        if not isinstance(first, np.ndarray) or _is_vector(first) or name in ("to", "detach"):
-            return first
-    elif isinstance(first, Flow):
-        return _on_flow(name, first, rest, keywords) or _unknown(name, args)
-    elif name == "t" and isinstance(first, np.ndarray):
-        return first.T
-    elif name in _ON_CONSTANTS and not keywords and all(map(_is_vector, args)):
-        budget.spend(8 * max(map(np.size, args)))
+    if name == "to" and _keeps_floats(rest, keywords):
+        return first
+    if isinstance(first, Flow):
+        result = _on_flow(name, first, rest, keywords)
+    else:
+        result = None if keywords else _on_constant(name, first, rest)
+    return _unknown(name, args) if result is None else result
+
+
+def _on_constant(name: str, first: Value, rest: list[Value]) -> Value:
+    if isinstance(first, np.ndarray) and name in ("t", "detach"):
+        return first.T if name == "t" else first
+    if not _is_vector(first):  # a matrix would change its meaning with its shape
+        return None
+    if name == "size" and rest:
+        return np.shape(first)[rest[0]]
+    if name in ("reshape", "view"):
+        return first if rest[0][-1] in (-1, np.size(first)) and set(rest[0][:-1]) <= {1} else None
+    if name in _ON_CONSTANTS and all(map(_is_vector, rest)):
+        budget.spend(8 * max(map(np.size, [first, *rest])))
         with np.errstate(all="ignore"):
-            return _ON_CONSTANTS[name](*(np.asarray(arg, float) for arg in args))
-    return _unknown(name, args)
+            return _ON_CONSTANTS[name](*(np.asarray(arg, float) for arg in [first, *rest]))
+    return first if name in _IDENTITIES else None
 
 
 def _unknown(name: str, args: list[Value]) -> Unknown:
@@ -152,6 +166,8 @@ def _is_vector(value: Value) -> bool:
 
 
 def _on_flow(name: str, flow: Flow, args: list[Value], keywords: dict[str, Value]) -> Value:
+    if name in _IDENTITIES:
+        return flow
     if name in ("reshape", "view"):
         *batch, width = args[0]
         is_one_row = all(size in (1, -1) or isinstance(size, Unknown) for size in batch)
@@ -165,7 +181,10 @@ def _on_flow(name: str, flow: Flow, args: list[Value], keywords: dict[str, Value
     arguments = [*args, *keywords.values()]
     if name not in _STEPS or any(isinstance(arg, Flow | Unknown) for arg in arguments):
         return None
-    steps = _STEPS[name](*args, **keywords)
+    try:
+        steps = _STEPS[name](*args, **keywords)
+    except TypeError:  # an argument that the table does not take, such as `rounding_mode`
+        return None
     return None if steps is None else flow.then(*steps)
 
 

@@ -51,7 +51,7 @@ def load(path: Path, hints: Hints) -> Policy:
         layout = layout.configured(layout, tensors)
     refuse_other_parts(layout, tensors, prefix, chain)
     policy = actor_policy(layout, steps_of(tensors, chain), hints, tensors, chain[-1].name)
-    normalizer, notes = stored_normalizer(tensors, layout.statistics)
+    normalizer, notes = stored_normalizer(tensors, layout.statistics, chain[0].name)
     if layout.absent:
         return replace(policy, evidence=Evidence(absent=layout.absent, settled=True))
     if normalizer and not (layout.statistics is HOME_MADE and says_unused(tensors)):

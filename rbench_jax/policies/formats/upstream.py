@@ -173,10 +173,10 @@ def recognise(tensors: Tensors, hints: Hints) -> Policy | None:
         "dims",
         "obs_filter",
         "obs_filter.mean",
-        "obs_mean",
-        "max_action",
         "agent.vae.d1.weight",
     }
+    if "policy.last_fc.weight" in tensors:
+        signs.add("obs_mean")
     if not named and not (present and signs & tensors.keys()):
         return None
     policy = (named[0] if named else present[0][1])(tensors, hints)
