@@ -11,7 +11,7 @@ from common import timed_process
 import rbench_jax
 from rbench_jax.config.options import Options
 from rbench_jax.evaluation.sources import find_policies
-from rbench_jax.probes import margin
+from rbench_jax.probes import axes
 from rbench_jax.probes.context import ProbeContext
 from rbench_jax.probes.estimate import shown
 from rbench_jax.tasks.card import load_card
@@ -48,11 +48,8 @@ def margins(task, policy):
         "margin", policy, task=task, axes=["gravity", "morphology", "gear"]
     ).data
     context = ProbeContext(find_policies(policy, None, Options(), load_card(task)), Options())
-    ladders = [
-        margin.Ladder(searched["axis"], searched["direction"], threshold=0, nominal=0)
-        for searched in found["margins"]
-    ]
-    conditions = [ladder.shifts(rung) for ladder in ladders for rung in range(margin.RUNGS)]
+    ladders = axes.named_rays(context, [searched["axis"] for searched in found["margins"]])
+    conditions = [ladder.shifts_at(value) for ladder in ladders for value in ladder.values]
     means = context.scores(conditions, range(DENSE_EPISODES)).mean(axis=1).reshape(len(ladders), -1)
     inside = 0
     for searched, ladder, curve in zip(found["margins"], ladders, means, strict=True):

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from rbench_jax.comparison.training import training_curves
     from rbench_jax.environments import make_env, make_sb3_env, make_vector_env
     from rbench_jax.errors import InputError, ProtocolWarning
+    from rbench_jax.explanation.explanation import explain_condition
     from rbench_jax.metrics.step import Step
+    from rbench_jax.playback.files import replay_episode
     from rbench_jax.policies.formats.orbax import save_checkpoint
     from rbench_jax.policies.host import host_policy
     from rbench_jax.results.result import Result
@@ -43,12 +45,14 @@ _HOMES = {
     "enable_compile_cache": "rollout.compile_cache",
     "evaluate": "api",
     "evaluate_runs": "api",
+    "explain_condition": "explanation.explanation",
     "host_policy": "policies.host",
     "jit": "symbolic",
     "make": "rollout.functional",
     "make_env": "environments",
     "make_sb3_env": "environments",
     "make_vector_env": "environments",
+    "replay_episode": "playback.files",
     "save_checkpoint": "policies.formats.orbax",
 }
 __all__ = [
@@ -66,6 +70,7 @@ __all__ = [
     "enable_compile_cache",
     "evaluate",
     "evaluate_runs",
+    "explain_condition",
     "fail_under",
     "host_policy",
     "jit",
@@ -74,6 +79,7 @@ __all__ = [
     "make_sb3_env",
     "make_vector_env",
     "register_task",
+    "replay_episode",
     "run_probe",
     "save_checkpoint",
     "training_curves",

@@ -10,7 +10,7 @@ from rbench_jax import __version__
 from rbench_jax.cli import command
 
 #: Each is a module with a `main`. The first line of its docstring describes it in the list.
-COMMANDS = ("eval", "compare", "report", "probe", "replay", "inspect", "grid", "train")
+COMMANDS = ("eval", "compare", "report", "explain", "probe", "replay", "inspect", "grid", "train")
 
 
 def _listing() -> str:

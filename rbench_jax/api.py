@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -76,7 +77,7 @@ def evaluate(
     results = _run(study)
     if study.failures:
         raise study.failures[0]
-    return results[0]
+    return replace(results[0], job=study.jobs[0])
 
 
 @_takes_options

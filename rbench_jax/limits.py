@@ -7,3 +7,5 @@ MAX_JSON_EPISODES = 10_000
 #: `--until-se` gives a condition no more episodes than this.
 MAX_UNTIL_SE_EPISODES = 10_000
 MAX_FRAME_SKIP = 1000
+#: The most episodes of a condition that `explain` plays again, unless it is asked for more.
+EXPLAINED_EPISODES = 100

@@ -21,8 +21,8 @@ from rbench_jax.evaluation.policy_set import bundled_run
 from rbench_jax.files import bundled
 from rbench_jax.metrics.effort import effort
 from rbench_jax.physics.c_mujoco import MujocoEngine
+from rbench_jax.probes.axes import axes_of, default_axes, rays_of
 from rbench_jax.probes.box import Box
-from rbench_jax.probes.margin import AXES, Ladder, default_axes
 from rbench_jax.rollout.environment import Episode
 from rbench_jax.rollout.scenario import ConditionBatch, Scenario
 from rbench_jax.shifts import audit
@@ -336,8 +336,8 @@ def test_the_probes_vary_what_the_robot_has():
     axes = default_axes(task.model)
     assert hardware < set(axes)
     for name in axes:
-        for direction in AXES[name].ends:
-            bound(task, *Ladder(name, direction, 0, 1).shifts(-1))
+        for ray in rays_of(name, axes_of(task, 500)[name]):
+            bound(task, *ray.shifts_at(ray.values[-1]))
     box = Box(SimpleNamespace(task=task, observation_std=np.ones(task.observation_size)), 0.05)
     assert hardware < {name.partition("/")[0] for name in box.names}
     model, _ = shifted_model(task, *box.shifts(np.ones(box.shape)))

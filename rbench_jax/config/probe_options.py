@@ -1,24 +1,40 @@
 """The options of each probe, from which its flags are made. As in `options`, there is no JAX."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from rbench_jax.config.options import CheckpointOptions, Flag
+from rbench_jax.errors import located
 from rbench_jax.files.schema import Integer, Number, Positive, Schema
+from rbench_jax.files.yaml_text import read_yaml
 
 Radius = Annotated[
     Positive, Field(lt=1), Flag("of each value, and of each sensor's std (default: 0.05)", "SHARE")
 ]
 
 
+def _content(file: object) -> object:
+    """A finding records what the file said, since its path would not tell two sweeps apart."""
+    if not isinstance(file, str | Path):
+        return file
+    with located(file):
+        return read_yaml(Path(file).expanduser())
+
+
 class SensitivityOptions(Schema):
-    """Rank the parameters by gradient, and check the leaders on whole episodes."""
+    """Rank every parameter by what a small step in it costs on whole episodes."""
 
     radius: Radius = 0.05
     confirm: Annotated[
-        Integer, Field(ge=1, le=1000), Flag("leaders to check (default: 30)", "N")
-    ] = 30
+        Integer,
+        Field(ge=1, le=1000),
+        Flag("the leaders that get all the episodes; any others get a fifth (default: 50)", "N"),
+    ] = 50
+    gradient: Annotated[
+        bool, Flag("add a column of gradients, where there are any (default: on)", negatable=True)
+    ] = True
 
 
 class MarginOptions(Schema):
@@ -27,7 +43,12 @@ class MarginOptions(Schema):
     threshold: Annotated[Number | None, Flag("default: half of nominal", "SCORE")] = None
     axes: Annotated[
         Annotated[tuple[str, ...], Field(min_length=1)] | None,
-        Flag("gravity, gear, motor_strength, ... (default: those that suit the model)", "NAME"),
+        Flag("gravity, pushes, action_delay, ... (default: those that suit the task)", "NAME"),
+    ] = None
+    shifts: Annotated[
+        dict[str, object] | None,
+        BeforeValidator(_content),
+        Flag("a grid file whose sweeps are searched, in place of the default axes", "FILE"),
     ] = None
 
 
@@ -63,6 +84,7 @@ SHARED_OPTIONS: dict[str, str | None] = {
     "episodes": "that confirm each finding (default: 100)",
     "seed": "of the first of those (default: 10000)",
     "horizon": "default: the task's",
+    "engine": None,
     "out": "default: as for eval",
     "overwrite": "replace whatever finding is there",
     **dict.fromkeys(CheckpointOptions.model_fields),

@@ -24,6 +24,8 @@ Statistic = Callable[[Step], ArrayLike | Mapping[str, ArrayLike]]
 
 #: A body is in contact when the net contact force on it is above this, in newtons.
 CONTACT_THRESHOLD = 1e-3
+#: Without a model, the observation stands in for the state, unless it is as large as an image.
+_MOST_TRACED_OBSERVATIONS = 256
 
 
 @dataclass(frozen=True)
@@ -177,10 +179,20 @@ class Custom(_Memoryless):
 
 @dataclass(frozen=True)
 class Motion(_Memoryless):
-    """What it takes to draw the episode again: qpos, the action, the shifted model and any goal."""
+    """What it takes to draw and plot the episode: its state, actions, limits, model and goal."""
 
     def measure(self, step: Step, memory: tuple[()]) -> tuple[Values, tuple[()]]:
-        fields = {"dt": step.dt, "qpos": step.qpos, "action": step.action}
+        fields = {
+            "dt": step.dt,
+            "qpos": step.qpos,
+            "qvel": step.qvel,
+            "action": step.action,
+            "reward": step.reward,
+        }
+        if not step.model.nq and step.observation.size <= _MOST_TRACED_OBSERVATIONS:
+            fields["observation"] = step.observation
+        for number, limit in enumerate(step.limits.values()):
+            fields[f"bounds{number}"] = jnp.asarray(limit.bounds)
         if "goal" in step.physics.readings:
             fields["goal"] = step.physics.readings["goal"]
         for name in ("body_pos", "geom_pos", "geom_size"):
@@ -191,4 +203,6 @@ class Motion(_Memoryless):
             for name, field in fields.items()
             for i, value in enumerate(field.ravel())
         }
+        for number, limit in enumerate(step.limits.values()):
+            values[f"motion/limit{number}/{limit.quantity}"] = jnp.asarray(limit.value)
         return values, memory

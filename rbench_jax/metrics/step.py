@@ -11,6 +11,7 @@ from jax import Array
 from rbench_jax.physics.engine import Engine, Params, Physics
 from rbench_jax.physics.frames import body_frame
 from rbench_jax.shifts.selection import names_of, select
+from rbench_jax.tasks.task import Limit
 
 
 @functools.lru_cache(256)
@@ -34,6 +35,7 @@ class Step:
     action: Array  # what the policy gave
     ctrl: Array  # what the motors were given, after action shifts and delays
     reward: Array
+    limits: dict[str, Limit]  # by health predicate
     physics: Physics
     params: Params
     engine: Engine

@@ -11,11 +11,12 @@ from jax import Array
 from rbench_jax.errors import InputError
 from rbench_jax.metrics.statistics import Custom, Family, Values
 from rbench_jax.metrics.step import Step
+from rbench_jax.physics.engine import Physics
 from rbench_jax.rollout.environment import Environment, Episode, State
 from rbench_jax.rollout.precision import full_precision
 from rbench_jax.rollout.tracker import Tracker, Transition
 from rbench_jax.tasks import bystanders
-from rbench_jax.tasks.task import StepResult
+from rbench_jax.tasks.task import Arguments, Limit, StepResult, Task
 
 CONJUNCT = "goal_conj_"
 WHOLE_GOAL = "goal_success"
@@ -102,6 +103,10 @@ class MetricsTracker(Tracker):
         physics = state.physics
         no_action = jnp.zeros(task.action_size, environment.dtype)
         one = state.t + 1
+        arguments = episode.setting.arguments
+        result = task.evaluate_step(arguments, physics, physics, no_action, one)
+        if task.bystanders:
+            _, result = bystanders.scored(task, one, physics, result)
         start = Step(
             t=state.t,
             dt=one,
@@ -109,14 +114,12 @@ class MetricsTracker(Tracker):
             action=no_action,
             ctrl=jnp.zeros(task.model.nu, environment.dtype),
             reward=state.t,
+            limits=_limits(task, arguments, physics, result),
             physics=physics,
             params=state.model.params,
             engine=environment.engine,
         )
         memory = tuple(family.begin(start) for family in self.families)
-        result = task.evaluate_step(episode.setting.arguments, physics, physics, no_action, one)
-        if task.bystanders:
-            _, result = bystanders.scored(task, one, physics, result)
         values, _ = self._measure(start, result, memory)
         names = Names(tuple(values), tuple(sorted(result.health)), tuple(sorted(result.goals)))
         if len(names.conjuncts) > MAX_CONJUNCTS:
@@ -138,6 +141,8 @@ class MetricsTracker(Tracker):
         def on_lane(
             memory: tuple[object, ...], step: Transition
         ) -> tuple[Values, tuple[object, ...]]:
+            arguments = step.episode.setting.arguments
+            result = step.outcome.step_result
             now = Step(
                 t=step.after.t,
                 dt=step.outcome.dt,
@@ -145,11 +150,12 @@ class MetricsTracker(Tracker):
                 action=step.action,
                 ctrl=step.outcome.ctrl,
                 reward=step.outcome.reward,
+                limits=_limits(environment.task, arguments, step.outcome.physics, result),
                 physics=step.outcome.physics,
                 params=step.outcome.params,
                 engine=environment.engine,
             )
-            return self._measure(now, step.outcome.step_result, memory)
+            return self._measure(now, result, memory)
 
         names = summary.names
         named, memory = jax.vmap(on_lane, in_axes=(-1, 0), out_axes=(0, -1))(summary.memory, step)
@@ -183,6 +189,17 @@ class MetricsTracker(Tracker):
             values |= measured
             updated.append(memory)
         return values, tuple(updated)
+
+
+def _limits(
+    task: Task, arguments: Arguments, state: Physics, result: StepResult
+) -> dict[str, Limit]:
+    """One for each health predicate, in their order."""
+    stated = task.health_limits(arguments, state)
+    return {
+        name: stated.get(name) or Limit(f"{name} margin", margin, (0, np.inf))
+        for name, margin in sorted(result.health.items())
+    }
 
 
 def _added(sums: Sums[Array], values: Array) -> Sums[Array]:

@@ -12,7 +12,6 @@ from rbench_jax.errors import InputError
 from rbench_jax.evaluation.job import Job
 from rbench_jax.evaluation.plan import Plan
 from rbench_jax.evaluation.policy_set import PolicySet
-from rbench_jax.hosted.task import require_compiled
 from rbench_jax.rollout.differentiable import DifferentiableRollout
 from rbench_jax.rollout.request import Request, Stopwatch
 from rbench_jax.rollout.scenario import Scenario
@@ -44,8 +43,7 @@ class ProbeContext:
                 f"a probe takes one checkpoint, but the rule {policy_set.rule} gives several. "
                 "Pass --checkpoint last"
             )
-        plan = Plan.bind(policy_set.card, load_grid("nominal"), options.horizon)
-        require_compiled(plan.nominal.task, "a probe", "Score a sweep of the shift instead")
+        plan = Plan.bind(policy_set.card, load_grid("nominal"), options.horizon, options.engine)
         self.job = Job.prepare(policy_set, plan, options, None)
         self.method = policy_set.method
         self.policy = policy_set.policies[0]
@@ -77,6 +75,14 @@ class ProbeContext:
     def scenario(self, shifts: Shifts) -> Scenario:
         """The task under these shifts."""
         return self.nominal.under(parse_shifts(shifts))
+
+    def takes(self, shifts: Shifts) -> bool:
+        """Whether the task has what these shifts need."""
+        try:
+            self.scenario(shifts)
+        except InputError:
+            return False
+        return True
 
     def differentiable(
         self, shifts: Shifts, seeds: Sequence[int], steps: int, window: int | None = None

@@ -4,22 +4,20 @@ Every point of a fine ladder is tried, outwards from nominal, so a dip is found 
 recovers beyond it. Episodes go where the answer is still in doubt.
 """
 
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
-import mujoco
 import numpy as np
 from matplotlib.figure import Figure
 
 from rbench_jax.config.probe_options import MarginOptions
-from rbench_jax.errors import InputError, unknown
-from rbench_jax.probes.context import ProbeContext, Shifts, WrittenShift
+from rbench_jax.errors import InputError
+from rbench_jax.probes.axes import Ray, named_rays
+from rbench_jax.probes.context import ProbeContext
 from rbench_jax.probes.estimate import MeanAndError, mean_and_error, shown
 from rbench_jax.probes.finding import Finding, confirm
+from rbench_jax.probes.swept_axes import swept_rays
 from rbench_jax.reporting import drawing
-from rbench_jax.shifts import actuators, parameters
-from rbench_jax.shifts.selection import ROOT
 
-RUNGS = 40
 _EPISODES_PER_ROUND = 8
 _MOST_EPISODES = 96
 _RUNGS_AT_ONCE = 6
@@ -27,64 +25,6 @@ _RUNGS_AT_ONCE = 6
 MISS = 0.05
 #: The shares of their wealth that four gamblers stake on each episode.
 _STAKES = np.array([0.2, 0.5, 0.8, 0.99])
-
-
-class Axis(NamedTuple):
-    """A shift with one parameter, `key`, that moves from its neutral value towards each end."""
-
-    target: str
-    mode: str
-    key: str
-    params: dict[str, object]
-    neutral: float
-    ends: dict[str, float]  # by direction
-
-
-def _scaled(param: str, low: float = 0.2, high: float = 1.8, **params: str) -> Axis:
-    ends = {"down": low, "up": high}
-    return Axis(
-        "dynamics", "scale", key="factor", params={"param": param, **params}, neutral=1.0, ends=ends
-    )
-
-
-def _from_zero(target: str, mode: str, key: str, end: float) -> Axis:
-    return Axis(target, mode, key, params={}, neutral=0.0, ends={"up": end})
-
-
-AXES = {
-    "gravity": _scaled("gravity"),
-    "morphology": _scaled("body_pos_xyz", index="all"),
-    "gear": _scaled("actuator_gear", index="all"),
-    "density": _scaled("body_density", index="all"),
-    "friction": _scaled("geom_friction", 0.02, 3.0, index="all"),
-    "observation_noise": _from_zero("observation", "gauss", "sigma", 0.2),
-    "action_noise": _from_zero("action", "gauss", "sigma", 1.0),
-    "observation_delay": _from_zero("latency", "interp", "high", 0.05),
-    "motor_strength": _scaled("motor_strength", index="all"),
-    "actuator_kp": _scaled("actuator_kp", index="all"),
-    "actuator_kd": _scaled("actuator_kd", 0.02, 3.0, index="all"),
-    "force_limit": _scaled("force_limit", index="all")._replace(ends={"down": 0.02}),
-    "dof_armature": _scaled("dof_armature", 0.2, 9.0, index="all"),
-    "contact_friction": _scaled("contact_friction", 0.02, 3.0),
-    "body_com": Axis(
-        "dynamics",
-        "translate",
-        key="offset",
-        params={"param": "body_com", "index": ROOT},
-        neutral=0.0,
-        ends={"back": -0.3, "forward": 0.3},
-    ),
-}
-_ON_SIGNALS = ("observation_noise", "action_noise", "observation_delay")
-
-
-def default_axes(model: mujoco.MjModel) -> list[str]:
-    """For a model with servos, what its hardware varies. For any other, the benchmark's axes."""
-    if not actuators.servos(model).any():
-        friction = "contact_friction" if model.npair else "friction"
-        return ["gravity", "morphology", "gear", "density", friction, *_ON_SIGNALS]
-    present = parameters.hardware_of(model)
-    return ["gravity", "density", "body_com", "contact_friction", *present, *_ON_SIGNALS]
 
 
 class CurvePoint(MeanAndError):
@@ -100,6 +40,7 @@ class Margin(TypedDict):
     axis: str
     direction: str
     param: str
+    unit: str
     #: The first value whose mean is under the threshold.
     margin: float | None
     #: The last value up to which all are surely above, and the first that is surely below.
@@ -131,39 +72,17 @@ def _evidence(gains: np.ndarray) -> np.ndarray:
 class Ladder:
     """One axis in one direction, and the scores seen on each rung."""
 
-    def __init__(
-        self,
-        name: str,
-        direction: str,
-        threshold: float,
-        nominal: float,
-        control_dt: float | None = None,
-    ) -> None:
-        self.name = name
-        self.direction = direction
-        self.axis = AXES[name]
+    def __init__(self, ray: Ray, threshold: float, nominal: float) -> None:
+        self.ray = ray
+        self.values = ray.values
         self.threshold = threshold
-        from_neutral = np.linspace(self.axis.neutral, self.axis.ends[direction], RUNGS + 1)
-        self.values: list[float] = from_neutral[1:].round(6).tolist()
         self.scores: list[list[float]] = [[] for _ in self.values]
         self._nominal = nominal
-        # For a task that states no step length, so that delays are in seconds.
-        self._control_dt = control_dt
-
-    def shifts(self, rung: int) -> Shifts:
-        """The condition on this rung."""
-        params = self.axis.params | {self.axis.key: self.values[rung]}
-        if self.axis.mode == "translate":
-            params[self.axis.key] = [self.values[rung], 0.0, 0.0]
-        if self.axis.mode == "interp":
-            params["low"] = self.values[rung]
-            if self._control_dt:
-                params["control_dt"] = self._control_dt
-        return [WrittenShift(target=self.axis.target, mode=self.axis.mode, params=params)]
 
     def sides(self) -> list[int]:
         """Per rung, 1 if surely above the threshold, -1 if surely below, else 0."""
-        gaps = np.zeros((RUNGS, max(map(len, self.scores))))  # a gap of zero leaves wealth as it is
+        rungs = len(self.values)
+        gaps = np.zeros((rungs, max(map(len, self.scores))))  # a gap of zero leaves wealth as it is
         for rung, scores in enumerate(self.scores):
             gaps[rung, : len(scores)] = np.subtract(scores, self.threshold)
         # A few episodes can all end alike by chance. So allow for unseen ones that score zero or
@@ -174,13 +93,13 @@ class Ladder:
         # An interval starts too late only if one rung, the first that is truly below, is misjudged.
         # It ends too soon if any of the rungs before that one is.
         above = _evidence(gaps / worst) >= 2 / MISS
-        below = _evidence(-gaps / best) >= 2 * RUNGS / MISS
+        below = _evidence(-gaps / best) >= 2 * rungs / MISS
         return (above.astype(int) - below).tolist()
 
     def wanted(self) -> list[int]:
         """The rungs in doubt that lie before the first one that is surely below."""
         sides = self.sides()
-        before = range(sides.index(-1) if -1 in sides else RUNGS)
+        before = range(sides.index(-1) if -1 in sides else len(sides))
         doubtful = [
             rung for rung in before if not sides[rung] and len(self.scores[rung]) < _MOST_EPISODES
         ]
@@ -199,13 +118,14 @@ class Ladder:
             if point["mean"] is not None and point["mean"] < self.threshold
         )
         sides = self.sides()
-        safe_rungs = next((rung for rung, side in enumerate(sides) if side <= 0), RUNGS)
-        safe = self.values[safe_rungs - 1] if safe_rungs else self.axis.neutral
+        safe_rungs = next((rung for rung, side in enumerate(sides) if side <= 0), len(sides))
+        safe = self.values[safe_rungs - 1] if safe_rungs else self.ray.neutral
         unsafe = self.values[sides.index(-1)] if -1 in sides else None
         return Margin(
-            axis=self.name,
-            direction=self.direction,
-            param=self.axis.key,
+            axis=self.ray.axis,
+            direction=self.ray.direction,
+            param=self.ray.param,
+            unit=self.ray.unit,
             margin=next(crossings, None),
             interval=[safe, unsafe],
             searched_to=self.values[-1],
@@ -224,11 +144,12 @@ def _draw(context: ProbeContext, margins: list[Margin], threshold: float) -> Fig
         ]
         values, means, errors = np.array(points, float).T
         plot.errorbar(values, means, errors, fmt=".-", color="C0")
-        safe, unsafe = (found["searched_to"] if end is None else end for end in found["interval"])
-        plot.axvspan(safe, unsafe, color="C3", alpha=0.2, linewidth=0)
+        safe, unsafe = found["interval"]
+        start = values[0] if safe is None else safe
+        end = found["searched_to"] if unsafe is None else unsafe
+        plot.axvspan(start, end, color="C3", alpha=0.2, linewidth=0)
         plot.axhline(threshold, color="grey", linestyle=":")
-        unit = "seconds" if found["param"] == "high" else found["param"]
-        plot.set(title=found["axis"], xlabel=unit)
+        plot.set(title=found["axis"], xlabel=found["unit"])
     axes[0].set_ylabel(context.measure)
     return figure
 
@@ -239,35 +160,37 @@ def _row(found: Margin) -> list[str]:
     if found["margin"] is None:
         margin = f"none up to {end:g}"
     else:
-        margin = f"{found['param']} {found['margin']:g}"
+        margin = f"{found['unit']} {found['margin']:g}"
     far_end = f"past {end:g}" if unsafe is None else f"{unsafe:g}"
-    interval = "" if safe == end else f"{safe:g} to {far_end}"
+    near_end = "nominal" if safe is None else f"{safe:g}"
+    interval = "" if safe == end else f"{near_end} to {far_end}"
     return [found["axis"], found["direction"], margin, interval, shown(found.get("confirmed"))]
 
 
-def _search(context: ProbeContext, settings: MarginOptions) -> list[Ladder]:
+def _rays(context: ProbeContext, settings: MarginOptions) -> list[Ray]:
+    if settings.shifts is None:
+        return named_rays(context, settings.axes)
+    named = named_rays(context, settings.axes) if settings.axes else []
+    swept = swept_rays(context, settings.shifts)
+    if both := {ray.axis for ray in named} & {ray.axis for ray in swept}:
+        raise InputError(f"{min(both)!r} is in both --axes and --shifts. Rename the sweep")
+    return named + swept
+
+
+def _search(context: ProbeContext, rays: list[Ray], threshold: float | None) -> list[Ladder]:
     """Add episodes to every ladder until none has a rung in doubt."""
-    names = dict.fromkeys(settings.axes or default_axes(context.task.model))
-    directions = [(name, direction) for name in names for direction in AXES[name].ends]
-    control_dt = context.task.model.opt.timestep * context.task.frame_skip
     # With both ends of every ladder in each request, all rounds share one compiled program.
-    blank = [
-        Ladder(name, direction, threshold=0, nominal=0, control_dt=control_dt)
-        for name, direction in directions
-    ]
-    ends = [context.scenario(ladder.shifts(rung)) for ladder in blank for rung in (0, RUNGS - 1)]
+    ends = [context.scenario(ray.shifts_at(ray.values[rung])) for ray in rays for rung in (0, -1)]
     nominal = float(context.scores([[]], context.fresh_seeds(2 * _MOST_EPISODES), ends).mean())
-    threshold = nominal / 2 if settings.threshold is None else settings.threshold
+    threshold = nominal / 2 if threshold is None else threshold
     if not nominal > threshold:
         raise InputError(
             f"the nominal {context.measure} is {nominal:.1f}, which is not above the threshold "
             f"of {threshold:.1f}. Pass a lower --threshold"
         )
-    ladders = [
-        Ladder(name, direction, threshold, nominal, control_dt) for name, direction in directions
-    ]
+    ladders = [Ladder(ray, threshold, nominal) for ray in rays]
     while wanted := [(ladder, rung) for ladder in ladders for rung in ladder.wanted()]:
-        conditions = [ladder.shifts(rung) for ladder, rung in wanted]
+        conditions = [ladder.ray.shifts_at(ladder.values[rung]) for ladder, rung in wanted]
         scores = context.scores(conditions, context.fresh_seeds(_EPISODES_PER_ROUND), ends)
         for (ladder, rung), rung_scores in zip(wanted, scores.tolist(), strict=True):
             ladder.scores[rung] += rung_scores
@@ -276,15 +199,12 @@ def _search(context: ProbeContext, settings: MarginOptions) -> list[Ladder]:
 
 def margin(context: ProbeContext, settings: MarginOptions) -> Finding:
     """Search each axis for its margins, and confirm them on the held-out seeds."""
-    for name in settings.axes or ():
-        if name not in AXES:
-            raise InputError(unknown("axis", name, AXES))
-    ladders = _search(context, settings)
+    ladders = _search(context, _rays(context, settings), settings.threshold)
     threshold = ladders[0].threshold
     searched = context.episodes
-    margins = {f"{ladder.name}_{ladder.direction}": ladder.result() for ladder in ladders}
+    margins = {ladder.ray.name: ladder.result() for ladder in ladders}
     at_margin = {
-        name: ladder.shifts(ladder.values.index(found["margin"]))
+        name: ladder.ray.shifts_at(found["margin"])
         for ladder, (name, found) in zip(ladders, margins.items(), strict=True)
         if found["margin"] is not None
     }
@@ -301,7 +221,7 @@ def margin(context: ProbeContext, settings: MarginOptions) -> Finding:
         f"The threshold is {threshold:.1f}; the nominal {context.measure} is "
         f"{shown(data['nominal'])}. The search took {searched:,} episodes.",
         f"Each interval holds, with {1 - MISS:.0%} confidence, "
-        "the first rung whose mean is under the threshold.",
+        "the first value whose mean is under the threshold.",
     ]
     heading = [
         "axis",

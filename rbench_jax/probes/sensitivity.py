@@ -1,191 +1,182 @@
-"""Which parameters matter: gradients from short windows, checked against whole episodes."""
+"""Which parameters matter: each is moved a step down and a step up, on whole episodes."""
 
+import math
 from typing import Literal, NotRequired, TypedDict
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from matplotlib.figure import Figure
 
 from rbench_jax.config.probe_options import SensitivityOptions
+from rbench_jax.errors import InputError
+from rbench_jax.physics.choose import DIFFERENTIABLE_ENGINE
 from rbench_jax.probes.box import Box
 from rbench_jax.probes.context import ProbeContext
 from rbench_jax.probes.estimate import MeanAndError, mean_and_error, shown
 from rbench_jax.probes.finding import Finding
-from rbench_jax.probes.growth import Growth, Walk, walk
+from rbench_jax.probes.gradients import Gradients, gradients
 from rbench_jax.reporting import drawing
-from rbench_jax.symbolic import jit
 
-WINDOWS = 1024
-#: A window's gradient is scaled down to at most this many times the typical size.
-_CLIP = 10.0
-
+#: Every parameter gets at least this share of the episodes.
+_SCREENING_SHARE = 0.2
+_MOST_DRAWN = 40
 
 Verdict = Literal["confirmed", "within noise", "gradient unreliable", "not confirmed"]
 
 
 class ParameterEffect(TypedDict):
-    """What one step of a parameter does. Only the leaders are checked on whole episodes."""
+    """What one step of a parameter does."""
 
     parameter: str
-    gradient: MeanAndError
-    finite_difference: NotRequired[MeanAndError]
-    below: NotRequired[MeanAndError]
-    above: NotRequired[MeanAndError]
+    #: With what a sensor measures.
+    label: str
+    #: Nominal less the worse of `below` and `above`, seed by seed.
+    drop: MeanAndError
+    #: The move that gives it.
+    worse_step: str
+    below: MeanAndError
+    above: MeanAndError
+    finite_difference: MeanAndError
+    episodes: int
+    gradient: NotRequired[MeanAndError]
+    #: On the gradient, beside the finite difference.
     verdict: NotRequired[Verdict]
 
 
 class SensitivityData(TypedDict):
-    """This probe's part of its JSON file."""
+    """This probe's part of its JSON file. The last three keys come with the gradients."""
 
-    window: int
-    growth_rate_per_step: float
-    tamed_windows: float
     nominal: MeanAndError
     parameters: list[ParameterEffect]
+    window: NotRequired[int]
+    growth_rate_per_step: NotRequired[float]
+    tamed_windows: NotRequired[float]
 
 
-def _window_gradients(
-    context: ProbeContext, box: Box, walked: Walk
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each window's gradient of its mean reward, and the episode that it lies in."""
-    generator = np.random.default_rng(0)
-    steps, episodes = generator.choice(np.argwhere(walked.running), WINDOWS).T
-    starts = walked.state[steps, episodes]
-    starts[:, list(context.task.travelling)] = 0
-    centre = box.shifts(np.zeros(box.shape))
-    rollout = context.differentiable(centre, [0] * WINDOWS, walked.growth.window)
-
-    def reward(points: Array, starts: Array, resume: tuple[Array, Array]) -> Array:
-        inputs = rollout.inputs._replace(shifts=box.tuned(points), start=starts)
-        seen = rollout.trajectory(inputs, resume)
-        return jnp.sum(seen.reward.sum(axis=0) / seen.running.sum(axis=0))
-
-    resume = (steps, walked.policy_memory[steps, episodes])
-    gradients = jit(jax.grad(reward))(jnp.zeros((WINDOWS, *box.shape)), starts, resume)
-    return np.asarray(gradients, float), episodes
-
-
-def _estimates(gradients: np.ndarray, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """The mean, its standard error, and the share of windows that exploded and were scaled down."""
-    sizes = np.nan_to_num(np.linalg.norm(gradients, axis=1), nan=np.inf)
-    ordinary = sizes[np.isfinite(sizes) & (sizes > 0)]
-    limit = _CLIP * np.median(ordinary) if ordinary.size else 1.0
-    shrink = limit / np.maximum(sizes, limit)
-    tamed = np.nan_to_num(gradients, posinf=0, neginf=0) * shrink[:, None]
-    mean = tamed.mean(axis=0)
-    # Windows of one episode are not independent, so their deviations are summed first.
-    by_episode = np.array(
-        [(tamed - mean)[episodes == episode].sum(axis=0) for episode in np.unique(episodes)]
+def _effect(box: Box, coordinate: int, nominal: np.ndarray, sides: np.ndarray) -> ParameterEffect:
+    """`sides` holds the scores a step down and a step up. One that diverged is the worse."""
+    below, above = sides
+    worse = int(sides.mean(axis=1).argmin())
+    return ParameterEffect(
+        parameter=box.names[coordinate],
+        label=box.labels[coordinate],
+        drop=mean_and_error(nominal[: len(below)] - sides[worse]),
+        worse_step=box.move(coordinate, (-1, 1)[worse]),
+        below=mean_and_error(below),
+        above=mean_and_error(above),
+        finite_difference=mean_and_error((above - below) / 2),
+        episodes=len(below),
     )
-    error = np.sqrt(np.sum(by_episode**2, axis=0)) / len(tamed)
-    return mean, error, float(np.mean(sizes > limit))
 
 
-def _verdict(gradient: float, gradient_error: float, difference: MeanAndError) -> Verdict:
+def _rank(effect: ParameterEffect) -> float:
+    drop = effect["drop"]["mean"]
+    return -math.inf if drop is None else -drop
+
+
+def _measured(
+    context: ProbeContext, box: Box, nominal: np.ndarray, leaders: int
+) -> list[ParameterEffect]:
+    """In the box's order. Where there are many, only the leaders go on to play every seed."""
+
+    def sides(coordinates: list[int], seeds: range) -> np.ndarray:
+        points = [sign * unit for unit in np.eye(len(box.names))[coordinates] for sign in (-1, 1)]
+        return context.scores(list(map(box.shifts, points)), seeds).reshape(-1, 2, len(seeds))
+
+    seeds = context.held_out
+    everyone = list(range(len(box.names)))
+    screening = len(seeds) if len(everyone) <= leaders else math.ceil(_SCREENING_SHARE * len(seeds))
+    first = sides(everyone, seeds[:screening])
+    effects = [_effect(box, coordinate, nominal, first[coordinate]) for coordinate in everyone]
+    if seeds[screening:]:
+        chosen = sorted(everyone, key=lambda coordinate: _rank(effects[coordinate]))[:leaders]
+        for coordinate, rest in zip(chosen, sides(chosen, seeds[screening:]), strict=True):
+            effects[coordinate] = _effect(
+                box, coordinate, nominal, np.hstack([first[coordinate], rest])
+            )
+    return effects
+
+
+def _verdict(gradient: MeanAndError, difference: MeanAndError) -> Verdict:
     mean = difference["mean"]
     error = difference["standard_error"]
-    if mean is None or error is None:
+    if mean is None or error is None or gradient["mean"] is None:
         return "not confirmed"
-    if abs(gradient - mean) > 2 * np.hypot(gradient_error, error):
+    if abs(gradient["mean"] - mean) > 2 * np.hypot(gradient["standard_error"] or 0, error):
         return "gradient unreliable"
     return "confirmed" if abs(mean) > 2 * error else "within noise"
 
 
-def _row(effect: ParameterEffect, decimals: int) -> list[str]:
-    return [
-        effect["parameter"],
-        shown(effect["gradient"], decimals),
-        shown(effect.get("finite_difference"), decimals),
-        shown(effect.get("below"), decimals),
-        shown(effect.get("above"), decimals),
-        effect.get("verdict", "not checked"),
-    ]
-
-
-def _draw(context: ProbeContext, rows: list[ParameterEffect], growth: Growth) -> Figure:
-    size = (4.6, max(3.0, 0.2 * len(rows)))
-    figure, (ranking, errors) = drawing.panels(2, f"{context.method}: sensitivity", size=size)
-
-    def draw_ranking(label: str, offset: float, estimates: list[MeanAndError | None]) -> None:
-        known = [
-            (place + offset, estimate["mean"], estimate["standard_error"] or 0)
-            for place, estimate in enumerate(estimates)
-            if estimate and estimate["mean"] is not None
-        ]
-        places, means, spreads = np.reshape(known, (-1, 3)).T
-        ranking.errorbar(means, places, xerr=spreads, fmt="o", markersize=3, label=label)
-
-    draw_ranking("gradient of short windows", 0.0, [row["gradient"] for row in rows])
-    draw_ranking("whole episodes", 0.3, [row.get("finite_difference") for row in rows])
-    ranking.set_yticks(range(len(rows)), [row["parameter"] for row in rows])
-    ranking.axvline(0, color="grey", linewidth=0.6)
-    ranking.set(
-        xlabel=f"change of {context.measure} per step of the parameter", ylim=(len(rows), -1)
+def _gradients(context: ProbeContext, box: Box) -> tuple[Gradients | None, str]:
+    """The gradients and a note on them, or else why there are none."""
+    if context.job.runner.engine is not DIFFERENTIABLE_ENGINE:
+        return None, f"There are no gradients on the {context.job.runner.engine.name} engine."
+    try:
+        found = gradients(context, box)
+    except InputError as error:
+        return None, f"There are no gradients: {error}."
+    return found, (
+        f"The gradient is for a step up, over windows of {found.growth.window} steps. "
+        "It sees neither a fall nor anything past its window."
     )
-    ranking.legend(frameon=False, loc="lower right")
-    errors.semilogy(np.arange(1, len(growth.factors) + 1), growth.factors)
-    errors.yaxis.set_major_formatter("{x:g}")
-    errors.yaxis.set_minor_formatter("")
-    errors.axvline(growth.window, color="grey", linestyle=":")
-    errors.set(
-        xlabel="control steps (dotted: the window)",
-        ylabel="growth of a small error, upper quartile",
-    )
+
+
+def _table(effects: list[ParameterEffect]) -> list[list[str]]:
+    """The largest drop decides the digits."""
+    largest = max(abs(effect["drop"]["mean"] or 0) for effect in effects) or 1.0
+    decimals = int(np.clip(4 - np.log10(largest), 2, 6))
+    rows = [["parameter", "drop", "worse step", "one step down", "one step up"]]
+    for effect in effects:
+        drop, below, above = (shown(effect[key], decimals) for key in ("drop", "below", "above"))
+        rows.append([effect["label"], drop, effect["worse_step"], below, above])
+    if "gradient" in effects[0]:
+        column = ["gradient", *(shown(effect["gradient"], decimals) for effect in effects)]
+        rows = [[*row, cell] for row, cell in zip(rows, column, strict=True)]
+    return rows
+
+
+def _draw(context: ProbeContext, effects: list[ParameterEffect]) -> Figure:
+    title = f"{context.method}: what one step of each parameter costs"
+    if len(effects) > _MOST_DRAWN:
+        title += f" (the first {_MOST_DRAWN} of {len(effects)})"
+    effects = effects[:_MOST_DRAWN]
+    figure, (plot,) = drawing.panels(1, title, size=(7.0, 0.8 + 0.2 * len(effects)))
+    drops = [(effect["drop"]["mean"], effect["drop"]["standard_error"]) for effect in effects]
+    means, errors = np.array(drops, float).T
+    plot.barh(range(len(effects)), means, xerr=errors, error_kw={"linewidth": 0.8})
+    for place in np.flatnonzero(np.isnan(means)).tolist():
+        plot.text(0, place, " diverged", verticalalignment="center")
+    labels = [f"{effect['label']}  {effect['worse_step']}" for effect in effects]
+    plot.set_yticks(range(len(effects)), labels)
+    plot.set(xlabel=f"drop in {context.measure} ± standard error", ylim=(len(effects), -1))
     return figure
 
 
 def sensitivity(context: ProbeContext, settings: SensitivityOptions) -> Finding:
-    """Rank the box's parameters by gradient, and check the leaders on whole episodes."""
+    """Rank the box's parameters by the drop that a step causes, with any gradient beside it."""
     box = Box(context, settings.radius)
-    walked = walk(context)
-    growth = walked.growth
-    mean, error, tamed = _estimates(*_window_gradients(context, box, walked))
-    order = np.argsort(-np.abs(mean), kind="stable")
-
-    # From reward per step to points per episode.
-    points_per_return = context.in_points(1.0) - context.in_points(0.0)
-    per_reward = points_per_return * walked.running.sum(axis=0).mean()
-    slopes = mean[order] * per_reward
-    slope_errors = error[order] * per_reward
-    effects = [
-        ParameterEffect(
-            parameter=box.names[index], gradient=MeanAndError(mean=slope, standard_error=spread)
-        )
-        for index, slope, spread in zip(order, slopes, slope_errors, strict=True)
-    ]
-
-    units = np.eye(len(order))[order[: settings.confirm]]
-    points = [np.zeros(box.shape), *-units, *units]
-    nominal, *sides = context.scores(list(map(box.shifts, points)), context.held_out)
-    for rank, (below, above) in enumerate(zip(*np.split(np.array(sides), 2), strict=True)):
-        effect = effects[rank]
-        effect["finite_difference"] = mean_and_error((above - below) / 2)
-        effect["below"] = mean_and_error(below)
-        effect["above"] = mean_and_error(above)
-        effect["verdict"] = _verdict(slopes[rank], slope_errors[rank], effect["finite_difference"])
-
-    data = SensitivityData(
-        window=growth.window,
-        growth_rate_per_step=growth.rate,
-        tamed_windows=tamed,
-        nominal=mean_and_error(nominal),
-        parameters=effects,
-    )
-    decimals = int(np.clip(2 - np.log10(np.abs(mean).max() * per_reward + 1e-9), 2, 6))
+    (nominal,) = context.scores([box.shifts(np.zeros(box.shape))], context.held_out)
+    effects = _measured(context, box, nominal, settings.confirm)
+    data = SensitivityData(nominal=mean_and_error(nominal), parameters=sorted(effects, key=_rank))
     notes = [
-        f"Changes of {context.measure} (nominal {shown(data['nominal'])}) for a step of "
-        f"{settings.radius:.1%} of a value or of a sensor's std, ± standard error.",
-        f"Errors grow at {growth.rate:.3f} per step, so windows are {growth.window} steps long; "
-        f"{tamed:.1%} of them exploded and were scaled down.",
-        "A gradient sees neither a fall nor anything past its window. Where it is unreliable, "
-        "trust the whole episodes.",
+        f"The nominal {context.measure} is {shown(data['nominal'])}. A step is "
+        f"{100 * settings.radius:g}% of a value, or of a sensor's standard deviation.",
+        f"The drop is that of the worse step, on {len(nominal)} whole episodes with paired seeds, "
+        "± standard error.",
     ]
-    heading = ["parameter", "gradient", "whole episodes", "one step down", "one step up", "verdict"]
-    return Finding(
-        data=data,
-        rows=[heading, *(_row(effect, decimals) for effect in effects)],
-        notes=notes,
-        draw=lambda: _draw(context, effects, growth),
-    )
+    if (fewest := min(effect["episodes"] for effect in effects)) < len(nominal):
+        notes.append(
+            f"Every parameter played {fewest} of them, and the {settings.confirm} with the largest "
+            "drops played the rest."
+        )
+    if settings.gradient:
+        found, note = _gradients(context, box)
+        notes.append(note)
+        if found:
+            for effect, slope in zip(effects, found.slopes, strict=True):
+                effect["gradient"] = slope
+                effect["verdict"] = _verdict(slope, effect["finite_difference"])
+            data["window"] = found.growth.window
+            data["growth_rate_per_step"] = found.growth.rate
+            data["tamed_windows"] = found.tamed
+    ranked = data["parameters"]
+    return Finding(data=data, rows=_table(ranked), notes=notes, draw=lambda: _draw(context, ranked))

@@ -3,14 +3,18 @@
 from typing import NotRequired, TypedDict
 
 import chex
-import mujoco
 import numpy as np
 from jax import Array
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rbench_jax.config.probe_options import WorstCaseOptions
+from rbench_jax.errors import InputError
+from rbench_jax.hosted.engine import HostedEngine
+from rbench_jax.probes.axes import is_planar
 from rbench_jax.probes.box import Box, rounded
 from rbench_jax.probes.context import ProbeContext, Shifts, WrittenShift
+from rbench_jax.probes.culprits import Culprit, culprits, culprits_note, only, suspects
 from rbench_jax.probes.descent import GRADIENT_COST, RESTARTS, SEEDS, Space, descend
 from rbench_jax.probes.estimate import MeanAndError, shown
 from rbench_jax.probes.finding import Finding, confirm
@@ -27,6 +31,11 @@ _GRADIENT_STEPS = 96
 #: The part of the budget that the `gradient` method spends on its descents.
 _GRADIENT_SHARE = 0.4
 _SEQUENCE_ITERATIONS = 60
+_MOST_DRAWN = 40
+_CAVEAT = (
+    "Scores are on seeds that the search never saw, ± standard error. "
+    "A search finds a bad case; a worse one may exist."
+)
 
 
 class SearchData(TypedDict):
@@ -42,6 +51,8 @@ class WorstCaseData(SearchData):
     """This probe's part of its JSON file."""
 
     held_out: dict[str, MeanAndError]
+    #: Over parameters, the few that do most of the damage.
+    culprits: NotRequired[list[Culprit]]
 
 
 class SequenceSpace:
@@ -52,15 +63,12 @@ class SequenceSpace:
         self.params: dict[str, object] = {}
         if settings.over == "pushes":
             root = robot_root(task.model)
-            slides = task.model.jnt_type == mujoco.mjtJoint.mjJNT_SLIDE
-            slides_along_y = task.model.jnt_axis[slides, 1].any()
-            planar = not slides_along_y and len(task.travelling) == 1
             self.target = "dynamics"
-            self.bounds = settings.force * np.array([1.0, 0.0 if planar else 1.0, 0.0])
+            self.bounds = settings.force * np.array([1.0, 0.0 if is_planar(task) else 1.0, 0.0])
             self.params["body"] = task.model.body(root).name or str(root)
         else:
             self.target = "observation"
-            self.bounds = np.full(len(task.shifted_columns), settings.eps)
+            self.bounds = np.full(len(task.spec.shifted_columns), settings.eps)
         steps = min(settings.steps, context.nominal.horizon)
         self.shape: tuple[int, ...] = (steps, len(self.bounds))
 
@@ -137,61 +145,108 @@ def _search_sequence(context: ProbeContext, space: SequenceSpace) -> np.ndarray:
     return _worst_of(context, space, candidates, scores)
 
 
-def _draw(
+def _draw_scores(context: ProbeContext, plot: Axes, scores: dict[str, MeanAndError]) -> None:
+    means = np.array([estimate["mean"] for estimate in scores.values()], float)
+    errors = np.array([estimate["standard_error"] for estimate in scores.values()], float)
+    plot.barh(list(scores), means, xerr=errors, height=0.6)
+    plot.set(xlabel=f"{context.measure} on fresh seeds", ylim=(len(scores), -1))
+
+
+def _draw_box(
     context: ProbeContext,
-    space: Box | SequenceSpace,
+    box: Box,
     point: np.ndarray,
-    confirmed: dict[str, MeanAndError],
+    named: list[int],
+    scores: dict[str, MeanAndError],
 ) -> Figure:
-    size = (4.6, max(3.0, 0.18 * point.shape[-1]))
-    figure, (found, scores) = drawing.panels(2, f"{context.method}: worst case", size=size)
-    if isinstance(space, Box):
-        found.barh(space.names, point)
-        found.set(xlabel="position in the box", xlim=(-1, 1), ylim=(len(point), -1))
-    else:
-        values = (point * space.bounds).T
-        image = found.imshow(values, cmap="RdBu_r", aspect="auto", interpolation="nearest")
-        figure.colorbar(image, ax=found)
-        found.set(xlabel="control step", ylabel="entry")
-    means = np.array([estimate["mean"] for estimate in confirmed.values()], float)
-    errors = np.array([estimate["standard_error"] for estimate in confirmed.values()], float)
-    scores.bar(list(confirmed), means, yerr=errors)
-    scores.set(ylabel=f"{context.measure} on fresh seeds")
+    others = [each for each in np.argsort(-np.abs(point), kind="stable") if each not in named]
+    drawn = [*named, *others][:_MOST_DRAWN]
+    size = (5.6, max(3.0, 0.2 * len(drawn)))
+    figure, (outcome, found) = drawing.panels(2, f"{context.method}: worst case", size=size)
+    _draw_scores(context, outcome, scores)
+    colours = ["C3" if coordinate in named else "lightgrey" for coordinate in drawn]
+    found.barh([box.labels[coordinate] for coordinate in drawn], point[drawn], color=colours)
+    found.set(
+        xlabel="position in the box (red: named at left)", xlim=(-1, 1), ylim=(len(drawn), -1)
+    )
     return figure
 
 
-def worst_case(context: ProbeContext, settings: WorstCaseOptions) -> Finding:
-    """Search for the most damaging shift within a bound, and confirm it on the held-out seeds."""
-    space: Box | SequenceSpace
-    if settings.over == "parameters":
-        space = Box(context, settings.radius)
-        point = search_box(context, space, settings.method, settings.budget)
-    else:
-        space = SequenceSpace(context, settings)
-        point = _search_sequence(context, space)
-    search = SearchData(simulation_seconds=context.seconds, search_steps=context.steps)
+def _draw_sequence(
+    context: ProbeContext, values: np.ndarray, scores: dict[str, MeanAndError]
+) -> Figure:
+    size = (4.6, 3.0)
+    figure, (outcome, found) = drawing.panels(2, f"{context.method}: worst case", size=size)
+    _draw_scores(context, outcome, scores)
+    image = found.imshow(values.T, cmap="RdBu_r", aspect="auto", interpolation="nearest")
+    figure.colorbar(image, ax=found)
+    found.set(xlabel="control step", ylabel="entry")
+    return figure
 
+
+def _rows(context: ProbeContext, scores: dict[str, MeanAndError]) -> list[list[str]]:
+    return [["condition", context.measure], *([name, shown(each)] for name, each in scores.items())]
+
+
+def _spent(context: ProbeContext) -> SearchData:
+    return SearchData(simulation_seconds=context.seconds, search_steps=context.steps)
+
+
+def _over_parameters(context: ProbeContext, settings: WorstCaseOptions) -> Finding:
+    box = Box(context, settings.radius)
+    point = search_box(context, box, settings.method, settings.budget)
+    search = _spent(context)
+    search["point"] = dict(zip(box.names, rounded(point).tolist(), strict=True))
+    order = suspects(context, box, point)
+    partial_cases = {
+        f"worst_{count}": box.shifts(only(point, order[:count]))
+        for count in range(1, len(order) + 1)
+    }
+    confirmed = confirm(context, {"worst_case": box.shifts(point), **partial_cases})
+    nominal, worst, *partial_scores = confirmed.scores.values()
+    named = culprits(box, point, order, partial_scores, nominal, worst)
+    scores = {"nominal": nominal}
+    for position, culprit in enumerate(named):
+        scores[f"{'and ' * bool(position)}{culprit['label']} {culprit['move']}"] = culprit["score"]
+    scores[f"the worst case, of all {len(point)} parameters"] = worst
+    return Finding(
+        data=WorstCaseData(**search, held_out=confirmed.scores, culprits=named),
+        rows=_rows(context, scores),
+        notes=[culprits_note(named), _CAVEAT],
+        draw=lambda: _draw_box(context, box, point, order[: len(named)], scores),
+        grid=confirmed.grid,
+    )
+
+
+def _over_sequences(context: ProbeContext, settings: WorstCaseOptions) -> Finding:
+    space = SequenceSpace(context, settings)
+    point = _search_sequence(context, space)
+    search = _spent(context)
     found = {"worst_case": space.shifts(point)}
     if settings.over == "observations" and not context.policy.memory_size:
         found["action_difference_attack"] = [
             WrittenShift(target="observation", mode="adversarial", params={"eps": settings.eps})
         ]
     confirmed = confirm(context, found)
-    notes = [
-        "Scores are on seeds that the search never saw, ± standard error. "
-        "A search finds a bad case; a worse one may exist."
-    ]
-    if isinstance(space, Box):
-        search["point"] = dict(zip(space.names, rounded(point).tolist(), strict=True))
-        listed = ", ".join(f"{name} {value:+.2f}" for name, value in search["point"].items())
-        notes.append(f"In the box, from -1 to 1: {listed}")
-    elif settings.over == "pushes":
+    notes = [_CAVEAT]
+    if settings.over == "pushes":
         notes.append(f"The pushes are on {space.params['body']!r}.")
-    rows = [[name, shown(estimate)] for name, estimate in confirmed.scores.items()]
     return Finding(
         data=WorstCaseData(**search, held_out=confirmed.scores),
-        rows=[["condition", context.measure], *rows],
+        rows=_rows(context, confirmed.scores),
         notes=notes,
-        draw=lambda: _draw(context, space, point, confirmed.scores),
+        draw=lambda: _draw_sequence(context, point * space.bounds, confirmed.scores),
         grid=confirmed.grid,
     )
+
+
+def worst_case(context: ProbeContext, settings: WorstCaseOptions) -> Finding:
+    """Search for the most damaging shift within a bound, and confirm it on the held-out seeds."""
+    if settings.over == "parameters":
+        return _over_parameters(context, settings)
+    if context.job.runner.engine is HostedEngine:
+        raise InputError(
+            f"a sequence of {settings.over} is found by gradients, which the Gymnasium runner "
+            "lacks. Use the probe `margin`"
+        )
+    return _over_sequences(context, settings)

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
+    from rbench_jax.evaluation.job import Job
+
 METRICS_FILE = "eval_results.json"
 EPISODES_FILE = "eval_episodes.json"
 PARQUET_FILE = "eval_episodes.parquet"
@@ -70,6 +72,8 @@ class Result:
     data: Untyped
     path: Path | None = None
     _unsaved: Unsaved | None = field(default=None, compare=False)
+    #: What `evaluate` scored, so that a policy or a task without a file can be played again.
+    job: Job | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, record: Record, path: Path | None = None, unsaved: Unsaved | None = None) -> Result:
@@ -325,6 +329,10 @@ class Result:
         problem = f"does not hold the episodes of this result ({self.path})"
         remedy = "Load the result again if it was replaced, or else score the run again"
         return InputError(f"{problem}. {remedy}", str(path))
+
+    def __getstate__(self) -> dict[str, object]:
+        """A job holds devices, which cannot be pickled."""
+        return vars(self) | {"job": None}
 
     def __str__(self) -> str:
         from rbench_jax.cli.tables import describe

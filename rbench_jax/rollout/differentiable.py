@@ -74,7 +74,7 @@ def _require_differentiable(scenario: Scenario, policy: Policy, dtype: np.dtype)
     if missing := DIFFERENTIABLE_ENGINE.lacks(task.model, task.reads):
         raise InputError(
             f"gradients need the fast engine, which lacks {task.env_id}'s {', '.join(missing)}. "
-            "The probes `margin` and `worst-case` over parameters need none"
+            "The probes need none to rank or search parameters"
         )
     if scenario.needs_more_than(DIFFERENTIABLE_ENGINE, dtype):
         remedy = "Run it under jax.enable_x64(), or take" if dtype == np.float32 else "Take"

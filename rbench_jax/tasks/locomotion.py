@@ -7,7 +7,7 @@ from jax import Array
 
 from rbench_jax.physics.engine import Physics
 from rbench_jax.physics.symmetry import is_same_all_along_x
-from rbench_jax.tasks.task import Arguments, StepResult, Task, all_hold, margin
+from rbench_jax.tasks.task import Arguments, Limit, StepResult, Task, all_hold, margin
 
 _POSITIONS = "exclude_current_positions_from_observation"
 ANT_CONTACTS = "include_cfrc_ext_in_observation"
@@ -56,7 +56,8 @@ class Locomotion(Task):
 
     def health(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
         """Named margins that are all above zero while the robot has not fallen."""
-        return {}
+        limits = self.health_limits(arguments, state)
+        return {name: margin(limit.value, limit.bounds) for name, limit in limits.items()}
 
     def extra_observations(self, arguments: Arguments, state: Physics) -> list[Array]:
         """What it observes after qpos and qvel."""
@@ -90,10 +91,10 @@ class Walker2d(Locomotion):
     velocity_limit = 10.0
     argument_names: tuple[str, ...] = (*_STANDING, "healthy_angle_range")
 
-    def health(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
+    def health_limits(self, arguments: Arguments, state: Physics) -> dict[str, Limit]:
         return {
-            "height": margin(state.qpos[1], arguments["healthy_z_range"]),
-            "pitch": margin(state.qpos[2], arguments["healthy_angle_range"]),
+            "height": Limit("height", state.qpos[1], arguments["healthy_z_range"]),
+            "pitch": Limit("pitch", state.qpos[2], arguments["healthy_angle_range"]),
         }
 
 
@@ -112,8 +113,8 @@ class Hopper(Walker2d):
 class _FreeLocomotion(Locomotion):
     hidden_positions = 2
 
-    def health(self, arguments: Arguments, state: Physics) -> dict[str, Array]:
-        return {"height": margin(state.qpos[2], arguments["healthy_z_range"])}
+    def health_limits(self, arguments: Arguments, state: Physics) -> dict[str, Limit]:
+        return {"height": Limit("height", state.qpos[2], arguments["healthy_z_range"])}
 
 
 class Ant(_FreeLocomotion):

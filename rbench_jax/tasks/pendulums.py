@@ -4,7 +4,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from rbench_jax.physics.engine import Physics
-from rbench_jax.tasks.task import Arguments, StepResult, Task, margin
+from rbench_jax.tasks.task import Arguments, Limit, StepResult, Task, margin
+
+_UPRIGHT = (-0.2, 0.2)
 
 
 class InvertedPendulum(Task):
@@ -18,12 +20,15 @@ class InvertedPendulum(Task):
     def evaluate_step(
         self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
     ) -> StepResult:
-        upright = margin(after.qpos[1], (-0.2, 0.2))
+        upright = margin(after.qpos[1], _UPRIGHT)
         return StepResult(
             {"reward_survive": (upright > 0).astype(dt.dtype)},
             health={"angle": upright},
             terminated=upright <= 0,
         )
+
+    def health_limits(self, arguments: Arguments, state: Physics) -> dict[str, Limit]:
+        return {"angle": Limit("angle", state.qpos[1], _UPRIGHT)}
 
 
 class InvertedDoublePendulum(Task):
@@ -49,3 +54,6 @@ class InvertedDoublePendulum(Task):
             "velocity_penalty": -1e-3 * after.qvel[1] ** 2 - 5e-3 * after.qvel[2] ** 2,
         }
         return StepResult(terms, health={"tip_height": height - 1}, terminated=height <= 1)
+
+    def health_limits(self, arguments: Arguments, state: Physics) -> dict[str, Limit]:
+        return {"tip_height": Limit("tip height", state.readings["site_xpos"][0, 2], (1, jnp.inf))}

@@ -49,6 +49,14 @@ class StepResult(NamedTuple):
     statistics: dict[str, Array] = {}  # noqa: RUF012
 
 
+class Limit(NamedTuple):
+    """A quantity that must stay within an open range."""
+
+    quantity: str
+    value: Array
+    bounds: Array | tuple[float, float]
+
+
 def margin(values: Array, bounds: Array | tuple[float, float]) -> Array:
     """How far the nearest of `values` lies inside the open range."""
     return jnp.minimum(values - bounds[0], bounds[1] - values).min()
@@ -187,6 +195,14 @@ class Task(ABC):
     def move_mocap(self, params: Params, state: Physics, action: Array) -> Physics:
         """`state` with the `MOCAP` readings that the step is to run with."""
         return state
+
+    def health_limits(self, arguments: Arguments, state: Physics) -> dict[str, Limit]:
+        """By health predicate, what it bounds. One that is left out is shown as its margin."""
+        return {}
+
+    def observation_names(self) -> list[str] | None:
+        """What each observed number measures, where the state's own names cannot tell."""
+        return None
 
     def record_step(self, before: Physics, after: Physics, action: Array, dt: Array) -> Physics:
         """`after` with what the task keeps of a step, between its reward and its observation."""

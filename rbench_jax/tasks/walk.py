@@ -14,6 +14,7 @@ from rbench_jax.files.schema import Integer, NonNegative, Number, Text, require_
 from rbench_jax.physics.engine import Physics
 from rbench_jax.tasks.custom import CustomTask
 from rbench_jax.tasks.legged import Legs, PerJoint
+from rbench_jax.tasks.task import Arguments, Limit
 
 TERMS = (
     "linear_velocity",
@@ -98,15 +99,21 @@ class Walk(CustomTask):
         for low, high in zip(settings.command_low, settings.command_high, strict=True):
             require_order(low, high, "'command_low' is above 'command_high'")
 
+    def _names_in(self, term: str) -> list[str]:
+        """One for each of the term's numbers."""
+        joints = [self.model.joint(joint).name or str(joint) for joint in self.legs.observed]
+        parts = {
+            "joint_positions": joints,
+            "joint_velocities": joints,
+            "last_action": self.legs.action_names,
+            "command": ("forward", "left", "turn"),
+            "phase": ("cos", "-cos", "sin", "-sin"),
+        }
+        return [f"{term} {part}" for part in parts.get(term, "xyz")]
+
     def _scale_of(self, term: str) -> np.ndarray:
         """One factor for each of the term's numbers."""
-        sizes = {
-            "joint_positions": len(self.legs.observed),
-            "joint_velocities": len(self.legs.observed),
-            "last_action": len(self.legs.driven),
-            "phase": 4,
-        }
-        size = sizes.get(term, 3)
+        size = len(self._names_in(term))
         scale = self.settings.observation_scale.get(term, 1.0)
         if np.size(scale) not in (1, size):
             raise InputError(
@@ -181,14 +188,24 @@ class Walk(CustomTask):
         first = jnp.vstack([jnp.repeat(padding, history - 1, axis=0), now])
         return jnp.where(self.recall(state, "has_stepped") > 0, self.recall(state, "frames"), first)
 
-    def observation(self, state: Physics) -> Array:
-        frames = self._frames(state)
+    def _flattened(self, frames: Array) -> Array:
+        """In the order that the policy takes them."""
         if self.settings.history_order == "by_term":
             ends = np.cumsum([len(scale) for scale in self.scales])
             return jnp.concatenate([term.ravel() for term in jnp.split(frames, ends[:-1], axis=1)])
         if self.settings.history_order == "newest_first":
             return frames[::-1].ravel()
         return frames.ravel()
+
+    def observation(self, state: Physics) -> Array:
+        return self._flattened(self._frames(state))
+
+    def observation_names(self) -> list[str]:
+        frame = [name for term in self.settings.observation for name in self._names_in(term)]
+        ages = range(self.settings.history)[::-1]
+        names = [f"{name} at t-{age}" if age else name for age in ages for name in frame]
+        places = self._flattened(jnp.arange(len(names)).reshape(len(ages), -1))
+        return [names[place] for place in places.tolist()]
 
     def reward(self, state: Physics, action: Array) -> dict[str, Array]:
         linear, angular = self.site_velocity(state, self.settings.imu_site)
@@ -200,3 +217,8 @@ class Walk(CustomTask):
 
     def health(self, state: Physics) -> dict[str, Array]:
         return {"upright": _FALLEN - self._gravity(state)[2]}
+
+    def health_limits(self, arguments: Arguments, state: Physics) -> dict[str, Limit]:
+        tilt = jnp.degrees(jnp.arccos(jnp.clip(-self._gravity(state)[2], -1, 1)))
+        steepest = np.degrees(np.arccos(-_FALLEN))
+        return {"upright": Limit("tilt in degrees", tilt, (-np.inf, steepest))}
