@@ -14,6 +14,8 @@ import rbench_jax.eval
 from rbench_jax import InputError, ProtocolWarning, Result
 from rbench_jax.compare import main
 from rbench_jax.comparison.comparison import OVERALL
+from rbench_jax.tasks.card import load_card
+from rbench_jax.tasks.registry import task_of
 
 SAMPLE = Path(__file__).parent / "fixtures/stored/parquet/sample.json"
 #: What a seed does to any policy's score. Pairing takes it out.
@@ -137,6 +139,7 @@ def test_results_of_different_things_are_refused(changes, message):
         ("a.json b.json", "b.json: No such file"),
         ("a.json b.zip", "b.zip: no such file"),
         ("a.json runs", "holds 2 runs"),
+        ("a.json eval", "a folder of results. Name one, such as eval/g.json"),
         ("zero random --normalizer n.pkl", "both policies"),
     ],
 )
@@ -145,6 +148,9 @@ def test_bad_input(line, message):
     stored("other", {"other": LUCK})
     stored("few", {name: scores[:5] for name, scores in BASE.items()}, episodes=5)
     Path("foreign.json").write_text('{"conditions": {"nominal": {"score": 1}}}')
+    Path("eval/g").mkdir(parents=True)
+    for name in ("g.json", "g/eval_results.json"):
+        Path("eval", name).touch()
     for seed in range(2):
         Path(f"runs/seed{seed}/ckpt").mkdir(parents=True)
     with pytest.raises(InputError, match=message):
@@ -172,6 +178,20 @@ def test_only_shared_seeds_count_and_pooled_checkpoints_are_averaged():
     b = stored("b", {"nominal": np.append(later, later + 4)}, seed=10005, checkpoint=["1", "2"])
     (row,) = rbench_jax.compare_policies(stored("a", {"nominal": LUCK}), b).differences.values()
     assert (row.episodes, row.change, *row.interval) == pytest.approx((15, 2, 2, 2))
+
+
+def test_few_episodes_show_the_differences_and_claim_nothing():
+    a = stored("a", {"nominal": LUCK[:5]})
+    comparison = rbench_jax.compare_policies(a, stored("b", {"nominal": LUCK[:5] - 50}))
+    assert comparison.summary == "The episodes are too few to be sure of any difference."
+    assert "-50.0" in str(comparison)
+
+
+def test_a_time_limit_that_is_spelt_out_leaves_the_task_the_same():
+    """A policy is scored on the other side's card, which records the limit."""
+    cards = [{"env_id": "CartPole-v1"}, {"env_id": "CartPole-v1", "max_episode_steps": 500}]
+    plain, spelt_out = (task_of(load_card(card)).model_digest for card in cards)
+    assert plain == spelt_out
 
 
 def test_another_engine_is_a_warning():

@@ -134,8 +134,10 @@ class Comparison:
             f"{len(findings) + len(self.lacking)} conditions, and surely better in "
             f"{findings.count('better')}."
         )
+        if findings and not any(found.interval for found in self.differences.values()):
+            text = "The episodes are too few to be sure of any difference."
         if self.lacking:
-            text += f" {len(self.lacking)} could not be compared."
+            text += f" Conditions that could not be compared: {len(self.lacking)}."
         if overall := self.differences.get(OVERALL):
             change = f"{overall.change:+z.1f} {_interval_text(overall.interval)}".strip()
             text += f" The mean {unit_of(self.a)} under shift changes by {change}."

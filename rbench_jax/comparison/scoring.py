@@ -11,14 +11,14 @@ from rbench_jax.evaluation.sources import PolicySource, find_runs
 from rbench_jax.evaluation.study import Study
 from rbench_jax.files.schema import validate
 from rbench_jax.policies.baselines import is_baseline
-from rbench_jax.results.result import Result
+from rbench_jax.results.result import METRICS_FILE, Result
 from rbench_jax.rollout.request import Progress
 
 Side = Result | PolicySource
 
 
-def _located(side: Side) -> Side:
-    """A path must be there, and a folder of runs must hold one."""
+def _found(side: Side) -> Side:
+    """A path must be there, and stand for one policy."""
     if not isinstance(side, str | Path) or is_baseline(side):
         return side
     path, *others = find_runs([side])
@@ -30,7 +30,16 @@ def _located(side: Side) -> Side:
         )
     if not path.exists():
         raise InputError("no such file or folder. Check the path", str(side))
+    if not is_run(path) and (stored := _results_in(path)):
+        raise InputError(f"is a folder of results. Name one, such as {stored[0]}", str(side))
     return path
+
+
+def _results_in(folder: Path) -> list[Path]:
+    """Each has its metric files in a folder of its own name."""
+    return sorted(
+        path for path in folder.glob("*.json") if (path.with_suffix("") / METRICS_FILE).exists()
+    )
 
 
 def _run_of(side: Side) -> Path | None:
@@ -95,8 +104,8 @@ def scored_alike(
     progress: Progress | None,
 ) -> tuple[Result, Result]:
     """A goes first, unless only B knows the task."""
-    a = _located(a)
-    b = _located(b)
+    a = _found(a)
+    b = _found(b)
     progress = progress or Progress()
     normalizer = str(settings.get("normalizer") or "none")
     if normalizer.lower() != "none" and not (isinstance(a, Result) or isinstance(b, Result)):

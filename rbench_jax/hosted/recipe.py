@@ -65,6 +65,8 @@ def maker_of(env_id: str, arguments: Mapping[str, object], time_limit: int | Non
         )
     if spec.entry_point == _DOOR and not importlib.util.find_spec("robosuite"):
         raise InputError(f"{env_id} needs the extra: pip install 'rbench-jax[robosuite]'")
+    if time_limit == spec.max_episode_steps:  # spelling it out must not change the maker's digest
+        time_limit = None
     settings = {"max_episode_steps": time_limit, "disable_env_checker": True}
     if is_users_own(env_id):  # so that a digest of the maker covers its code
         spec = _loaded(spec)

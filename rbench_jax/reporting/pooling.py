@@ -11,6 +11,8 @@ from rbench_jax.reporting.seeds import distinct_seeds
 from rbench_jax.results.result import NEAR_RANDOM
 from rbench_jax.results.rollup import Labels, Mean, Table, roll_up
 
+_LISTED_DIAGNOSTICS = 3
+
 
 @dataclass(frozen=True, eq=False)
 class Panel:
@@ -96,6 +98,10 @@ def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
         for entry in entries
         if entry.is_diagnostic
     ]
+    if len(notes) > _LISTED_DIAGNOSTICS + 1:  # `--checkpoint all` leaves hundreds
+        notes[_LISTED_DIAGNOSTICS:] = [
+            f"left out {len(notes) - _LISTED_DIAGNOSTICS} more diagnostics"
+        ]
     groups: dict[tuple[str, str], dict[str, list[Entry]]] = {}
     for entry in entries:
         if not entry.is_diagnostic:
@@ -103,8 +109,8 @@ def pool(entries: list[Entry]) -> tuple[list[Panel], list[str]]:
             methods.setdefault(entry.method, []).append(entry)
     if not groups:
         raise InputError(
-            "every result found is a diagnostic (scored with --ckpt, --horizon or "
-            "--episode_end), and those never enter a table"
+            "every result found is a diagnostic (scored with --ckpt, --checkpoint all, --horizon, "
+            "--episode_end or --until-se), and those never enter a table"
         )
     panels = []
     for (grid, task), methods in sorted(groups.items()):
