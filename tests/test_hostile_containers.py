@@ -1,5 +1,6 @@
 """The limits of test_hostile_checkpoints, for the other containers, and seeded fuzzing."""
 
+import functools
 import json
 import random
 import re
@@ -21,6 +22,7 @@ from test_hostile_checkpoints import (  # noqa: F401
 
 from rbench_jax import InputError
 from rbench_jax.policies import budget
+from rbench_jax.policies.formats import keras
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.load import load_policy
 
@@ -68,6 +70,7 @@ def test_msgpack():
     assert_refused_cheaply(written(msgpack.packb([[[{}] * 1000] * 100])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -82,6 +85,17 @@ def test_hdf5_arrays(options, message):
     assert_refused_cheaply("a.h5", message)
 
 
+@pytest.mark.slow
+def test_an_hdf5_file_that_its_library_hangs_on(monkeypatch):
+    monkeypatch.setattr(keras, "HDF5_SECONDS", 1)
+    content = bytearray((LAYOUTS / "sequential.h5").read_bytes())
+    rng = random.Random(1030)
+    for _ in range(8):
+        content[rng.randrange(8, len(content))] = rng.randrange(256)
+    assert_refused_cheaply(written(content), "damaged")
+
+
+@pytest.mark.slow
 def test_hdf5_links_are_not_followed():
     with h5py.File("other.h5", "w") as file:
         file["kernel"] = np.ones((11, 3))
@@ -172,6 +186,7 @@ def mutated(content, rng):
 )
 def test_a_mutated_file_loads_or_is_refused(name, part, flags, monkeypatch, rounds=60):
     monkeypatch.setattr(budget, "FREE_BYTES", 16 << 20)
+    monkeypatch.setattr(keras, "read_hdf5", functools.cache(keras.read_hdf5))
     rng = random.Random(0)
     parts = members(name) if part else {}
     refused = 0

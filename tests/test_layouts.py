@@ -76,6 +76,7 @@ def test_actions_are_the_librarys_own(name):
     assert "torch" not in sys.modules
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "flag"), [(name, f) for name in FLAGS for f in FLAGS[name]])
 def test_nothing_that_a_file_leaves_out_is_guessed(name, flag):
     with pytest.raises(InputError, match=f"--{flag}"):
@@ -108,6 +109,10 @@ def test_refusals(path, flags, message):
         {"dynamics": layers("a", "b", widths=(14, 8, 11)), "player": ACTOR},
         ACTOR | layers("judge", widths=(8, 1)) | layers("fc_log_std", widths=(8, 3)),
         {f"actor_critic.{name}": value for name, value in ACTOR.items()},
+        {
+            f"mlp/~/linear_{n}": {"w": ACTOR[f"{name}.weight"].T, "b": ACTOR[f"{name}.bias"]}
+            for n, name in enumerate(("fc1", "fc2", "out"))
+        },
         dict(reversed(ACTOR.items())),
         [ACTOR, layers("a", "b", widths=(11, 8, 1))],
     ],
@@ -141,6 +146,7 @@ def test_two_heads_need_the_layers_named():
         (layers("net.0", "net.2", "net.4") | layers("gate", widths=(11, 8)), "--actor net$"),
         ({"actor": ACTOR, "ln": {"weight": MEAN, "bias": MEAN}}, "holds `ln.weight`"),
         ({"actor": ACTOR, "other": {"obs_mean": MEAN, "obs_std": MEAN**2}}, "is due"),
+        (ACTOR | {"fc2.__class__": "noisy.Linear"}, "'fc2' is a noisy.Linear"),
         (layers("0", "2", "3"), "no activation between"),
         (ACTOR | {"action_scale": np.ones(3), "action_bias": np.ones(3)}, "--squash tanh"),
         ({"actor": ACTOR, "obs_mean": MEAN, "obs_std": MEAN**2, "norm_obs": False}, "is due"),
@@ -149,6 +155,21 @@ def test_two_heads_need_the_layers_named():
 def test_an_actor_that_may_be_more_than_its_chain_is_refused(content, message):
     with pytest.raises(InputError, match=message):
         digest(content)
+
+
+def test_rsl_rls_earlier_layouts():
+    saved = tensors_in(LAYOUTS / "rsl_rl.pt")["actor_state_dict"]
+    actor = {name.replace("mlp", "actor"): saved[name] for name in saved if "mlp" in name}
+    moments = {name: saved[f"obs_normalizer.{name}"] for name in ("_mean", "_std")}
+    wanted = load(LAYOUTS / "rsl_rl.pt", activation="elu").digest
+    for content in (
+        {"model_state_dict": actor, "obs_norm_state_dict": moments},
+        {"model_state_dict": actor | {"actor_obs_normalizer": moments}},
+    ):
+        path = write_pickle("a.pt", content | {"iter": 1, "infos": None})
+        assert load(path, activation="elu").digest == wanted
+    with pytest.raises(InputError, match="--squash"):  # a home-made dict with the same names
+        load(write_pickle("a.pt", {"model_state_dict": actor, "iter": 1}), activation="elu")
 
 
 def test_a_recurrent_actor_is_not_read_as_its_other_layers():

@@ -48,11 +48,16 @@ def grant(stored: int) -> None:
     _current.get().stored += stored
 
 
+def limit() -> int:
+    """How many bytes reading may take in all."""
+    return min(MAX_BYTES, FREE_BYTES + BYTES_PER_STORED_BYTE * _current.get().stored)
+
+
 def require(size: int) -> None:
     """Refuse anything that alone is larger than the limit."""
-    limit = min(MAX_BYTES, FREE_BYTES + BYTES_PER_STORED_BYTE * _current.get().stored)
-    if size > limit:
-        passed = f"{MAX_BYTES >> 30} GB" if size > MAX_BYTES else f"{limit >> 20} MB for its size"
+    allowed = limit()
+    if size > allowed:
+        passed = f"{MAX_BYTES >> 30} GB" if size > MAX_BYTES else f"{allowed >> 20} MB for its size"
         raise InputError(f"unpacks past the limit of {passed}. Save the actor alone")
 
 

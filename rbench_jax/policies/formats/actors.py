@@ -19,6 +19,7 @@ from rbench_jax.policies.policy import Evidence, Numbers, Policy
 from rbench_jax.policies.sequential import Step, after_last_layer, sequential
 
 _EXPORT = "Export the actor to ONNX"
+_LINEAR = "torch.nn.modules.linear.Linear"
 #: Stands for an activation that the file does not record.
 _UNRECORDED = Step("unrecorded")
 #: The names of a factor on the tanh, and of what is then added.
@@ -44,6 +45,7 @@ def steps_of(tensors: Tensors, chain: Chain) -> list[Step]:
         steps += [_UNRECORDED] * is_open
         is_open = prefix is None
         if prefix is None:
+            _refuse_subclasses(tensors, layers)
             _refuse_adjacent_layers(layers)
             steps += [s for layer in layers for s in (Step("linear", layer.dense), _UNRECORDED)][
                 :-1
@@ -54,6 +56,15 @@ def steps_of(tensors: Tensors, chain: Chain) -> list[Step]:
             raise InputError(f"the actor is only a part of an nn.Sequential. {_EXPORT}")
         steps += recorded
     return steps
+
+
+def _refuse_subclasses(tensors: Tensors, layers: Chain) -> None:
+    for layer in layers:
+        kind = tensors.get(f"{layer.name}.{CLASS}", _LINEAR)
+        if kind != _LINEAR:
+            raise InputError(
+                f"{layer.name!r} is a {kind}, and code is never run from a file. {_EXPORT}"
+            )
 
 
 def _refuse_adjacent_layers(layers: Chain) -> None:

@@ -24,7 +24,7 @@ _MAGIC = {
     b"\x89HDF": "Keras HDF5",
     b"\x93NUMPY": "NumPy",
     b"\x80\x02\x8a\x0a": "PyTorch",
-    b"\x80": "pickle",
+    **dict.fromkeys((b"\x80", b"(dp", b"(lp", b"}q", b"ccopy_reg"), "pickle"),
     b"\x08": ONNX,
 }
 #: Files that are often taken for a checkpoint, by their first bytes.

@@ -1,8 +1,9 @@
 """Keras models: `.keras`, the older `.h5`, and weights alone."""
 
-import io
-import math
+import importlib.util
 import re
+import subprocess
+import sys
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,16 +14,19 @@ import numpy as np
 from rbench_jax.errors import InputError
 from rbench_jax.policies import budget
 from rbench_jax.policies.formats.archive import parse_json, read_member
+from rbench_jax.policies.formats.pickles import read_pickle
 from rbench_jax.policies.formats.tensors import Tree, under
 from rbench_jax.policies.networks import ACTIVATIONS
 from rbench_jax.policies.sequential import Program, Step, batch_norm, elementwise, leaky_relu
 
 #: Where the model's description lies in the tree.
 CONFIG = "model_config"
+HDF5_SECONDS = 10
 
 _Json = dict[str, Any]
 _Weights = dict[str, np.ndarray]
 
+_HDF5_SCRIPT = Path(__file__).with_name("hdf5_process.py")
 _REMEDY = "Pass the model to rbench_jax.host_policy"
 #: Keras 3 numbers a layer's variables, in this order, and leaves out those that are switched off.
 _VARIABLES: dict[str, dict[str, str | None]] = {
@@ -46,32 +50,25 @@ def read_zip(path: Path) -> Tree:
 
 def read_hdf5(raw: bytes) -> Tree:
     """The arrays by their dotted paths, and the model's description if the file has it."""
+    if not importlib.util.find_spec("h5py"):
+        raise InputError("reading Keras files needs h5py. Install rbench-jax[keras]")
+    command = [sys.executable, "-P", str(_HDF5_SCRIPT), str(budget.limit())]
     try:
-        import h5py
-    except ImportError:
-        raise InputError("reading Keras files needs h5py. Install rbench-jax[keras]") from None
-    tree: Tree = {}
-
-    def add(name: str, entry: object) -> None:
-        budget.spend(budget.OBJECT_BYTES + len(name))
-        if not isinstance(entry, h5py.Dataset) or entry.dtype.kind not in "fiub":
-            return
-        if entry.chunks or entry.external or entry.is_virtual:
-            raise InputError(
-                f"{name!r} is chunked or lies in another file, which is not how Keras writes. "
-                "Save the model again"
-            )
-        budget.spend(math.prod(entry.shape) * max(entry.dtype.itemsize, 4))
-        tree[_dotted(name)] = np.asarray(entry[()])
-
-    try:
-        with h5py.File(io.BytesIO(raw)) as file:
-            file.visititems(add)  # follows no links, and meets each array once
-            config = file.attrs.get(CONFIG)
-    except OSError as error:
-        raise ValueError(error) from None
-    if config is not None:
-        tree[CONFIG] = parse_json(config.encode() if isinstance(config, str) else bytes(config))
+        run = subprocess.run(command, input=raw, capture_output=True, timeout=HDF5_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise ValueError(f"HDF5 was not read in {HDF5_SECONDS} s") from None
+    if run.returncode:
+        raise ValueError(run.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+    found = read_pickle(run.stdout)
+    budget.spend(found["size"])
+    if "foreign" in found:
+        raise InputError(
+            f"{found['foreign']!r} is chunked or lies in another file, which is not how Keras "
+            "writes. Save the model again"
+        )
+    tree: Tree = {_dotted(name): array for name, array in found["arrays"].items()}
+    if found["config"]:
+        tree[CONFIG] = parse_json(found["config"].encode())
     return tree
 
 

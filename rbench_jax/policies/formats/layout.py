@@ -19,8 +19,8 @@ class Layout(NamedTuple):
     #: Its layers in order, where `#` is any number. Without them, the chain is searched for.
     layers: tuple[str, ...] = ()
     algorithm: str = ""
-    #: A pattern for another entry that the file must have.
-    mark: str | None = None
+    #: Patterns for other entries that the file must have.
+    marks: tuple[str, ...] = ()
     #: A pattern for entries of the actor that have no bearing on its action.
     unused: str | None = None
     #: What is certain, and then what the library's code has unless a flag says that it was edited.
@@ -43,7 +43,7 @@ class Layout(NamedTuple):
 
     def match(self, tensors: Tensors, layers: list[Layer]) -> tuple[str, Chain] | None:
         """The actor's prefix and the layers that are listed, if the file has this layout."""
-        if self.mark and not any(map(re.compile(self.mark).fullmatch, tensors)):
+        if not all(any(map(re.compile(mark).fullmatch, tensors)) for mark in self.marks):
             return None
         first = _pattern(self.layers[0]) if self.layers else ".*"
         matches = (re.fullmatch(f"({self.actor}){first}", layer.name) for layer in layers)

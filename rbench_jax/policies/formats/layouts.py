@@ -12,7 +12,7 @@ from rbench_jax.policies.formats.stored_statistics import (
 )
 
 _CLEANRL = Layout(
-    "CleanRL", r"(0\.)?", mark=r"(0\.)?action_scale", usual_activation="relu", squash="tanh"
+    "CleanRL", r"(0\.)?", marks=(r"(0\.)?action_scale",), usual_activation="relu", squash="tanh"
 )
 _SPINNING_UP = Layout("Spinning Up", r"pi\.", squash="tanh")
 _TIANSHOU = Layout(
@@ -36,17 +36,20 @@ _SKRL = Layout(
         ),
     ),
 )
+#: What rsl_rl's runner adds. Its other names are common in home-made dicts too.
+_RUNNER = ("iter", r"infos(\..*)?")
 _RSL_RL = Layout(
     "rsl_rl",
     r"(actor|student)_state_dict\.",
     ("mlp.#",),
+    marks=_RUNNER,
     statistics=(Form(r"(actor|student)_state_dict\.obs_normalizer\.", "_mean", empirical),),
     advice="rsl_rl's default activation is elu",
 )
 _BRAX = Layout(
     "Brax",
     r"1\.params\.",
-    mark=r"0\.summed_variance(\.state)?",
+    marks=(r"0\.summed_variance(\.state)?",),
     statistics=(
         Form(
             r"0\.",
@@ -117,9 +120,11 @@ LAYOUTS = (
     _TIANSHOU._replace(layers=("preprocess.model.model.#", "last.model.#"), squash="tanh"),
     _SKRL._replace(layers=("net_container.#", "policy_layer")),
     _SKRL._replace(layers=("net_container.#",)),
-    _SKRL._replace(actor=r"policy\.", mark=r"(observation|state)_preprocessor\.running_variance"),
-    _RSL_RL._replace(mark=r"\w+\.distribution\.range_scale", squash="tanh"),
-    _RSL_RL._replace(mark=r"\w+\.(distribution\.)?(log_)?std(_param)?", squash="none"),
+    _SKRL._replace(
+        actor=r"policy\.", marks=(r"(observation|state)_preprocessor\.running_variance",)
+    ),
+    _RSL_RL._replace(marks=(*_RUNNER, r"\w+\.distribution\.range_scale"), squash="tanh"),
+    _RSL_RL._replace(marks=(*_RUNNER, r"\w+\.(distribution\.)?(log_)?std(_param)?"), squash="none"),
     _RSL_RL._replace(
         advice="rsl_rl's default activation is elu, and its Gaussian is not squashed. "
         "A Beta policy cannot be read from this file: export it to ONNX"
@@ -127,7 +132,6 @@ LAYOUTS = (
     _RSL_RL._replace(
         actor=r"model_state_dict\.",
         layers=("actor.#",),
-        mark=r"iter",
         squash="none",
         statistics=(
             Form(r"model_state_dict\.actor_obs_normalizer\.", "_mean", empirical),
@@ -136,6 +140,6 @@ LAYOUTS = (
     ),
     _BRAX._replace(layers=("hidden_#",), squash="tanh"),
     _BRAX._replace(layers=("MLP_0.hidden_#", "Dense_0"), unused=r"Dense_1\..*", squash="none"),
-    _CORL._replace(mark=r"total_it"),
-    _CORL._replace(layers=("_mlp.#",), mark=r"actor\._log_std"),
+    _CORL._replace(marks=(r"total_it",)),
+    _CORL._replace(layers=("_mlp.#",), marks=(r"actor\._log_std",)),
 )
