@@ -35,10 +35,15 @@ def parser() -> argparse.ArgumentParser:
         action="extend",
         default=[],
         metavar="DIR",
-        help="run directories, globs or folders of runs",
+        help="run directories, libraries' log folders, globs or folders of runs",
     )
     source.add_argument(
-        "--policy", metavar="FILE|zero|random", help="a checkpoint file or a baseline; needs --task"
+        "--policy",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="checkpoint files, globs, or the baselines zero and random",
     )
     flags.add_argument(
         "--grid",
@@ -75,23 +80,28 @@ def _study(given: argparse.Namespace, options: Options) -> Study:
     """This process's share of the jobs."""
     from rbench_jax.cli.cluster import join_cluster
     from rbench_jax.config.options import ALL_CHECKPOINTS
-    from rbench_jax.evaluation.sources import find_runs
+    from rbench_jax.evaluation.sources import find_policy_files, find_runs
     from rbench_jax.evaluation.study import Study
     from rbench_jax.rollout.compile_cache import enable_compile_cache
 
     runs = find_runs(given.run)
+    policies = find_policy_files(given.policy)
+    sources = max(len(runs), len(policies), 1)
     in_cluster = bool(given.distributed or given.cluster)
     share = join_cluster(given.cluster) if in_cluster else slice(0, None, 1)
     enable_compile_cache()
-    is_batch = len(runs) > 1 or len(given.grid) > 1 or in_cluster
+    is_batch = sources > 1 or len(given.grid) > 1 or in_cluster
     is_batch |= options.checkpoint == ALL_CHECKPOINTS
     study = Study(options, given.grid, saves=True, resumes=is_batch)
     # Whole runs are dealt out, unless there are too few to go round.
-    spans_cluster = max(len(runs), 1) < share.step
+    spans_cluster = sources < share.step
+    ours = slice(None) if spans_cluster else share
     if runs:
-        study.add_runs(runs, slice(None) if spans_cluster else share)
+        study.add_runs(runs, ours)
+    elif policies:
+        study.add_policies(policies, ours)
     else:
-        study.add(given.policy)
+        study.add(None)
     if spans_cluster:
         study.span_cluster(is_writer=share.start == 0)
     if study.jobs and not (runs or given.policy or options.config or options.ckpt):

@@ -25,7 +25,7 @@ def parser() -> argparse.ArgumentParser:
         flags = probes.add_parser(name, help=options.__doc__, description=options.__doc__)
         source = flags.add_mutually_exclusive_group()
         source.add_argument("--run", metavar="DIR", help="default: the task's bundled run")
-        source.add_argument("--policy", metavar="FILE", help="a checkpoint file; needs --task")
+        source.add_argument("--policy", metavar="FILE", help="a checkpoint file")
         add_flags(flags, Options, SHARED_OPTIONS)
         add_flags(flags, options)
         flags.add_plugin_flag()

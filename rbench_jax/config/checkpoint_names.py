@@ -19,7 +19,8 @@ def _word(choices: str) -> str:
 # What training or a file manager leaves beside the checkpoints, and what is not yet written whole.
 _OTHER_FILE = re.compile(
     r"^\.|\.(jsonl?|ya?ml|toml|ini|db|txt|log|csv|md|py|png|gif|mp4|lock|tmp|partial|data)$|~$"
-    r"|checkpoint-tmp|replay_buffer|tfevents|^(readme|license|checkpoint|logs?|videos?|tensorboard)$"
+    r"|checkpoint-tmp|replay_buffer|tfevents|^(evaluations\.npz|train_eval_metrics\.zip)$"
+    r"|^(readme|license|checkpoint|logs?|videos?|tensorboard)$"
 )
 _STATISTICS = re.compile(r"vec_?norm|normali[sz]er|obs_(rms|stats)")
 _PART_OF_TRAINING = re.compile(r"(optim(izer)?|critic)(?![a-z])")
@@ -65,7 +66,7 @@ def checkpoints_among(entries: list[Path]) -> list[Path]:
     is more like a policy, or if it carries on where those end.
     """
     by_doubt = defaultdict(list)
-    for path in filter(_may_be_a_policy, entries):
+    for path in filter(may_be_a_policy, entries):
         by_doubt[_doubt(path)].append(path)
     if not by_doubt:
         return []
@@ -88,7 +89,8 @@ def checkpoints_among(entries: list[Path]) -> list[Path]:
     return sorted(found)
 
 
-def _may_be_a_policy(path: Path) -> bool:
+def may_be_a_policy(path: Path) -> bool:
+    """Whether its name is not that of a log, a config or other state of training."""
     name = path.name.lower()
     if _OTHER_FILE.search(name) or (_STATISTICS.match(name) and _doubt(path)):
         return False

@@ -102,7 +102,7 @@ def _provenance(job: Job) -> Provenance:
         named=bool(run or job.options.name),
         source=policy_set.label,
         algorithm=run.config.algorithm.name if run else None,
-        config=str(run.config_path) if run else None,
+        config=str(run.config_path) if run and run.config_path else None,
         command=shlex.join(sys.orig_argv),
         working_directory=str(Path.cwd()),
         git_commit=git.commit,

@@ -104,7 +104,7 @@ def run_policies(
 ) -> PolicySet:
     """Load a run's checkpoints. `card`, `rule` and `ckpt` take the place of its config's."""
     algorithm = run.config.algorithm
-    with located(run.config_path):
+    with located(run.place):
         rule = "file" if ckpt else rule or checked_rule(algorithm.checkpoint or "last")
     paths = [ckpt] if ckpt else run.checkpoints(rule)
     hints = replace(hints, algorithm=algorithm.name, hparams=algorithm.hparams)

@@ -85,6 +85,8 @@ class Study:
         on_card = self.options.model_dump(include={"collision", "episode_end"}, exclude_none=True)
         policy_set = replace(policy_set, card=policy_set.card.model_copy(update=on_card))
         out = policy_set.default_out if self.saves else None
+        if out and subfolder.parts and not policy_set.run:
+            out = Path(f"{file_name('_'.join(subfolder.parts))}_eval")
         if self.options.out:
             out = self.options.out / subfolder
         if out and policy_set.rule == ALL_CHECKPOINTS:
@@ -109,6 +111,16 @@ class Study:
         for run, folder in zip(runs[share], folders[share], strict=True):
             parts = map(file_name, folder.relative_to(common).parts)
             self.add(RunFolder(run), subfolder=Path(*parts))
+
+    def add_policies(self, policies: Sequence[str], share: slice = slice(None)) -> None:
+        """Add this process's `share` of lone policies. Their paths tell their results apart."""
+        paths = [Path(os.path.abspath(policy)) for policy in policies]
+        if len(paths) > 1 and len({path.with_suffix("") for path in paths}) == len(paths):
+            paths = [path.with_suffix("") for path in paths]
+        common = os.path.commonpath(paths)
+        for policy, path in zip(policies[share], paths[share], strict=True):
+            parts = map(file_name, path.relative_to(common).parts)
+            self.add(policy, subfolder=Path(*parts))
 
     def _grids_for(self, policy_set: PolicySet) -> list[Grid]:
         """`part1` and `part3` stand for the task's own version of that part, where it has one."""

@@ -64,7 +64,7 @@ _Loader.add_multi_constructor("tag:yaml.org,2002:python/name:", lambda _, name, 
 _Loader.add_multi_constructor("tag:yaml.org,2002:python/", _Loader.construct_data)
 
 
-def _read(path: Path) -> _Settings:
+def read_settings(path: Path) -> _Settings:
     """A file's settings. Other tools use these file names too, and theirs give none."""
     if not path.is_file():
         return {}
@@ -98,9 +98,9 @@ def with_zoo_settings(policy: Policy, around: Surroundings) -> Policy:
     """The policy with what RL Zoo's `config.yml`, `args.yml` and `env_kwargs.yml` say of it."""
     for folder in around.near:
         config_path = _config_in(folder)
-        config = _read(config_path)
-        arguments = _read(folder / "args.yml")
-        uploaded = _read(folder / "env_kwargs.yml")
+        config = read_settings(config_path)
+        arguments = read_settings(folder / "args.yml")
+        uploaded = read_settings(folder / "env_kwargs.yml")
         is_zoo_config = bool(config) and (
             config.keys() <= _KNOWN_KEYS or bool(config.keys() & _ENVIRONMENT_KEYS)
         )
