@@ -3,6 +3,7 @@
 import importlib
 import sys
 import types
+from pathlib import Path
 
 import gymnasium
 import jax
@@ -20,7 +21,7 @@ from rbench_jax.files.names import family
 from rbench_jax.physics.engine import Physics
 from rbench_jax.physics.named_readings import take_reading
 from rbench_jax.reporting.report import Report
-from rbench_jax.tasks.card import load_card
+from rbench_jax.tasks.card import HostedCard, load_card
 from rbench_jax.tasks.registry import task_of
 from rbench_jax.tasks.versions import EARLIER
 
@@ -168,3 +169,11 @@ def test_a_report_keeps_versions_apart():
         rbench_jax.evaluate("zero", task=env_id, grid=grid, out=env_id, track_metrics=False)
     spans = {sheet.task for sheet in Report.of(["."]).sheets}
     assert spans == {"Hopper-v3", "Walker2d-v3", "Hopper-v4", "all tasks (v3)"}
+
+
+@pytest.mark.parametrize("engine", ["auto", "gymnasium"])
+def test_a_model_in_global_coordinates_is_told_how_to_convert(engine):
+    Path("old.xml").write_text('<mujoco><compiler coordinate="global"/></mujoco>')
+    card = load_card({"env_id": "Hopper-v5", "env_kwargs": {"xml_file": "old.xml"}})
+    with pytest.raises(InputError, match=r"mujoco==2\.3\.3.*mj_saveLastXML"):
+        task_of(card if engine == "auto" else HostedCard.of(card))

@@ -24,6 +24,7 @@ from rbench_jax.physics.warnings import quiet_mujoco
 from rbench_jax.shifts.selection import names_of
 from rbench_jax.spec import Kind, Spec
 from rbench_jax.tasks.card import TaskCard
+from rbench_jax.tasks.old_models import with_remedy
 from rbench_jax.tasks.task import SUCCESS_REPORTED, Arguments, StepResult, Task, digest_model
 
 
@@ -33,7 +34,7 @@ def made(make: recipe.Maker) -> gymnasium.Env:
         with quiet_mujoco():
             env = make()
     except Exception as error:  # a user's code can raise anything
-        cause = str(error).partition(" was raised from the environment creator")[0]
+        cause = with_remedy(str(error).partition(" was raised from the environment creator")[0])
         raise InputError(f"cannot make the environment: {type(error).__name__}: {cause}") from error
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"it gives a {type(env).__name__}, and not one gymnasium.Env")

@@ -18,6 +18,7 @@ from rbench_jax.tasks import arms, door, earlier, fetch, locomotion, maze, pendu
 from rbench_jax.tasks.arguments import RENDERING
 from rbench_jax.tasks.card import REGISTERED, HostedCard, TaskCard
 from rbench_jax.tasks.fingerprint import digest_code
+from rbench_jax.tasks.old_models import with_remedy
 from rbench_jax.tasks.task import Task
 from rbench_jax.tasks.versions import RETIRED
 
@@ -89,7 +90,7 @@ def _build(env_id: str, arguments: str, keys: tuple[str, ...] | None, relative_g
         except InputError:
             raise
         except ValueError as error:
-            raise InputError(f"cannot load the model: {error}") from None
+            raise InputError(f"cannot load the model: {with_remedy(str(error))}") from None
     try:
         task = TASKS[env_id](env_id, env, keys)
     except (KeyError, IndexError, AssertionError) as error:
