@@ -6,12 +6,14 @@ import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from rbench_jax.config.grid import GridSource
 from rbench_jax.config.options import Options
-from rbench_jax.errors import InputError, ProtocolWarning
+from rbench_jax.errors import InputError, ProtocolWarning, listed, require_type
 from rbench_jax.evaluation.sources import PolicySource, find_runs
 from rbench_jax.evaluation.study import Study
 from rbench_jax.files.schema import validate
@@ -94,8 +96,12 @@ def evaluate_runs(
     """
     if isinstance(grids, str | Path | Mapping):
         grids = [grids]
+    if isinstance(runs, str | Path):
+        runs = [runs]
+    runs = listed("runs", runs, str | PathLike, "paths")
+    grids = listed("grids", grids, str | PathLike | Mapping, "names, paths or dicts")
     study = Study(validate(Options, options), grids, saves=True, resumes=True)
-    if found := find_runs([runs] if isinstance(runs, str | Path) else runs):
+    if found := find_runs(runs):
         study.add_runs(found)
     return Batch(sorted(_run(study), key=lambda result: str(result.path)), study.failures)
 
@@ -109,6 +115,7 @@ def run_probe(
     """
     from rbench_jax.probes import catalogue  # brings in Matplotlib
 
+    require_type("name", name, str, "a probe's name")
     finding, _ = catalogue.run_probe(
         name,
         policy,
@@ -131,9 +138,11 @@ def differentiable_rollout(
     **options: object,
 ) -> DifferentiableRollout:
     """The first `steps` of what `evaluate` would run under `shifts`, for `jax.grad` and `jvp`."""
+    require_type("steps", steps, Integral, "a whole number")
+    require_type("window", window, Integral | None, "a whole number")
     if steps < 1 or (window is not None and window < 1):
         raise InputError("`steps` and `window` should be at least 1")
-    grid = {"grid": [{"name": "shifted", "shifts": list(shifts)}]}
+    grid = {"grid": [{"name": "shifted", "shifts": listed("shifts", shifts, object, "dicts")}]}
     study = Study(validate(Options, options), [grid], saves=False)
     study.add(policy, params)
     if study.failures:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import TYPE_CHECKING
 
 import gymnasium
@@ -10,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from rbench_jax.config.grid import DEFAULT_SEED
 from rbench_jax.config.options import Options
-from rbench_jax.errors import InputError
+from rbench_jax.errors import InputError, require_type, unknown
 from rbench_jax.evaluation.job import why_no_attack
 from rbench_jax.evaluation.sources import PolicySource, find_policies
 from rbench_jax.files.schema import validate
@@ -41,6 +42,7 @@ def make_env(
     `reset(seed=s)` starts the episode that `evaluate` scores for s. `seed` is that of the first
     episode, as there. Only the observation attack needs the `policy`, and any `params`.
     """
+    require_type("render_mode", render_mode, str | None, "a name such as 'rgb_array'")
     card = load_card(task)
     seed = validate(Options, {"seed": seed}).seed
     if not is_hosted(card) and is_in_gymnasium(card.env_id):
@@ -74,6 +76,11 @@ def make_vector_env(
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
 ) -> VectorEnv:
     """A compiled task under a list of shifts, as a Gymnasium `VectorEnv`."""
+    require_type("num_envs", num_envs, Integral, "a whole number")
+    seed = validate(Options, {"seed": seed}).seed
+    modes = [mode.value for mode in AutoresetMode]
+    if autoreset_mode not in [*AutoresetMode, *modes]:
+        raise InputError(unknown("autoreset_mode", autoreset_mode, modes))
     env = make(task, shifts, engine=engine)
     return CompiledVectorEnv(env, num_envs, seed, AutoresetMode(autoreset_mode))
 

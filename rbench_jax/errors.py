@@ -1,8 +1,10 @@
 """The one error that bad input raises, and the wording shared by its messages."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from types import UnionType
 
 LISTED_CHOICES = 25
 
@@ -31,6 +33,23 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
     if len(known) > LISTED_CHOICES:
         known = [*known[:LISTED_CHOICES], "..."]
     return f"unknown {kind} {name!r}. Choose from: {', '.join(known)}"
+
+
+def require_type(name: str, value: object, kind: type | UnionType, wanted: str) -> None:
+    """Refuse an argument of the library that is not of its `kind`, which `wanted` puts in words."""
+    if not isinstance(value, kind):
+        raise InputError(f"`{name}` should be {wanted}, but is {reprlib.repr(value)}")
+
+
+def listed[Item](
+    name: str, values: Iterable[Item], kind: type | UnionType, wanted: str
+) -> list[Item]:
+    """The items of an argument that takes several. A text or a dict is no list of its keys."""
+    is_list = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
+    items = list(values) if is_list else []
+    if not (is_list and all(isinstance(item, kind) for item in items)):
+        raise InputError(f"`{name}` should be a list of {wanted}, but is {reprlib.repr(values)}")
+    return items
 
 
 @contextmanager

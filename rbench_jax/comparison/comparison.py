@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from rbench_jax.comparison.intervals import (
     joint_intervals,
 )
 from rbench_jax.comparison.pairing import cautions, label_of, paired_points, require_comparable
-from rbench_jax.errors import InputError
+from rbench_jax.errors import InputError, require_type
 from rbench_jax.files.printable import printable
 from rbench_jax.reporting.cells import with_meaning
 from rbench_jax.reporting.formats import markdown_table, markdown_text
@@ -106,6 +107,7 @@ class Comparison:
 
     def fail_on_drop(self, points: float) -> gate.Verdict:
         """Fail where B is surely more than `points` under A, and where there is no difference."""
+        require_type("points", points, Real, "a number")
         if points < 0:
             raise InputError(f"a drop is counted from 0 upwards. Give {-points:g}, not {points:g}")
         changes = [

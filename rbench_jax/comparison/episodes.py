@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from rbench_jax.errors import InputError, unknown
+from rbench_jax.errors import InputError, listed, unknown
 from rbench_jax.results.result import Result
 
 
@@ -42,6 +42,7 @@ def condition_names(*results: Result) -> list[str]:
 
 def without(names: Sequence[str], ignore: Collection[str]) -> list[str]:
     """The conditions that are left when the user's choice among them is left out."""
+    ignore = listed("ignore", ignore, str, "conditions' names")
     if absent := set(ignore).difference(names):
         raise InputError(unknown("condition", min(absent), names), "--ignore")
     kept = [name for name in names if name not in ignore]

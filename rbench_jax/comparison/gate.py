@@ -3,11 +3,12 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import NamedTuple
 
 from rbench_jax.comparison.episodes import condition_names, points, unit_of, why_no_points, without
 from rbench_jax.comparison.intervals import Interval, fewest_episodes, joint_intervals
-from rbench_jax.errors import InputError
+from rbench_jax.errors import InputError, require_type
 from rbench_jax.files.printable import printable
 from rbench_jax.results.result import Result
 
@@ -82,6 +83,7 @@ def judge(
 
 def judge_scores(result: Result, names: Sequence[str], score: float) -> Verdict:
     """`fail_under`, for these conditions."""
+    require_type("score", score, Real, "a number")
     lacking = {name: reason for name in names if (reason := why_no_points(result, name))}
     samples = {name: points(result, name) for name in names if name not in lacking}
     intervals = joint_intervals(list(samples.values()))
@@ -95,4 +97,5 @@ def judge_scores(result: Result, names: Sequence[str], score: float) -> Verdict:
 
 def fail_under(result: Result, score: float, ignore: Collection[str] = ()) -> Verdict:
     """Fail the conditions that surely score under `score`, and those that have no score."""
+    require_type("result", result, Result, "a Result")
     return judge_scores(result, without(condition_names(result), ignore), score)

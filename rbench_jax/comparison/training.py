@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rbench_jax.comparison.episodes import unit_of
 from rbench_jax.config.options import ALL_CHECKPOINTS
-from rbench_jax.errors import InputError, located
+from rbench_jax.errors import InputError, listed, located
 from rbench_jax.files.atomic import replacing
 from rbench_jax.files.names import csv_text, file_name
 from rbench_jax.files.printable import printable
@@ -155,7 +155,7 @@ def _order(result: Result) -> tuple[str, str, float, str]:
 def training_curves(results: Iterable[Result]) -> list[TrainingCurves]:
     """One for each task and grid, from what `evaluate_runs(..., checkpoint="all")` scored."""
     groups = defaultdict(list)
-    for result in results:
+    for result in listed("results", results, Result, "Results"):
         record = result.record
         if record.checkpoint_rule != ALL_CHECKPOINTS:
             raise InputError("was not scored with the checkpoint rule 'all'", result.source)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from pydantic import Field
 
 from rbench_jax.config import sweep
 from rbench_jax.config.options import Episodes, Seed
-from rbench_jax.errors import InputError, located, unknown
+from rbench_jax.errors import InputError, located, require_type, unknown
 from rbench_jax.files import bundled
 from rbench_jax.files.digest import digest
 from rbench_jax.files.schema import Integer, Number, Schema, Text, or_empty, validate
@@ -206,6 +207,7 @@ def load_grid(grid: GridSource | Grid) -> Grid:
     if isinstance(grid, Mapping):
         with located("grid"):
             return checked_grid(dict(grid), "grid", Path())
+    require_type("grid", grid, str | PathLike, "a name, a path or a dict")
     names = bundled.names(bundled.GRIDS)
     if isinstance(grid, str) and SHORT_NAMES.get(grid, grid) in names:
         return _bundled_grid(SHORT_NAMES.get(grid, grid))

@@ -8,12 +8,13 @@ import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from rbench_jax.errors import InputError, located, unknown
+from rbench_jax.errors import InputError, located, require_type, unknown
 from rbench_jax.files.arrow import read_parquet
 from rbench_jax.files.json_stream import stream_json
 from rbench_jax.files.schema import validate
@@ -85,6 +86,7 @@ class Result:
     @classmethod
     def load(cls, path: str | Path) -> Result:
         """Read a result of ours, or of RobustRLlib's evaluator."""
+        require_type("path", path, str | PathLike, "a path")
         path = Path(path)
         with located(path):
             try:
@@ -310,6 +312,7 @@ class Result:
         """
         from rbench_jax.results.store import save_copy
 
+        require_type("out", out, str | PathLike, "a path")
         return save_copy(self, self._unsaved, Path(out), overwrite)
 
     def _holds(self, record: EpisodeRecord) -> bool:

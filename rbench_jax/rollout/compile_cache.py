@@ -18,6 +18,7 @@ from typing import NamedTuple
 import jax
 import platformdirs
 
+from rbench_jax.errors import require_type
 from rbench_jax.files.atomic import replacing
 from rbench_jax.files.digest import digest
 from rbench_jax.files.private import private_folder, secret
@@ -87,6 +88,7 @@ def enable_compile_cache(folder: str | Path | None = None) -> None:
     folder.
     """
     global _programs
+    require_type("folder", folder, str | os.PathLike | None, "a path")
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     chosen = folder or os.environ.get("RBENCH_JAX_CACHE")
     if not chosen and jax.config.values["jax_compilation_cache_dir"]:

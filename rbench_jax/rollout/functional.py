@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbench_jax.errors import InputError
+from rbench_jax.errors import InputError, listed, require_type
 from rbench_jax.hosted.task import require_compiled
 from rbench_jax.physics.choose import REFERENCE_ENGINE, engine_class
 from rbench_jax.physics.doubt import TOO_ILL_CONDITIONED
@@ -82,6 +82,7 @@ class ShiftedEnv:
     """
 
     def __init__(self, scenarios: Sequence[Scenario], engine: str = "auto") -> None:
+        require_type("engine", engine, str, "an engine's name")
         self.task = scenarios[0].task
         if any(scenario.task != self.task for scenario in scenarios):
             raise InputError(
@@ -112,6 +113,7 @@ class ShiftedEnv:
 
     def reset(self, key: Array, actor: Actor | None = None) -> EnvState:
         """Start one episode per key. Only the adversarial observation shift needs `actor`."""
+        require_type("key", key, Array | np.ndarray, "a JAX random key")
         typed = (
             key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
         )
@@ -137,6 +139,7 @@ class ShiftedEnv:
 
     def step(self, state: EnvState, action: Array, actor: Actor | None = None) -> EnvState:
         """One control step of every episode in `state`."""
+        require_type("state", state, EnvState, "what `reset` or `step` gave")
         batch = state.reward.shape
         if jnp.shape(action) != (*batch, self.action_size):
             raise InputError(
@@ -192,7 +195,7 @@ def scenario_of(card: TaskCard, shifts: Sequence[Mapping[str, object]]) -> Scena
     """The card's task under a list of shifts, written as in a grid file."""
     return Scenario.bind(
         task_of(card),
-        parse_shifts(list(shifts)),
+        parse_shifts(listed("shifts", shifts, object, "dicts")),
         time_limit=card.max_episode_steps,
         collision=card.collision,
     )

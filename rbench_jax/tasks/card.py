@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,7 +11,7 @@ import gymnasium
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from rbench_jax.errors import InputError, located, unknown
+from rbench_jax.errors import InputError, located, require_type, unknown
 from rbench_jax.files import bundled
 from rbench_jax.files.names import family
 from rbench_jax.files.schema import (
@@ -211,6 +212,7 @@ def load_card(task: TaskSource) -> TaskCard:
         raise InputError(
             "episodes are played side by side. Give a function that makes an environment", "task"
         )
+    require_type("task", task, str | PathLike, "a name, an id, a card or a function")
     if str(task).lower() in REGISTERED:
         return REGISTERED[str(task).lower()]
     if is_users_own(str(task)):

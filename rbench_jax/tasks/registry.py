@@ -8,7 +8,7 @@ from dataclasses import replace
 import gymnasium
 from pydantic import BaseModel
 
-from rbench_jax.errors import InputError, located, unknown
+from rbench_jax.errors import InputError, located, require_type, unknown
 from rbench_jax.files.digest import digest
 from rbench_jax.files.schema import validate
 from rbench_jax.hosted.recipe import BENCHMARK_IDS, Maker, is_users_own, maker_of
@@ -106,8 +106,11 @@ _build_once = functools.lru_cache(64)(_build)
 
 def register_task[Registered: type[Task]](env_id: str) -> Callable[[Registered], Registered]:
     """A class decorator that makes a task usable as `task=env_id`, and as a card's `env_id`."""
+    require_type("env_id", env_id, str, 'an id, as in @register_task("Mine-v0")')
 
     def register(task: Registered) -> Registered:
+        if not (isinstance(task, type) and issubclass(task, Task)):
+            raise InputError(f"register_task is for a subclass of CustomTask, and not {task!r}")
         if env_id in TASKS and env_id.lower() not in REGISTERED:
             raise InputError(f"{env_id} is a built-in task. Choose another id")
         TASKS[env_id] = task

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rbench_jax.errors import InputError
+from rbench_jax.errors import InputError, require_type
 from rbench_jax.policies import budget
 from rbench_jax.policies.formats.archive import parse_json, read_file
 from rbench_jax.policies.formats.npz import SETTINGS, described_perceptron
@@ -38,6 +39,8 @@ def save_checkpoint(
 
     `arrays` may hold any of obs_mean, obs_std, obs_clip and act_scale.
     """
+    require_type("path", path, str | PathLike, "a path")
+    require_type("params", params, Mapping, "a dict of layers")
     import orbax.checkpoint as ocp  # takes about a second
 
     tree = jax.tree.map(
