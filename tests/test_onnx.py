@@ -147,6 +147,15 @@ def test_a_recurrent_layer_that_would_act_otherwise_is_refused(settings, message
         loaded(over_a_stack(**settings), Hints())
 
 
+@pytest.mark.parametrize("name", ["lstm_cell", "gru_cell"])
+def test_a_cell_whose_state_was_exported_as_a_constant_is_refused(name):
+    model = onnx.load(MEMORY / f"onnx/{name}.onnx")
+    for port in model.graph.input[1:]:
+        model.graph.initializer.append(numpy_helper.from_array(np.zeros((1, 4), "f"), port.name))
+    with pytest.raises(InputError, match="would forget its state"):
+        loaded(model, Hints())
+
+
 @pytest.mark.slow
 def test_a_layer_may_be_declared_to_have_no_memory():
     frame = OBSERVATIONS[:1, None]

@@ -26,7 +26,13 @@ from rbench_jax.policies.formats.onnx_nodes import (
     sources_of,
 )
 from rbench_jax.policies.formats.onnx_operators import REARRANGING
-from rbench_jax.policies.formats.onnx_ports import STATE_REMEDY, Ports, find_ports, shape_of
+from rbench_jax.policies.formats.onnx_ports import (
+    STATE_REMEDY,
+    Ports,
+    find_ports,
+    gated_values,
+    shape_of,
+)
 from rbench_jax.policies.formats.onnx_recurrent import RECURRENT, STATE_INPUTS
 from rbench_jax.policies.function import function_policy
 from rbench_jax.policies.hints import Hints
@@ -132,6 +138,23 @@ def _has_frames_last(shape: tuple[int, ...], hints: Hints) -> bool:
     return frames > 1 and shape[-1] == frames
 
 
+def _has_constant_cell(step: _Step) -> bool:
+    """Written out from a constant state, an LSTM or GRU has tanh(sigmoid(·) * constant + (·))."""
+    squashed = {name for node in step.nodes if node.operator == "Tanh" for name in node.inputs}
+    written_out = [node for node in step.nodes if node.operator not in RECURRENT]
+    return any(
+        after in squashed and before not in step.per_lane
+        for before, after in gated_values(written_out)
+    )
+
+
+def _forgetting(layer: str) -> InputError:
+    return InputError(
+        f"its {layer} would forget its state after every step. {STATE_REMEDY}. If it was trained "
+        "to start afresh on its last N observations, pass --frame-stack N, even if N is 1"
+    )
+
+
 def _check_steps(step: _Step, values: dict[str, Any], hints: Hints) -> None:
     """A recurrent layer either carries its state over one step, or reads a whole stack afresh."""
     carried = depending_on(step.ports.states, step.nodes)
@@ -143,10 +166,9 @@ def _check_steps(step: _Step, values: dict[str, Any], hints: Hints) -> None:
         if is_carried and steps > 1:
             raise InputError(f"its {node.operator} takes {steps} steps at once. Export one step")
         if not is_carried and steps == 1 and hints.frame_stack != 1:
-            raise InputError(
-                f"its {node.operator} would forget its state after every step. {STATE_REMEDY}. "
-                "If it was trained on single observations, pass --frame-stack 1"
-            )
+            raise _forgetting(node.operator)
+    if hints.frame_stack is None and _has_constant_cell(step):
+        raise _forgetting("recurrent cell")
     rows = math.prod(values[step.ports.observation].shape[:-1])
     if rows > 1 and rows == math.prod(values[step.ports.action].shape[:-1]):
         raise InputError(f"the graph gives {rows} actions at once. Export it for one observation")

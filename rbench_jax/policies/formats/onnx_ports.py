@@ -102,7 +102,7 @@ def _joined(states: dict[str, str], links: set[_Link]) -> dict[str, str]:
     return states | {name: output for name, output in free if inputs[name] == outputs[output] == 1}
 
 
-def _gated_values(nodes: list[Node]) -> Iterator[_Link]:
+def gated_values(nodes: list[Node]) -> Iterator[_Link]:
     """Each cell's state before and after a step. Written out, that is sigmoid(·) * state + (·)."""
     gates = {name for node in nodes if node.operator == "Sigmoid" for name in node.outputs}
     gated = {}
@@ -119,7 +119,7 @@ def _gated_values(nodes: list[Node]) -> Iterator[_Link]:
 def _links_by_gates(inputs: list[str], outputs: list[str], nodes: list[Node]) -> set[_Link]:
     carried = {output: sources_of([output], nodes, _CARRYING) for output in outputs}
     links = set()
-    for before, after in _gated_values(nodes):
+    for before, after in gated_values(nodes):
         if leaving := [output for output in outputs if after in carried[output]]:
             # A state may be masked on its way in, where an episode starts.
             entering = sources_of([before], nodes, _CARRYING | {"Mul"}).intersection(inputs)
