@@ -39,6 +39,7 @@ def write_stacked_npz(inputs=33):
         ("gymnasium/model.zip", THREE),
         ("recurrent/shared.zip", Hints()),
         ("recurrent/two_layers.zip", Hints()),
+        ("recurrent/atla.model", Hints()),
     ],
 )
 def test_actions_over_an_episode_match_the_source_library(name, hints):

@@ -97,6 +97,7 @@ def refuse_other_parts(layout: Layout, tensors: Tensors, prefix: str, chain: Cha
             is_other_layer
             or (prefix + name).startswith(recorded)
             or name.endswith(scales)
+            or layout.is_recurrent_part(name)
             or layout.is_unused(name)
             or (
                 is_statistic(name, value, chain[0].inputs)

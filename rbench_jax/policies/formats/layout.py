@@ -18,6 +18,9 @@ class Layout(NamedTuple):
     actor: str = ""
     #: Its layers in order, where `#` is any number. Without them, the chain is searched for.
     layers: tuple[str, ...] = ()
+    #: An `nn.LSTM` that comes before those layers, and a linear layer that comes before it.
+    lstm: str | None = None
+    embedding: str | None = None
     algorithm: str = ""
     #: Patterns for other entries that the file must have.
     marks: tuple[str, ...] = ()
@@ -59,6 +62,10 @@ class Layout(NamedTuple):
                 return None
             chain += sorted(found, key=by_number)
         return prefix, chain
+
+    def is_recurrent_part(self, name: str) -> bool:
+        """Whether an entry of the actor belongs to its LSTM or its embedding."""
+        return name.rpartition(".")[0] in (self.lstm, self.embedding)
 
     def is_unused(self, name: str) -> bool:
         """Whether an entry of the actor is known to have no bearing on its action."""

@@ -14,6 +14,14 @@ from rbench_jax.policies.formats.stored_statistics import (
 _CLEANRL = Layout(
     "CleanRL", r"(0\.)?", marks=(r"(0\.)?action_scale",), usual_activation="relu", squash="tanh"
 )
+_ATLA = Layout(
+    "ATLA",
+    r"policy_model\.",
+    usual_activation="tanh",
+    squash="none",
+    clipped=False,
+    statistics=(Form(r"envs\.0\.state_filter\.", r"rs\._M", z_filter),),
+)
 _SPINNING_UP = Layout("Spinning Up", r"pi\.", squash="tanh")
 _TIANSHOU = Layout(
     "Tianshou",
@@ -90,16 +98,15 @@ LAYOUTS = (
         usual_squash="none",
         due="CleanRL's PPO trains on normalised observations, and does not save the statistics",
     ),
-    Layout(
-        "ATLA",
-        r"policy_model\.",
-        ("affine_layers.#", "final_mean"),
-        unused=r"final_value\..*",
-        usual_activation="tanh",
-        squash="none",
-        clipped=False,
-        statistics=(Form(r"envs\.0\.state_filter\.", r"rs\._M", z_filter),),
+    # Its recurrent actor also holds the layers of the feed-forward one.
+    _ATLA._replace(
+        algorithm="LSTM",
+        layers=("output_layer",),
+        lstm="lstm",
+        embedding="embedding_layer",
+        unused=r"(affine_layers|final_mean|final_value)\..*",
     ),
+    _ATLA._replace(layers=("affine_layers.#", "final_mean"), unused=r"final_value\..*"),
     _SPINNING_UP._replace(algorithm="SAC", layers=("net.#", "mu_layer")),
     _SPINNING_UP._replace(algorithm="DDPG or TD3", layers=("pi.#",)),
     _SPINNING_UP._replace(algorithm="PPO", layers=("mu_net.#",), squash="none", clipped=False),

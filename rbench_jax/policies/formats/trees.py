@@ -12,6 +12,7 @@ from rbench_jax.policies.formats.chains import Chain, Layer
 from rbench_jax.policies.formats.containers import ORBAX, Saved, read_saved
 from rbench_jax.policies.formats.layout import Layout
 from rbench_jax.policies.formats.layouts import LAYOUTS
+from rbench_jax.policies.formats.lstm import behind_lstm
 from rbench_jax.policies.formats.pickles import CLASS
 from rbench_jax.policies.formats.stored_statistics import (
     HOME_MADE,
@@ -19,7 +20,7 @@ from rbench_jax.policies.formats.stored_statistics import (
     sign_of_normalizer,
     stored_normalizer,
 )
-from rbench_jax.policies.formats.tensors import Tensors, Tree, common_prefix, flatten, walk
+from rbench_jax.policies.formats.tensors import Tensors, Tree, common_prefix, flatten, under, walk
 from rbench_jax.policies.formats.torch_modules import enclosing_sequential
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.networks import Dense
@@ -51,6 +52,8 @@ def load(path: Path, hints: Hints) -> Policy:
         layout = layout.configured(layout, tensors)
     refuse_other_parts(layout, tensors, prefix, chain)
     policy = actor_policy(layout, steps_of(tensors, chain), hints, tensors, chain[-1].name)
+    if layout.lstm:
+        policy = behind_lstm(policy, under(tensors, prefix), layout.lstm, layout.embedding)
     normalizer, notes = stored_normalizer(tensors, layout.statistics, chain[0].name)
     if layout.absent:
         return replace(policy, evidence=Evidence(absent=layout.absent, settled=True))
