@@ -25,14 +25,14 @@ def _found(side: Side) -> Side:
     if others:
         raise InputError(
             f"holds {len(others) + 1} runs, and a comparison is of two policies. Name one, such "
-            f"as {path}, or compare methods over their seeds with python -m rbench_jax.report",
+            f"as {path}, or compare methods over their seeds with rbench report",
             str(side),
         )
     if not path.exists():
         raise InputError("no such file or folder. Check the path", str(side))
     if not is_run(path) and (stored := _results_in(path)):
         raise InputError(f"is a folder of results. Name one, such as {stored[0]}", str(side))
-    return path
+    return path.absolute() if is_baseline(path) else path  # `./zero` is a file
 
 
 def _results_in(folder: Path) -> list[Path]:
