@@ -1,5 +1,6 @@
 """Say what is recognised in a checkpoint, or in the checkpoints that a run's rule picks."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from rbench_jax.cli import command
@@ -14,6 +15,9 @@ def main(arguments: list[str] | None = None) -> int:
 
     flags = command.Parser("inspect", __doc__)
     flags.add_argument("path", type=Path, metavar="PATH", help="a checkpoint or a run directory")
+    flags.add_argument(
+        "--task", help="the task whose sizes pick the actor out of a file's networks"
+    )
     add_flags(flags, CheckpointOptions)
     given = vars(flags.parse_args(arguments))
     from rbench_jax.cli.descriptions import describe_policy
@@ -22,9 +26,15 @@ def main(arguments: list[str] | None = None) -> int:
     from rbench_jax.files.schema import validate
     from rbench_jax.policies.load import load_policy
     from rbench_jax.policies.outline import outline
+    from rbench_jax.tasks.card import load_card
+    from rbench_jax.tasks.registry import task_of
 
     path = given.pop("path")
+    task = given.pop("task", None)
     hints = validate(CheckpointOptions, given).hints
+    if task:
+        spec = task_of(load_card(task)).spec
+        hints = replace(hints, spec=lambda: spec)
     if not is_run(path):
         try:
             policy = load_policy(path, hints)

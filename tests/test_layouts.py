@@ -130,6 +130,18 @@ def test_several_actors_are_listed_and_one_can_be_named():
         digest(content, actor="onlin")
 
 
+def test_layers_that_jax_sorted_are_not_taken_in_that_order():
+    square = np.eye(8)
+    kernels = {"a": np.ones((11, 8)), "b": square, "c": square, "d": np.ones((8, 3))}
+    with pytest.raises(InputError, match="name its layers in order"):
+        digest({name: {"kernel": kernel} for name, kernel in kernels.items()})
+
+
+def test_a_lone_linear_layer_needs_no_activation():
+    policy = load(write_pickle("a.pt", {"weight": np.ones((3, 11))}), squash="tanh")
+    np.testing.assert_allclose(actions(policy)[:, 0], np.tanh(OBSERVATIONS.sum(1)), atol=1e-5)
+
+
 def test_two_heads_need_the_layers_named():
     content = layers("d0", "d1", "d2") | layers("d3", widths=(8, 3))
     with pytest.raises(InputError, match="--actor d0,d1,d2"):
@@ -247,6 +259,15 @@ def test_inspect_shows_what_an_unread_file_holds(capsys):
         *(r"net\x1b.conv.weight", "float32", "[4,", "3,", "2,", "2]"),
         *("opt", "..."),
     ]
+
+
+@pytest.mark.slow
+def test_inspect_picks_the_actor_by_the_task(capsys):
+    arguments = [str(LAYOUTS / "train_state.msgpack"), "--activation", "tanh", "--squash", "none"]
+    with pytest.raises(InputError, match="pass --task"):
+        inspect.main(arguments)
+    assert inspect.main([*arguments, "--task", "hopper"]) == 0
+    assert "11-8-8-3, tanh" in capsys.readouterr().out
 
 
 @pytest.mark.slow

@@ -81,6 +81,12 @@ def after_last_layer(steps: Sequence[Step]) -> list[Step]:
     return list(steps[layers[-1] + 1 :] if layers else steps)
 
 
+def width_after(steps: Sequence[Step]) -> int | None:
+    """How many values the steps give, if a linear layer shows it."""
+    layers = [step for step in steps if step.operation == "linear"]
+    return np.size(layers[-1].arrays[1]) if layers else None
+
+
 @dataclass(frozen=True)
 class Sequential(Network[list[tuple[np.ndarray, ...]]]):
     """Operations in turn, each with its own arrays."""

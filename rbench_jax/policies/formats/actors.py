@@ -16,7 +16,7 @@ from rbench_jax.policies.formats.torch_modules import enclosing_sequential, sequ
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.networks import ACTIVATIONS
 from rbench_jax.policies.policy import Evidence, Numbers, Policy
-from rbench_jax.policies.sequential import Step, after_last_layer, sequential
+from rbench_jax.policies.sequential import Step, after_last_layer, sequential, width_after
 
 _EXPORT = "Export the actor to ONNX"
 _LINEAR = "torch.nn.modules.linear.Linear"
@@ -34,37 +34,36 @@ _SCALES = {
 def steps_of(tensors: Tensors, chain: Chain) -> list[Step]:
     """The chain's layers, with all that a pickled `nn.Sequential` shows to lie between them."""
     steps: list[Step] = []
-    is_open = False
     runs = itertools.groupby(chain, lambda layer: enclosing_sequential(tensors, layer.name))
     for prefix, run in runs:
         layers = list(run)
-        if steps and not is_open and not any(s.is_activation for s in after_last_layer(steps)):
+        between = after_last_layer(steps)
+        if steps and not any(step.is_activation or step is _UNRECORDED for step in between):
             raise InputError(
                 f"only the module's code knows what comes before {layers[0].name!r}. {_EXPORT}"
             )
-        steps += [_UNRECORDED] * is_open
-        is_open = prefix is None
         if prefix is None:
-            _refuse_subclasses(tensors, layers)
-            _refuse_adjacent_layers(layers)
-            steps += [s for layer in layers for s in (Step("linear", layer.dense), _UNRECORDED)][
-                :-1
-            ]
+            steps += _loose_steps(tensors, layers)
             continue
         recorded = sequential_steps(under(tensors, prefix))
         if sum(step.operation == "linear" for step in recorded) != len(layers):
             raise InputError(f"the actor is only a part of an nn.Sequential. {_EXPORT}")
         steps += recorded
-    return steps
+    return steps[:-1] if steps[-1] is _UNRECORDED else steps
 
 
-def _refuse_subclasses(tensors: Tensors, layers: Chain) -> None:
+def _loose_steps(tensors: Tensors, layers: Chain) -> list[Step]:
+    """Each layer, and after it an activation that is yet to be named."""
+    _refuse_adjacent_layers(layers)
+    steps = []
     for layer in layers:
         kind = tensors.get(f"{layer.name}.{CLASS}", _LINEAR)
         if kind != _LINEAR:
             raise InputError(
                 f"{layer.name!r} is a {kind}, and code is never run from a file. {_EXPORT}"
             )
+        steps += [Step("linear", layer.dense), _UNRECORDED]
+    return steps
 
 
 def _refuse_adjacent_layers(layers: Chain) -> None:
@@ -86,40 +85,29 @@ def refuse_other_parts(layout: Layout, tensors: Tensors, prefix: str, chain: Cha
     recorded = tuple(name for name in whole if name is not None)
     scales = tuple(filter(None, (*_SCALES, *_SCALES.values())))
     for name, value in under(tensors, prefix).items():
-        owner, _, part = name.rpartition(".")
+        full_name = prefix + name
+        owner, _, part = full_name.rpartition(".")
         is_array = isinstance(value, np.ndarray) and value.ndim > 0
         is_norm = part == CLASS and str(value).startswith("torch.nn.modules.normalization")
-        if not (is_array or is_norm) or prefix + name in read or is_beside_the_mean(name):
-            continue
-        # A search has weighed the other linear layers already.
-        is_other_layer = not layout.layers and _is_linear(tensors, prefix + owner)
+        is_read = full_name in read or full_name.startswith(recorded) or name.endswith(scales)
         if (
-            is_other_layer
-            or (prefix + name).startswith(recorded)
-            or name.endswith(scales)
-            or layout.is_recurrent_part(name)
+            not (is_array or is_norm)
+            or is_read
+            or is_beside_the_mean(name)
             or layout.is_unused(name)
-            or (
-                is_statistic(name, value, chain[0].inputs)
-                and _is_before_layers(tensors, prefix + owner)
-            )
         ):
             continue
+        weights = [tensors[f"{owner}.{kind}"] for kind in PARTS if f"{owner}.{kind}" in tensors]
+        if weights and np.ndim(weights[0]) == 2 and not layout.layers:
+            continue  # the search has weighed the other linear layers
+        if not weights and is_statistic(name, value, chain[0].inputs):
+            continue  # a normaliser's, since a BatchNorm has a weight
         actor = f"{layout.name}'s actor" if layout.layers else "a plain MLP"
-        other = prefix + (owner if part in (*PARTS, CLASS) else name)
+        other = owner if part in (*PARTS, CLASS) else full_name
         raise InputError(
-            f"{other!r} is not part of {actor}. It may be "
-            f"another kind of layer, and leaving it out could change the actions. {_EXPORT}"
+            f"{other!r} is not part of {actor}. It may be another kind of layer, and leaving it "
+            f"out could change the actions. {_EXPORT}"
         )
-
-
-def _is_linear(tensors: Tensors, layer: str) -> bool:
-    return any(np.ndim(tensors.get(f"{layer}.{part}", 0)) == 2 for part in PARTS)
-
-
-def _is_before_layers(tensors: Tensors, owner: str) -> bool:
-    """A normaliser's statistics, unlike a BatchNorm's, come with no weight."""
-    return f"{owner}.weight" not in tensors
 
 
 def actor_policy(
@@ -146,34 +134,39 @@ def actor_policy(
 
 def _completed(layout: Layout, steps: Sequence[Step], hints: Hints) -> list[Step]:
     """The steps with their activation, and with the tanh that follows them, if one does."""
-    layers = [step for step in steps if step.operation == "linear"]
-    if not layers:
-        raise InputError(f"no linear layer leads to this {layout.name}'s output. {_EXPORT}")
-    last = after_last_layer(steps)
-    has_tanh = any(step.operation == "tanh" for step in last)
-    usual_squash = layout.usual_squash
-    if usual_squash == "none" and not layout.layers and not hints.squash and not has_tanh:
-        # Whatever splits a head into a mean and a deviation may squash the mean too.
-        sizes = hints.sizes()
-        if sizes and np.size(layers[-1].arrays[1]) == 2 * sizes.actions:
-            usual_squash = None
-    squash = hints.is_squashed(
-        "tanh" if has_tanh else layout.squash or hints.squash or usual_squash
-    )
-    activation = "identity"
-    if any(step is _UNRECORDED for step in steps):
-        given = layout.activation or hints.activation or layout.usual_activation
-        activation = hints.hidden_activation(given) or ""
-    else:
-        hidden = {step.operation for step in steps[: len(steps) - len(last)] if step.is_activation}
-        if len(hidden) == 1:
-            hints.hidden_activation(*hidden)
-    if not activation or squash is None:
-        raise _unrecorded(layout, not activation, squash is None)
-    if activation not in ACTIVATIONS:
-        raise InputError(unknown("activation", activation, ACTIVATIONS))
+    if not any(step.operation == "linear" for step in steps):
+        raise InputError(f"no linear layer leads to this {layout.name} file's output. {_EXPORT}")
+    has_tanh = any(step.operation == "tanh" for step in after_last_layer(steps))
+    squash = hints.is_squashed("tanh" if has_tanh else _squash(layout, steps, hints))
+    activation = _activation(layout, steps, hints)
+    if activation is None or squash is None:
+        raise _unrecorded(layout, activation is None, squash is None)
     completed = [Step(activation) if step is _UNRECORDED else step for step in steps]
-    return completed + [Step("tanh")] * (squash and not has_tanh)
+    return [*completed, Step("tanh")] if squash and not has_tanh else completed
+
+
+def _squash(layout: Layout, steps: Sequence[Step], hints: Hints) -> str | None:
+    """Whether a tanh follows steps that have none, if the layout or the user says."""
+    if layout.squash or hints.squash:
+        return layout.squash or hints.squash
+    # Whatever splits a head into a mean and a deviation may squash the mean too.
+    sizes = hints.sizes() if layout.usual_squash == "none" and not layout.layers else None
+    is_split = sizes and width_after(steps) == 2 * sizes.actions
+    return None if is_split else layout.usual_squash
+
+
+def _activation(layout: Layout, steps: Sequence[Step], hints: Hints) -> str | None:
+    """What fills the gaps that the file leaves between layers, if anything says."""
+    if not any(step is _UNRECORDED for step in steps):
+        body = steps[: len(steps) - len(after_last_layer(steps))]
+        recorded = {step.operation for step in body if step.is_activation}
+        if len(recorded) == 1:
+            hints.hidden_activation(*recorded)  # refuses a flag that says otherwise
+        return "identity"
+    name = hints.hidden_activation(layout.activation or hints.activation or layout.usual_activation)
+    if name and name not in ACTIVATIONS:
+        raise InputError(unknown("activation", name, ACTIVATIONS))
+    return name
 
 
 def _unrecorded(layout: Layout, activation: bool, squash: bool) -> InputError:

@@ -178,7 +178,7 @@ def find_actor(layers: list[Layer], is_ordered: bool, sizes: Sizes | None) -> Ch
     if len(outermost) > 1 and all(len(chain) > 1 for chain in outermost.values()):
         raise _several(outermost, "are in it" + (", and none fits the task" if sizes else ""))
     runs = (group for group in _groups(under[""]) if sizes and _fits(group, sizes))
-    raise _unclear(layers, _flag("", next(runs, [])))
+    raise _unclear(layers, _flag("", next(runs, [])), "" if sizes else ". Or pass --task")
 
 
 def _may_feed(others: list[Layer], chain: Chain) -> bool:
@@ -198,12 +198,12 @@ def _several(chains: dict[str, Chain], how: str) -> InputError:
     )
 
 
-def _unclear(layers: list[Layer], likely: str) -> InputError:
+def _unclear(layers: list[Layer], likely: str, further: str = "") -> InputError:
     shown = [layer for layer in layers if not is_beside_the_mean(layer.name)] or layers
     found = [f"{layer.name} ({_widths([layer])})" for layer in shown]
     return InputError(
         f"it is not clear which of its layers make the actor: {_listed(found)}. If it is a plain "
-        f"MLP, name its layers in order, as in --actor {likely or 'FIRST,SECOND,LAST'}"
+        f"MLP, name its layers in order, as in --actor {likely or 'FIRST,SECOND,LAST'}{further}"
     )
 
 

@@ -13,7 +13,12 @@ from rbench_jax.policies.policy import Policy
 def recognise(tensors: Tensors, hints: Hints) -> Policy | None:
     """The policy, by way of the `data` that its zip would have."""
     arguments = under(tensors, "data.")
-    if f"observation_space.{CLASS}" not in arguments or "net_arch" not in " ".join(arguments):
+    if {"actor.latent_pi.0.weight", "actor.mu.0.weight"} <= tensors.keys():
+        raise InputError(
+            "this is the `policy.pth` of a Stable-Baselines3 zip, which lacks the clip that gSDE "
+            "puts on the mean. Score the zip itself"
+        )
+    if not {f"observation_space.{CLASS}", f"activation_fn.{CLASS}"} <= arguments.keys():
         return None
     if arguments[f"observation_space.{CLASS}"].endswith("Dict"):
         raise InputError(

@@ -14,6 +14,7 @@ from rbench_jax.policies.sequential import (
     elementwise,
     leaky_relu,
     torch_linear,
+    width_after,
 )
 
 #: TorchScript's values are as varied as Python's.
@@ -40,8 +41,7 @@ class Flow:
     @property
     def width(self) -> int | None:
         """Its size, once a linear layer has shown it."""
-        layers = [step for step in self.steps if step.operation == "linear"]
-        return np.size(layers[-1].arrays[1]) if layers else None
+        return width_after(self.steps)
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,8 @@ def _actor(saved: Saved, tensors: Tensors, hints: Hints) -> tuple[Layout, str, C
             "Save an MLP as an .npz of w0, b0, w1, b1, ..., and export an actor with another kind "
             "of layer to ONNX"
         )
+    # JAX sorts a dict by its keys, so that only PyTorch's names are in the order of their making.
+    is_ordered = saved.is_ordered and any(name.endswith(".weight") for name in tensors)
     named = chains.actor_prefixes(hints.actor) if hints.actor else []
     for layout in LAYOUTS:
         if not (found := layout.match(tensors, layers)):
@@ -84,10 +86,10 @@ def _actor(saved: Saved, tensors: Tensors, hints: Hints) -> tuple[Layout, str, C
         prefix, chain = found
         if not chain and all(name.startswith(prefix) for name in named):
             inside = [layer for layer in layers if layer.name.startswith(prefix)]
-            return layout, prefix, _search(inside, saved, hints)
+            return layout, prefix, _search(inside, is_ordered, hints)
         if chain and (not named or named == [prefix]):
             return layout, prefix, chain
-    chain = _search(layers, saved, hints)
+    chain = _search(layers, is_ordered, hints)
     prefix = common_prefix(named) if named else _entry_of(chain, saved.tree)
     if tensors.keys() == _TD3_NAMES:
         return Layout("original TD3", usual_activation="relu", usual_squash="tanh"), prefix, chain
@@ -96,10 +98,10 @@ def _actor(saved: Saved, tensors: Tensors, hints: Hints) -> tuple[Layout, str, C
     return layout, prefix, chain
 
 
-def _search(layers: list[Layer], saved: Saved, hints: Hints) -> Chain:
+def _search(layers: list[Layer], is_ordered: bool, hints: Hints) -> Chain:
     if hints.actor:
-        return chains.named_actor(layers, hints.actor, saved.is_ordered, hints.sizes())
-    return chains.find_actor(layers, saved.is_ordered, hints.sizes())
+        return chains.named_actor(layers, hints.actor, is_ordered, hints.sizes())
+    return chains.find_actor(layers, is_ordered, hints.sizes())
 
 
 def _entry_of(chain: Chain, tree: Tree) -> str:
