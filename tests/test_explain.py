@@ -107,12 +107,18 @@ def test_a_function_is_played_again_from_its_result_or_when_it_is_given(capsys):
     Path("mine.py").write_text(BALANCE)
     balance = explain.named_policy("mine.py:balance")
     late_kick = shift("action/shift", {"type": "step", "t1": 10}, shift=2.0)
-    grid = grid_of({"nominal": [], "kicked": [late_kick]})
+    wild = shift("dynamics/gauss", param="body_mass", index="all", sigma=9)
+    grid = grid_of({"nominal": [], "kicked": [late_kick], "wild": [wild]}, episodes=8)
     result = rbench_jax.evaluate(balance, task="invertedpendulum", grid=grid, horizon=40, out=".")
 
     data = rbench_jax.explain_condition(result).data
     assert (data["condition"], data["not_as_recorded"]) == ("kicked", 0)
     assert data["statistics"][0]["parts_at"] == pytest.approx(11 * 0.04)
+
+    spoilt = rbench_jax.explain_condition(result, "wild")
+    counts = {each["ending"]: each["episodes"]["shifted"] for each in spoilt.data["endings"]}
+    assert 0 < counts["diverged"] == result["wild"]["diverged"] < 8
+    assert "undefined" in str(spoilt)
 
     loaded = pickle.loads(pickle.dumps(result))
     with pytest.raises(InputError, match="is not a file here"):
@@ -120,7 +126,7 @@ def test_a_function_is_played_again_from_its_result_or_when_it_is_given(capsys):
     assert rbench_jax.replay_episode(
         Result.load(result.path), "kicked", policy=balance
     ).is_as_recorded
-    with pytest.warns(ProtocolWarning, match="3 of 3 episodes give another return"):
+    with pytest.warns(ProtocolWarning, match="8 of 8 episodes give another return"):
         rbench_jax.explain_condition(loaded, "nominal", policy=lambda seen: -balance(seen))
     line = f"{result.path} --condition kicked --no-video --policy mine.py:balance"
     assert replay.main(line.split()) == 0

@@ -87,7 +87,7 @@ class ExplanationData(TypedDict):
     scored_episodes: int
     measure: str
     time_unit: str
-    #: Means over the episodes that did not diverge. None if all did.
+    #: Means over the episodes. As in a result, there is none if any diverged.
     score: Sides[float | None]
     length: Sides[float | None]
     reward_per_step: Sides[float | None]

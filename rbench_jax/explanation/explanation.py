@@ -48,8 +48,9 @@ def _played(result: Result, condition: str, most: int, given: GivenPolicy) -> It
 
 def _means(pairs: Sequence[Pair], value: Callable[[Trace], float]) -> Sides[float | None]:
     def mean(traces: list[Trace]) -> float | None:
-        values = [value(trace) for trace in traces if not math.isnan(trace.episode_return)]
-        return statistics.fmean(values) if values else None
+        if any(math.isnan(trace.episode_return) for trace in traces):
+            return None
+        return statistics.fmean(map(value, traces))
 
     return Sides(
         shifted=mean([pair.shifted for pair in pairs]),

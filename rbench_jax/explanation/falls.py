@@ -17,7 +17,7 @@ def endings(shifted: Sequence[Trace], nominal: Sequence[Trace]) -> list[Ending]:
     causes = {trace.ending: trace.causes for trace in (*shifted, *nominal)}
     found = []
     for ending in causes:
-        times = [trace.end_time for trace in shifted if trace.ending == ending]
+        times = [trace.ending_time for trace in shifted if trace.ending == ending]
         counts = Sides(shifted=len(times), nominal=sum(trace.ending == ending for trace in nominal))
         spread = None
         if times:

@@ -70,7 +70,7 @@ def explanation_figure(data: ExplanationData, pairs: Sequence[Pair]) -> Figure:
     first = earliest(others, _PER_ROW)
     most = [each for each in largest(others, 2 * _PER_ROW) if each not in first][:_PER_ROW]
     count = len(predicates) + 1 + len(first) + len(most)
-    title = "\n".join(summary(data)[:-1])
+    title = "\n".join(summary(data))
     figure, axes = drawing.panels(count, title, per_row=_PER_ROW, size=(3.6, 2.5))
     figure.set_figwidth(3.6 * _PER_ROW + 1.4)  # the title needs it, however few the plots
 

@@ -44,31 +44,43 @@ def _room(bound: Bound, nominal: Approach) -> str:
     return f"Nominal {quantity} reaches only {reach}."
 
 
+def _added(ending: Ending) -> int:
+    return ending["episodes"]["shifted"] - ending["episodes"]["nominal"]
+
+
 def summary(data: ExplanationData) -> list[str]:
-    """The answer, in a few sentences."""
-    score = data["score"]
-    scores = {side: "none" if value is None else f"{value:.1f}" for side, value in score.items()}
-    sentences = [
-        f"{data['method']} under {data['condition']}: {data['measure']} {scores['shifted']}, "
-        f"against {scores['nominal']} without the shift."
-    ]
-    # The ending that the shift adds the most episodes to, or else the commonest.
-    added = max(
-        data["endings"], key=lambda each: each["episodes"]["shifted"] - each["episodes"]["nominal"]
+    """The answer, in a few lines."""
+    shifted, nominal = (
+        "undefined" if score is None else f"{score:.1f}"
+        for score in (data["score"]["shifted"], data["score"]["nominal"])
     )
-    sentences.append(_how_they_end(added, data))
-    fatal = [bound for bound in data["bounds"] if bound["shifted"]["falls"]]
-    told = [bound for bound in fatal if bound["predicate"] in added["causes"]]
-    if told and (nominal := told[0]["nominal"]):
-        sentences.append(_room(told[0], nominal))
+    # The ending that the shift adds the most episodes to, or else the commonest.
+    main, *others = sorted(data["endings"], key=_added, reverse=True)
+    also = [
+        f"{each['episodes']['shifted']} {each['ending']}" for each in others if _added(each) > 0
+    ]
+    lines = [
+        f"{data['method']} under {data['condition']}: {data['measure']} {shifted}, "
+        f"against {nominal} without the shift.",
+        _how_they_end(main, data) + (f" Another {' and '.join(also)}." if also else ""),
+    ]
+    fatal = (bound for bound in data["bounds"] if bound["shifted"]["falls"])
+    cause = next((bound for bound in fatal if bound["predicate"] in main["causes"]), None)
+    if cause and cause["nominal"]:
+        lines.append(_room(cause, cause["nominal"]))
+    return lines
+
+
+def _earnings(data: ExplanationData) -> Iterator[str]:
+    """Whether the return is lost to shorter episodes, or to less reward in each step."""
     reward = data["reward_per_step"]
     length = data["length"]
-    sentences.append(
-        f"An episode earns {_number(reward['shifted'])} per step for "
-        f"{_number(length['shifted'])} steps, against {_number(reward['nominal'])} for "
-        f"{_number(length['nominal'])}."
-    )
-    return sentences
+    if None not in reward.values():
+        yield (
+            f"An episode earns {_number(reward['shifted'])} per step for "
+            f"{_number(length['shifted'])} steps, against {_number(reward['nominal'])} for "
+            f"{_number(length['nominal'])}."
+        )
 
 
 def _endings(data: ExplanationData) -> list[list[str]]:
@@ -131,6 +143,6 @@ def describe(data: ExplanationData) -> str:
         _statistics("parts first", earliest(statistics, _LISTED_STATISTICS), unit),
         _statistics("differs most", largest(statistics, _LISTED_STATISTICS), unit),
     ]
-    answer = "\n".join(map(printable, summary(data)))
+    answer = "\n".join(map(printable, [*summary(data), *_earnings(data)]))
     notes = textwrap.fill(" ".join(_notes(data)), _WIDTH)
     return "\n\n".join([answer, *(table(rows) for rows in tables if len(rows) > 1), notes])

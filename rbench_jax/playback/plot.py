@@ -133,5 +133,5 @@ def episode_figure(shifted: Trace, nominal: Trace, title: str) -> Figure:
 
 
 def _label(trace: Trace) -> str:
-    when = f"{trace.end_time:.3g} {trace.time_unit}"
+    when = f"{trace.ending_time:.3g} {trace.time_unit}"
     return f"{trace.title}: {trace.ending} at {when}, return {trace.episode_return:.0f}"

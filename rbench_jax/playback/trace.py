@@ -23,6 +23,7 @@ _STATISTICS = slice(1, None)
 #: The replayed return is the recorded one if it is this close, relatively.
 SAME_RETURN = 1e-5
 LASTED = "reached the horizon"
+SUCCEEDED = "succeeded"
 
 
 class LimitTrace(NamedTuple):
@@ -121,10 +122,17 @@ class Trace:
             return "collided"
         if self.names.goals and np.any(columns.get(SUCCESS_REPORTED, True)):
             if columns[WHOLE_GOAL].any():
-                return "succeeded"
+                return SUCCEEDED
             unmet = [name for name in self.names.goals if not columns[CONJUNCT + name].any()]
             return f"missed the goal ({', '.join(unmet) or 'never all at once'})"
         return LASTED if len(self.seconds) == self.scenario.horizon else "ended early"
+
+    @property
+    def ending_time(self) -> float:
+        """When its `ending` was decided."""
+        if self.ending == SUCCEEDED:
+            return float(self.seconds[self.columns[WHOLE_GOAL].argmax()])
+        return self.end_time
 
 
 def of_checkpoint(job: Job, checkpoint: int) -> Job:
