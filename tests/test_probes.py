@@ -232,6 +232,7 @@ def test_margins_of_pushes_action_delay_and_a_files_shift():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*zero strength")
 @pytest.mark.parametrize(
     ("arguments", "stem", "condition"),
     [

@@ -1,5 +1,6 @@
 """The box of parameters that `sensitivity` ranks and `worst-case` searches."""
 
+import itertools
 from functools import cached_property
 
 import chex
@@ -153,8 +154,14 @@ class Box:
             )
         return edits
 
+    def moving_shifts(self, point: np.ndarray) -> Shifts:
+        """The same, less those that stay at nominal, of which `eval` would warn."""
+        factors, com, bias = np.split(point, self._splits)
+        moves = [*factors, *(part.any() for part in (com, bias) if part.size)]
+        return list(itertools.compress(self.shifts(point), moves))
+
     def tuned(self, points: Array) -> list[dict[str, Array]]:
-        """The same, as a differentiable rollout's inputs, for one point per episode."""
+        """The shifts as a differentiable rollout's inputs, for one point per episode."""
         chex.assert_shape(points, (None, *self.shape))
         factors, com, bias = jnp.split(points, self._splits, axis=1)
         return [

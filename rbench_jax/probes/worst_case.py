@@ -199,7 +199,7 @@ def _over_parameters(context: ProbeContext, settings: WorstCaseOptions) -> Findi
     search["point"] = dict(zip(box.names, rounded(point).tolist(), strict=True))
     order = suspects(context, box, point)
     partial_cases = {
-        f"worst_{count}": box.shifts(only(point, order[:count]))
+        f"worst_{count}": box.moving_shifts(only(point, order[:count]))
         for count in range(1, len(order) + 1)
     }
     confirmed = confirm(context, {"worst_case": box.shifts(point), **partial_cases})
