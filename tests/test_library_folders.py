@@ -14,6 +14,8 @@ from rbench_jax.config.options import Options
 from rbench_jax.config.run_directory import Run
 from rbench_jax.eval import main
 from rbench_jax.evaluation.sources import find_policies, find_policy_files, find_runs
+from rbench_jax.policies.hints import Hints
+from rbench_jax.policies.load import load_policy
 from rbench_jax.reporting.collect import collect
 from rbench_jax.reporting.pooling import pool
 
@@ -143,6 +145,16 @@ def test_a_task_that_nothing_records_is_asked_for():
     for source in ("hopper-medium-v2", "hopper-medium-v2/best_model.zip"):
         with pytest.raises(InputError, match="Pass --task"):
             find_policies(source, None, Options(), None)
+
+
+@pytest.mark.parametrize("section", ["policy", "actor"])
+def test_rsl_rls_activation_is_read_from_its_settings(section):
+    path = shutil.copy(FIXTURES.parent / "layouts/rsl_rl.pt", "model_5.pt")
+    expected = load_policy(path, Hints(activation="leaky_relu"))
+    write(".", {"params/agent.yaml": f"{section}: {{activation: lrelu}}"})
+    assert load_policy(path).digest == expected.digest
+    with pytest.raises(InputError, match="Leave the flag out"):
+        load_policy(path, Hints(activation="elu"))
 
 
 def test_a_glob_takes_only_policies_and_each_once():

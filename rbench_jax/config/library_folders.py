@@ -11,6 +11,7 @@ from rbench_jax.config.recorded_task import recorded_env_id
 from rbench_jax.errors import InputError
 from rbench_jax.files.training_seed import SEED_FOLDER, seed_in_config, seed_in_path
 from rbench_jax.files.yaml_text import read_yaml
+from rbench_jax.policies import rsl_rl
 from rbench_jax.policies.formats.archive import parse_json, read_member, reading
 from rbench_jax.policies.zoo import read_settings
 
@@ -87,7 +88,7 @@ class LibraryFolder:
 
     def _settings(self) -> Iterator[object]:
         yield self._zoo_arguments()
-        yield from map(read_yaml, self.folder.glob("params/agent.yaml"))
+        yield from map(read_yaml, self.folder.glob(rsl_rl.SETTINGS))
         if self.files[-1].suffix == ".zip":
             with reading(self.files[-1]), zipfile.ZipFile(self.files[-1]) as archive:
                 data = parse_json(read_member(archive, "data"))

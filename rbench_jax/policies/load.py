@@ -12,6 +12,7 @@ from rbench_jax.policies.nearby import Surroundings
 from rbench_jax.policies.normalizer_search import with_normalizer
 from rbench_jax.policies.normalizer_signs import says_normalized
 from rbench_jax.policies.policy import Policy
+from rbench_jax.policies.rsl_rl import with_agent_settings
 from rbench_jax.policies.stacking import with_stack
 from rbench_jax.policies.zoo import with_zoo_settings
 
@@ -47,7 +48,7 @@ def load_policy(path: str | Path, hints: Hints = Hints()) -> Policy:  # noqa: B0
     """The policy in a file or an Orbax folder, with all that the files around it say about it."""
     path = Path(path).expanduser()
     with reading(path):
-        policy = _read(path, hints)
+        policy = _read(path, with_agent_settings(hints, path))
         in_path = _ENV_ID.findall("/".join(path.parts[-3:]))
         policy = replace(
             policy, time_feature=hints.time_feature, path_env_id=in_path[-1] if in_path else None
