@@ -96,6 +96,7 @@ LAYOUTS = (
         algorithm="PPO",
         usual_activation="tanh",
         usual_squash="none",
+        scale=1.0,
         due="CleanRL's PPO trains on normalised observations, and does not save the statistics",
     ),
     # Its recurrent actor also holds the layers of the feed-forward one.
