@@ -18,7 +18,11 @@ GRID = grid_of({"nominal": [], "heavy": [scale("gravity", 1.1)]})
 GRID["grid"].append(
     {
         "name": "goes on",
-        "env_kwargs": {"healthy_angle_range": [-1, 0.05], "terminate_when_unhealthy": False},
+        "env_kwargs": {
+            "healthy_angle_range": [-1, 0.05],
+            "healthy_state_range": [-np.inf, np.inf],
+            "terminate_when_unhealthy": False,
+        },
     }
 )
 
@@ -70,6 +74,7 @@ def test_a_condition_has_its_own_limits_and_a_fall_need_not_end_the_episode(hopp
     assert (bound["shifted"]["bound"], bound["nominal"]["bound"]) == (0.05, 0.2)
     assert (bound["side"], bound["shifted"]["falls"], data["scored_episodes"]) == ("high", 2, 3)
     assert data["endings"][0]["times"]["last"] < 0.5
+    assert {each["predicate"] for each in data["bounds"]} == {"pitch", "height"}
     assert data["length"]["shifted"] == HORIZON
     assert [each["statistic"] for each in data["statistics"] if each["distance"]] == ["reward"]
 

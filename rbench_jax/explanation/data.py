@@ -13,6 +13,11 @@ class Pair(NamedTuple):
     shifted: Trace
     nominal: Trace
 
+    @property
+    def has_steps(self) -> bool:
+        """False if either diverged at once."""
+        return bool(len(self.shifted.seconds) and len(self.nominal.seconds))
+
 
 class Sides[Value](TypedDict):
     """One figure, with and without the shift."""

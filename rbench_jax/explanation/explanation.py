@@ -19,10 +19,11 @@ from rbench_jax.explanation.text import describe
 from rbench_jax.files.atomic import replacing
 from rbench_jax.files.names import file_name
 from rbench_jax.limits import EXPLAINED_EPISODES
-from rbench_jax.playback.files import NOT_THE_SAME, played_entry, seeds_of
+from rbench_jax.playback.files import NOT_THE_SAME, seeds_of
 from rbench_jax.playback.rebuild import GivenPolicy, job_of
 from rbench_jax.playback.trace import Trace, Tracer
 from rbench_jax.reporting import drawing
+from rbench_jax.results.model import Record
 from rbench_jax.results.result import Result
 from rbench_jax.tasks.card import parse_card
 
@@ -58,6 +59,31 @@ def _means(pairs: Sequence[Pair], value: Callable[[Trace], float]) -> Sides[floa
     )
 
 
+def _data(
+    record: Record, condition: str, pairs: list[Pair], stepped: list[Pair]
+) -> ExplanationData:
+    """Every pair counts among the endings, but only those with steps have limits or statistics."""
+    recorded = record.conditions[condition].returns
+    scale = parse_card(record.task.as_written(), Path()).score
+    in_points = scale.normalise if scale else float
+    return ExplanationData(
+        method=record.method,
+        env_id=record.task.env_id,
+        condition=condition,
+        episodes=len(pairs),
+        not_as_recorded=sum(not pair.shifted.has_return(recorded[pair.number]) for pair in pairs),
+        scored_episodes=len(recorded),
+        measure="score" if scale else "return",
+        time_unit=pairs[0].shifted.time_unit,
+        score=_means(pairs, lambda trace: in_points(trace.episode_return)),
+        length=_means(pairs, lambda trace: len(trace.seconds)),
+        reward_per_step=_means(pairs, lambda trace: trace.episode_return / len(trace.seconds)),
+        endings=falls.endings(pairs),
+        bounds=falls.bounds(stepped),
+        statistics=partings(stepped),
+    )
+
+
 @dataclass(frozen=True, repr=False)
 class Explanation:
     """It prints as the command does, and `data` has the same figures."""
@@ -73,42 +99,14 @@ class Explanation:
         """Of at most so many episodes of the condition, or else of the one that scored lowest."""
         if episodes < 1:
             raise InputError("--episodes should be at least 1")
-        record = result.record
         condition = _lowest(result) if condition is None else condition
-        recorded = played_entry(result, condition).returns
         pairs = list(_played(result, condition, episodes, given))
-        stepped = [
-            pair for pair in pairs if len(pair.shifted.seconds) and len(pair.nominal.seconds)
-        ]
+        stepped = [pair for pair in pairs if pair.has_steps]
         if not stepped:
             raise InputError(
                 "every episode diverged at its first step, so there is nothing to show"
             )
-        scale = parse_card(record.task.as_written(), Path()).score
-        in_points = scale.normalise if scale else float
-        data = ExplanationData(
-            method=record.method,
-            env_id=record.task.env_id,
-            condition=condition,
-            episodes=len(pairs),
-            not_as_recorded=sum(
-                not pair.shifted.has_return(recorded[pair.number]) for pair in pairs
-            ),
-            scored_episodes=len(recorded),
-            measure="score" if scale else "return",
-            time_unit=pairs[0].shifted.time_unit,
-            score=_means(pairs, lambda trace: in_points(trace.episode_return)),
-            length=_means(pairs, lambda trace: len(trace.seconds)),
-            reward_per_step=_means(pairs, lambda trace: trace.episode_return / len(trace.seconds)),
-            endings=falls.endings(
-                [pair.shifted for pair in pairs], [pair.nominal for pair in pairs]
-            ),
-            bounds=falls.bounds(
-                [pair.shifted for pair in stepped], [pair.nominal for pair in stepped]
-            ),
-            statistics=partings(stepped),
-        )
-        return cls(data, stepped)
+        return cls(_data(result.record, condition, pairs, stepped), stepped)
 
     @property
     def warning(self) -> str | None:

@@ -6,14 +6,16 @@ from typing import Literal
 
 import numpy as np
 
-from rbench_jax.explanation.data import Approach, Bound, Ending, Sides, Times
+from rbench_jax.explanation.data import Approach, Bound, Ending, Pair, Sides, Times
 from rbench_jax.playback.trace import Trace
 
 Side = Literal["low", "high"]
 
 
-def endings(shifted: Sequence[Trace], nominal: Sequence[Trace]) -> list[Ending]:
+def endings(pairs: Sequence[Pair]) -> list[Ending]:
     """The commonest under the shift comes first."""
+    shifted = [pair.shifted for pair in pairs]
+    nominal = [pair.nominal for pair in pairs]
     causes = {trace.ending: trace.causes for trace in (*shifted, *nominal)}
     found = []
     for ending in causes:
@@ -32,7 +34,7 @@ def _approach(traces: Sequence[Trace], predicate: str, side: Side) -> Approach |
     if limit is None:
         return None
     bound, inwards = (limit.low, 1) if side == "low" else (limit.high, -1)
-    if not math.isfinite(bound):
+    if math.isinf(bound):
         return None
     margins = []
     for trace in traces:
@@ -40,6 +42,8 @@ def _approach(traces: Sequence[Trace], predicate: str, side: Side) -> Approach |
         margins.append(inwards * (trace.limits[predicate].values[:steps].astype(float) - bound))
     least = float(min(map(np.min, margins)))
     usual = float(np.concatenate(margins).mean())
+    if not math.isfinite(usual):  # a task's own margin, to a range that is open
+        return None
     # At a fall, rounding can leave the quantity just inside. It is then still at this end.
     half_width = (limit.high - limit.low) / 2
     falls = sum(
@@ -55,8 +59,10 @@ def _approach(traces: Sequence[Trace], predicate: str, side: Side) -> Approach |
     )
 
 
-def bounds(shifted: Sequence[Trace], nominal: Sequence[Trace]) -> list[Bound]:
+def bounds(pairs: Sequence[Pair]) -> list[Bound]:
     """Each finite bound: first those that end the most episodes, and then the nearest."""
+    shifted = [pair.shifted for pair in pairs]
+    nominal = [pair.nominal for pair in pairs]
     found = [
         Bound(
             predicate=predicate,

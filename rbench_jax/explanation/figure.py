@@ -71,6 +71,8 @@ def explanation_figure(data: ExplanationData, pairs: Sequence[Pair]) -> Figure:
     most = [each for each in largest(others, 2 * _PER_ROW) if each not in first][:_PER_ROW]
     count = len(predicates) + 1 + len(first) + len(most)
     title = "\n".join(summary(data))
+    if data["not_as_recorded"]:
+        title += "\nThese are NOT the scored episodes."
     figure, axes = drawing.panels(count, title, per_row=_PER_ROW, size=(3.6, 2.5))
     figure.set_figwidth(3.6 * _PER_ROW + 1.4)  # the title needs it, however few the plots
 

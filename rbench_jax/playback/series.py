@@ -45,11 +45,10 @@ def positions(trace: Trace) -> Series:
     """qpos, less what a limit shows already, and what only tells where the robot has got to."""
     task = trace.scenario.task
     limited = [limit.values for limit in trace.limits.values()]
+    named = _named(trace, "qpos", _coordinates(task).qpos)
     return {
         name: values
-        for entry, (name, values) in enumerate(
-            _named(trace, "qpos", _coordinates(task).qpos).items()
-        )
+        for entry, (name, values) in enumerate(named.items())
         if entry not in task.travelling
         and " quaternion " not in name
         and not any(np.array_equal(values, other) for other in limited)
