@@ -6,6 +6,7 @@ import chex
 import numpy as np
 from jax import Array
 from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
 from rbench_jax.config.probe_options import WorstCaseOptions
@@ -19,6 +20,7 @@ from rbench_jax.probes.descent import GRADIENT_COST, RESTARTS, SEEDS, Space, des
 from rbench_jax.probes.estimate import MeanAndError, shown
 from rbench_jax.probes.finding import Finding, confirm
 from rbench_jax.probes.growth import walk
+from rbench_jax.probes.sensors import sensor_names
 from rbench_jax.reporting import drawing
 from rbench_jax.shifts.selection import robot_root
 
@@ -173,14 +175,20 @@ def _draw_box(
 
 
 def _draw_sequence(
-    context: ProbeContext, values: np.ndarray, scores: dict[str, MeanAndError]
+    context: ProbeContext, space: SequenceSpace, point: np.ndarray, scores: dict[str, MeanAndError]
 ) -> Figure:
-    size = (4.6, 3.0)
+    is_push = space.target == "dynamics"
+    names = [f"force along {axis}" for axis in "xyz"] if is_push else sensor_names(context)
+    size = (5.0, max(3.0, 0.2 * min(len(names), _MOST_DRAWN)))
     figure, (outcome, found) = drawing.panels(2, f"{context.method}: worst case", size=size)
     _draw_scores(context, outcome, scores)
-    image = found.imshow(values.T, cmap="RdBu_r", aspect="auto", interpolation="nearest")
-    figure.colorbar(image, ax=found)
-    found.set(xlabel="control step", ylabel="entry")
+    values = (point * space.bounds).T
+    norm = CenteredNorm(halfrange=space.bounds.max())
+    image = found.imshow(values, cmap="RdBu_r", norm=norm, aspect="auto", interpolation="nearest")
+    figure.colorbar(image, ax=found, label="newtons" if is_push else "error")
+    found.set(xlabel="control step")
+    if len(names) <= _MOST_DRAWN:
+        found.set_yticks(range(len(names)), [name or str(row) for row, name in enumerate(names)])
     return figure
 
 
@@ -235,7 +243,7 @@ def _over_sequences(context: ProbeContext, settings: WorstCaseOptions) -> Findin
         data=WorstCaseData(**search, held_out=confirmed.scores),
         rows=_rows(context, confirmed.scores),
         notes=notes,
-        draw=lambda: _draw_sequence(context, point * space.bounds, confirmed.scores),
+        draw=lambda: _draw_sequence(context, space, point, confirmed.scores),
         grid=confirmed.grid,
     )
 
