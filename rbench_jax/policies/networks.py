@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": lambda x: jnp.where(x <= 0, 0, x),
+    "relu": jax.nn.relu,
     "tanh": jnp.tanh,
     "elu": jax.nn.elu,
     "selu": jax.nn.selu,
