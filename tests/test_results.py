@@ -180,7 +180,7 @@ def test_the_main_job_and_a_damaged_or_unusable_cache(tmp_path):
         (["--task", "hoper"], "Did you mean 'hopper'?"),
         (["--run", "absent"], "absent: no such folder"),
         (["--policy", __file__], "Pass --task"),
-        (["--policy", __file__, "--task", "hopper"], "not a Stable-Baselines3 zip"),
+        (["--policy", __file__, "--task", "hopper"], "none of the formats that can be read"),
         (["--episodes", "0"], "'episodes' should be greater"),
         (["--checkpoint", "first"], "unknown checkpoint rule"),
         (["--device", "tpu"], "no device 'tpu'"),

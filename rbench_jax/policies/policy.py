@@ -23,10 +23,13 @@ from rbench_jax.spec import CONTINUOUS_ACTIONS, VECTOR_OBSERVATIONS, Box, Discre
 
 _SIZE_HINTS = {
     "Ant": (
-        "Ant observes 27, 105, 111 or 112 numbers, "
-        "by version and by `include_cfrc_ext_in_observation`"
+        "Ant observes 111 numbers in v2 and v3, 27 in v4, 105 in v5, and 112 with a time feature. "
+        "Name the version, as in --task Ant-v3"
     ),
-    "Humanoid": "Humanoid observes 376 numbers before v5 and 348 in v5",
+    "Humanoid": (
+        "Humanoid observes 376 numbers before v5 and 348 in v5. "
+        "Name the version, as in --task Humanoid-v4"
+    ),
 }
 # Gymnasium's action boxes are ±1, but for Humanoid's, Pusher's and InvertedPendulum's.
 _LIMIT_BY_ACTIONS = {17: 0.4, 7: 2.0}
