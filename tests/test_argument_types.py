@@ -34,6 +34,8 @@ CALLS = {
     "result": lambda value: rb.fail_under(value, 50),
     "ignore": lambda value: rb.fail_under(rb.Result.load(STORED), 50, value),
     "results": lambda value: rb.training_curves(value),
+    "condition": lambda value: rb.replay_episode(STORED, value),
+    "episodes": lambda value: rb.explain_condition(STORED, episodes=value),
     "side": lambda value: rb.compare_policies(value, STORED),
     "checkpoint's path": lambda value: rb.save_checkpoint(value, {}, activation="", squash=""),
     "params": lambda value: rb.save_checkpoint("saved", value, activation="relu", squash="none"),

@@ -6,12 +6,13 @@ import csv
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from rbench_jax.comparison.episodes import unit_of
 from rbench_jax.config.options import ALL_CHECKPOINTS
-from rbench_jax.errors import InputError, listed, located
+from rbench_jax.errors import InputError, listed, located, require_type
 from rbench_jax.files.atomic import replacing
 from rbench_jax.files.names import csv_text, file_name
 from rbench_jax.files.printable import printable
@@ -117,6 +118,7 @@ class TrainingCurves:
 
     def save(self, folder: str | Path) -> Path:
         """Write the figure as PNG and PDF, and the table as CSV. Returns the PNG's path."""
+        require_type("folder", folder, str | PathLike, "a path")
         stem = Path(folder, file_name(f"{self.grid}_{self.task}"))
         figure = self.plot()
         columns = self.columns

@@ -6,11 +6,13 @@ import statistics
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Integral
+from os import PathLike
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from rbench_jax.errors import InputError, ProtocolWarning, located
+from rbench_jax.errors import InputError, ProtocolWarning, located, require_type
 from rbench_jax.explanation import falls
 from rbench_jax.explanation.data import ExplanationData, Pair, Sides
 from rbench_jax.explanation.figure import explanation_figure
@@ -97,6 +99,7 @@ class Explanation:
         cls, result: Result, condition: str | None, episodes: int, given: GivenPolicy
     ) -> Explanation:
         """Of at most so many episodes of the condition, or else of the one that scored lowest."""
+        require_type("episodes", episodes, Integral, "a whole number")
         if episodes < 1:
             raise InputError("--episodes should be at least 1")
         condition = _lowest(result) if condition is None else condition
@@ -128,6 +131,7 @@ class Explanation:
 
     def save(self, out: str | Path) -> list[Path]:
         """Write the figure and `data` in the folder `out`."""
+        require_type("out", out, str | PathLike, "a path")
         stem = file_name(f"{self.data['condition']}_explained")
         figure = Path(out, f"{stem}.png")
         data = Path(out, f"{stem}.json")

@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from rbench_jax.errors import InputError, ProtocolWarning, located, unknown
+from rbench_jax.errors import InputError, ProtocolWarning, located, require_type, unknown
 from rbench_jax.files.names import file_name
 from rbench_jax.playback.headless import require_rendering
 from rbench_jax.playback.plot import episode_figure
@@ -35,6 +36,7 @@ class Message(NamedTuple):
 
 def played_entry(result: Result, condition: str) -> ConditionEntry:
     """The entry of a condition that has episodes."""
+    require_type("condition", condition, str, "a condition's name")
     conditions = result.record.conditions
     if condition not in conditions:
         raise InputError(unknown("condition", condition, conditions))
@@ -131,6 +133,7 @@ class Replay:
 
     def save(self, out: str | Path, *, video: bool = False) -> list[Path]:
         """Write the plot, and then any video, in the folder `out`."""
+        require_type("out", out, str | PathLike, "a path")
         stem = file_name(f"{self.condition}_episode_{self.number:04d}")
         paths = [Path(out, f"{stem}.png")]
         if video:
