@@ -1,6 +1,7 @@
 """A report: its tables, its notes, and the files made of them."""
 
 import io
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from rbench_jax.reporting import figures, formats, latex, league_figures, page, 
 from rbench_jax.reporting.choice import choose
 from rbench_jax.reporting.collect import collect
 from rbench_jax.reporting.league import League, leagues_of
+from rbench_jax.reporting.leftovers import clear_leftovers
 from rbench_jax.reporting.overall import overall_sheets
 from rbench_jax.reporting.pooling import Panel, pool
 from rbench_jax.reporting.ranking import rankings
@@ -64,7 +66,7 @@ class Report:
         """Write the page, the tables in each format, and the figures."""
         with located(out), locked(out):
             images = self._write_figures(out / "figures")
-            self._write_latex(out)
+            tables = self._write_latex(out)
             with replacing(out / "report.csv") as file:
                 formats.write_seeds_csv(file, self.panels)
             with replacing(out / "tables.csv") as file:
@@ -73,8 +75,16 @@ class Report:
                 formats.write_markdown(file, self.rankings, self.notes, self.details)
             with replacing(out / "report.html") as file:
                 page.write_page(file, self.rankings, self.notes, self.details, images)
+            drawn = [
+                out / "figures" / f"{image.name}.{kind}"
+                for image in itertools.chain(*images.values())
+                for kind in ("pdf", "png")
+            ]
+            clear_leftovers(out, [*tables, *drawn])
 
-    def _write_latex(self, out: Path) -> None:
+    def _write_latex(self, out: Path) -> list[Path]:
+        """Returns the files of the single tables."""
+        paths = []
         needs = "% Needs \\usepackage{booktabs}.\n"
         stems: set[str] = set()
         (out / "tables").mkdir(exist_ok=True)
@@ -83,10 +93,13 @@ class Report:
             for number, sheet in enumerate(self.sheets, 1):
                 stem = _new_stem(stems, sheet.grid, sheet.task, sheet.title.partition(",")[0])
                 table = latex.table(sheet, stem)
-                (out / "tables" / f"{stem}.tex").write_text(needs + table, "utf-8")
+                path = out / "tables" / f"{stem}.tex"
+                path.write_text(needs + table, "utf-8")
+                paths.append(path)
                 whole.write(f"\n{table}")
                 if number % latex.FLOATS_HELD == 0:
                     whole.write("\\clearpage\n")
+        return paths
 
     def _drawings(self) -> Iterator[tuple[League | Panel, figures.Drawings]]:
         looks = paper.looks_of(self.methods)
