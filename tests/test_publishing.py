@@ -95,6 +95,32 @@ def test_a_method_gains_no_rank_by_skipping_or_diverging():
     assert not any(method == "rnn" for method, _ in across.best)
 
 
+def test_a_method_gains_no_interquartile_mean_by_skipping():
+    attacks = [f"attack_{number}" for number in range(4)]
+    upstream("mlp", 0, flat(60, **{name: {"score": 0} for name in attacks}))
+    upstream("rnn", 0, flat(50, **{name: {"skipped": "why"} for name in attacks}))
+    means = {name: row["IQM"] for name, row in sheet("interquartile mean").items()}
+    assert (means["mlp"].value, means["rnn"].value) == (60, 50)
+    assert means["mlp"].skipped == tuple(attacks)
+
+
+@pytest.mark.slow
+def test_a_new_report_removes_only_the_stale_files_of_the_last():
+    study("a", "Hopper-v5", 60)
+    Report.of(["runs"]).write(Path("out"))
+    edited = Path("out/tables/g_Hopper-v5_ranking.tex")
+    edited.write_text(edited.read_text() + "% mine")
+    own = Path("out/figures/mine.png")
+    own.write_bytes(Path("out/figures/g_Hopper-v5_iqm.png").read_bytes())
+    study("a", "Walker2d-v5", 50)
+    Report.of(["runs/a_walker2d"]).write(Path("out"))
+    assert {path for path in Path("out").glob("*/*") if "Walker2d" not in path.name} == {
+        edited,
+        own,
+    }
+    assert Path("out/figures/g_Walker2d-v5_iqm.pdf").exists()
+
+
 def test_methods_are_chosen_ordered_and_renamed():
     for method, score in (("a", 1), ("lr=1", 2), ("z", 3)):
         study(method, "Hopper-v5", score)

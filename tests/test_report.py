@@ -13,6 +13,8 @@ from helpers import make_run, scale
 
 import rbench_jax
 from rbench_jax import InputError, Result
+from rbench_jax.comparison.comparison import Comparison
+from rbench_jax.comparison.training import Checkpoint
 from rbench_jax.config.grid import load_grid
 from rbench_jax.report import main
 from rbench_jax.reporting.report import Report
@@ -379,6 +381,23 @@ def test_our_results_from_scoring_to_figures(npz):
     results[1].path.write_text(json.dumps(results[1].data))
     with pytest.raises(InputError, match="digest"):
         Report.of(["runs"])
+
+
+@pytest.mark.slow
+def test_an_unshifted_condition_of_another_name_is_nominal(npz):
+    shifted = [{"name": f"g{g}", "shifts": [scale("gravity", g)]} for g in (1.2, 1.3)]
+    grid = {"name": "g", "episodes": 1, "grid": [{"name": "clean"}, *shifted]}
+    result = rbench_jax.evaluate(npz(), task="hopper", grid=grid, out="runs")
+    clean, *others = result.scores.values()
+    expected = pytest.approx(np.mean(others))
+    assert result.rollups["across"]["all shifted"]["mean"].value == expected
+    assert Comparison.of(result, result).differences["(all shifted)"].a == expected
+    (ranked,) = sheet("ranking").values()
+    assert (ranked["shifted"].value, ranked["nominal"].value) == (expected, clean)
+    (row,) = sheet("interquartile mean").values()
+    assert row["IQM"].value == expected
+    scores = Checkpoint.of(result).scores
+    assert (scores["all shifted"].value, scores["nominal"].value) == (expected, clean)
 
 
 @pytest.mark.slow

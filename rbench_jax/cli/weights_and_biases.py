@@ -54,8 +54,8 @@ def _table(wandb: ModuleType, rows: Sequence[Row]) -> object:
 def _headlines(result: Result) -> dict[str, float | None]:
     """The nominal score, and the last row of the main roll-ups."""
     headlines = {}
-    if "nominal" in result.entries:
-        headlines["nominal"] = result.scores["nominal"]
+    if result.nominal:
+        headlines["nominal"] = result.scores[result.nominal]
     for title, rows in result.rollups.items():
         if title in ("axis", "across"):
             *_, overall = rows.values()

@@ -64,9 +64,9 @@ def differences_of(pairs: dict[str, np.ndarray]) -> dict[str, Difference]:
     return dict(sorted(found.items(), key=lambda item: item[1].change))
 
 
-def _overall(pairs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _overall(pairs: dict[str, np.ndarray], nominal: str | None) -> dict[str, np.ndarray]:
     """The mean of the shifted conditions, seed by seed. It shows a small drop that they share."""
-    shifted = [pair for name, pair in pairs.items() if name != "nominal"]
+    shifted = [pair for name, pair in pairs.items() if name != nominal]
     if len(shifted) < 2 or OVERALL in pairs:
         return {}
     seeds = min(pair.shape[1] for pair in shifted)
@@ -102,7 +102,7 @@ class Comparison:
             else:
                 pairs[name] = paired_points(a, b, name)
         # A mean without the conditions that broke B would flatter it.
-        overall = {} if lacking else _overall(pairs)
+        overall = {} if lacking else _overall(pairs, a.nominal)
         return cls(a, b, differences_of(pairs | overall), lacking, tuple(ignore))
 
     def fail_on_drop(self, points: float) -> gate.Verdict:

@@ -42,7 +42,7 @@ class Checkpoint(NamedTuple):
     def of(cls, result: Result) -> Checkpoint:
         """With the roll-ups that the result's own tables show."""
         cells = result.cells
-        scores = {NOMINAL: cells.pop(NOMINAL)} if NOMINAL in cells else {}
+        scores = {NOMINAL: cells.pop(result.nominal)} if result.nominal else {}
         if cells:
             scores[SHIFTED] = combine(cells.values())
         rollups = result.rollups

@@ -41,6 +41,11 @@ class Panel:
                 merged[name] = merged.get(name, {}) | labels
         return merged
 
+    @cached_property
+    def nominal(self) -> str | None:
+        """The name of the unshifted condition, if the grid has one."""
+        return next(filter(None, (entry.result.nominal for entry in self.entries)), None)
+
     def group_of(self, condition: str) -> str | None:
         """Its axis, or else its channel."""
         labels = self.labels[condition]
@@ -71,10 +76,23 @@ class Panel:
         }
 
     @cached_property
+    def shared_cells(self) -> dict[str, list[dict[str, Mean]]]:
+        """`cells`, where what one method skipped is skipped by all, so that none gains by it."""
+        skipped = {
+            name: cell
+            for first_seed, *_ in self.cells.values()
+            for name, cell in first_seed.items()
+            if cell.skipped
+        }
+        return {
+            method: [cells | skipped for cells in seeds] for method, seeds in self.cells.items()
+        }
+
+    @cached_property
     def rollups(self) -> dict[str, list[dict[str, Table]]]:
         """By method, then seed, then the table's title."""
         return {
-            method: [roll_up(cells, self.labels) for cells in seeds]
+            method: [roll_up(cells, self.labels, self.nominal) for cells in seeds]
             for method, seeds in self.cells.items()
         }
 

@@ -4,33 +4,27 @@ from rbench_jax.reporting.league import League
 from rbench_jax.reporting.pooling import Panel
 from rbench_jax.reporting.sheets import Row, Sheet, spread_text
 from rbench_jax.reporting.statistics import Estimate, over_seeds, over_tasks
-from rbench_jax.results.rollup import ALL, Labels, Mean, by_axis, combine
+from rbench_jax.results.rollup import ALL, Mean, by_axis, combine
 
 SHIFTED = "shifted"
 _NOMINAL = "nominal"
 
 
-def _headlines_of_seed(cells: dict[str, Mean], labels: Labels) -> dict[str, Mean]:
-    shifted = {name: cell for name, cell in cells.items() if name != _NOMINAL}
-    nominal = {_NOMINAL: cells[_NOMINAL]} if _NOMINAL in cells else {}
+def _headlines_of_seed(panel: Panel, cells: dict[str, Mean]) -> dict[str, Mean]:
+    shifted = {name: cell for name, cell in cells.items() if name != panel.nominal}
+    nominal = {_NOMINAL: cells[panel.nominal]} if panel.nominal else {}
     if not shifted:
         return nominal
     mean = combine(shifted.values())
-    if all("axis" in labels[name] for name in shifted):
-        *_, overall = by_axis(shifted, labels).values()
+    if all("axis" in panel.labels[name] for name in shifted):
+        *_, overall = by_axis(shifted, panel.labels).values()
         mean = overall[ALL]
     return {SHIFTED: mean, **nominal, "worst shift": combine(shifted.values(), min)}
 
 
 def headlines(panel: Panel, method: str) -> dict[str, Estimate]:
-    """By column. What one method skipped is left out for all, so that none gains by skipping."""
-    skipped = {
-        name: cell
-        for first_seed, *_ in panel.cells.values()
-        for name, cell in first_seed.items()
-        if cell.skipped
-    }
-    seeds = [_headlines_of_seed(cells | skipped, panel.labels) for cells in panel.cells[method]]
+    """By column, over the conditions that no method skipped."""
+    seeds = [_headlines_of_seed(panel, cells) for cells in panel.shared_cells[method]]
     return {column: over_seeds([seed[column] for seed in seeds]) for column in seeds[0]}
 
 

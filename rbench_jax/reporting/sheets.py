@@ -116,18 +116,16 @@ def condition_estimates(panel: Panel) -> dict[str, dict[str, Estimate]]:
     }
 
 
-def _retention(estimates: dict[str, Estimate]) -> dict[str, Estimate]:
+def _retention(estimates: dict[str, Estimate], unshifted: str) -> dict[str, Estimate]:
     """A ratio of means over seeds. A mean of ratios would let one weak seed decide it."""
     means = {
         name: Mean(cell.value, cell.skipped, cell.diverged) for name, cell in estimates.items()
     }
-    if "nominal" not in means:
-        return {}
-    nominal = means.pop("nominal")
+    nominal = means.pop(unshifted)
     row = {}
     for name, columns in retention(nominal, means).items():
         (kept,) = columns.values()
-        cell = estimates.get(name, Estimate(None, estimates["nominal"].seeds))
+        cell = estimates.get(name, Estimate(None, estimates[unshifted].seeds))
         sd = 100 * cell.sd / nominal.value if cell.sd is not None and nominal.value else None
         row[name] = Estimate(
             kept.value, cell.seeds, sd, skipped=kept.skipped, diverged=kept.diverged
@@ -137,14 +135,15 @@ def _retention(estimates: dict[str, Estimate]) -> dict[str, Estimate]:
 
 def retention_estimates(panel: Panel) -> dict[str, dict[str, Estimate]]:
     """By method, then condition, for a grid that has `nominal` and `compound`."""
-    if "compound" not in panel.labels:
+    if "compound" not in panel.labels or not panel.nominal:
         return {}
     estimates = condition_estimates(panel)
-    return {
-        method: row
-        for method in panel.seeds
-        if (row := _retention({name: cells[method] for name, cells in estimates.items()}))
-    }
+    rows = {}
+    for method in panel.seeds:
+        of_method = {name: cells[method] for name, cells in estimates.items()}
+        if row := _retention(of_method, panel.nominal):
+            rows[method] = row
+    return rows
 
 
 def _what_was_scored(seeds: list[Entry]) -> Row:

@@ -17,13 +17,12 @@ from rbench_jax.results.rollup import combine
 
 def shifted_scores(panel: Panel, method: str) -> np.ndarray:
     """Seeds x shifted conditions, with NaN where there is no score."""
-    return np.array(
-        [[seed[name].value for name in _shifted(panel)] for seed in panel.cells[method]], float
-    )
+    seeds = panel.shared_cells[method]
+    return np.array([[seed[name].value for name in _shifted(panel)] for seed in seeds], float)
 
 
 def _shifted(panel: Panel) -> list[str]:
-    return [name for name in panel.labels if name != "nominal"] or list(panel.labels)
+    return [name for name in panel.labels if name != panel.nominal] or list(panel.labels)
 
 
 def compare(panels: Sequence[Panel], *methods: str) -> Estimate:
@@ -33,7 +32,7 @@ def compare(panels: Sequence[Panel], *methods: str) -> Estimate:
         seed[name]
         for method in methods
         for panel in shared
-        for seed in panel.cells[method]
+        for seed in panel.shared_cells[method]
         for name in _shifted(panel)
     )
     tasks = []

@@ -123,7 +123,7 @@ class Result:
         if not isinstance(self.content, Record):
             raise InputError(
                 "another tool wrote this result, and it does not record its shifts. "
-                "Score the run with rbench_jax.eval"
+                "Score the run with rbench eval"
             )
         return self.content
 
@@ -197,6 +197,18 @@ class Result:
         }
 
     @property
+    def nominal(self) -> str | None:
+        """The condition called `nominal`, or else the first that has no shift and no label."""
+        if "nominal" in self.entries:
+            return "nominal"
+        grid = self.content.provenance.grid.grid if isinstance(self.content, Record) else []
+        for condition in grid:
+            is_shifted = condition.shifts or condition.env_id or condition.env_kwargs
+            if not is_shifted and not condition.labels and condition.name in self.entries:
+                return condition.name
+        return None
+
+    @property
     def cells(self) -> dict[str, Mean]:
         """`scores`, with the reason where one is missing."""
         return {
@@ -207,7 +219,7 @@ class Result:
     @property
     def rollups(self) -> dict[str, Table]:
         """Tables by title, then row, then column: `rollups["axis"]["gravity"]["Q1"].value`."""
-        return roll_up(self.cells, self.labels)
+        return roll_up(self.cells, self.labels, self.nominal)
 
     def metrics(self, condition: str | None = None) -> MetricSummary:
         """Mean, std, min, max and count of each episode metric, over one condition or over all."""

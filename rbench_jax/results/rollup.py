@@ -145,13 +145,13 @@ def across(cells: dict[str, Mean], labels: Labels) -> Table:
     return rows
 
 
-def roll_up(cells: dict[str, Mean], labels: Labels) -> dict[str, Table]:
+def roll_up(cells: dict[str, Mean], labels: Labels, nominal: str | None) -> dict[str, Table]:
     """Every table that the labels and names call for. None counts the nominal condition."""
-    shifted = {name: cell for name, cell in cells.items() if name != "nominal"}
+    shifted = {name: cell for name, cell in cells.items() if name != nominal}
     tables = {
         "axis": by_axis(shifted, labels),
         "channel": by_channel(shifted, labels),
-        "retention": retention(cells["nominal"], shifted) if "nominal" in cells else {},
+        "retention": retention(cells[nominal], shifted) if nominal else {},
         "across": across(shifted, labels) if len(shifted) > 1 else {},
     }
     return {title: table for title, table in tables.items() if table}
