@@ -235,6 +235,11 @@ def test_runs_and_policies_are_scored_as_the_other_side_was(npz, capsys):
             rows = rbench_jax.compare_policies("base/g.json", same).differences
         assert [(row.interval, row.episodes) for row in rows.values()] == [((0, 0), 12)] * 2
 
+    for name, task in (("earlier", "Hopper-v4"), ("untold", None)):
+        other = make_run(f"runs/{name}/seed0", npz(), steps=(0,), task=task)
+        assert main(["base/g.json", str(other), "--fail-on-drop", "0"]) == 0
+        assert "Scores on Hopper-v5" in capsys.readouterr().out
+
     # Only the run knows the task.
     comparison = rbench_jax.compare_policies(
         npz(), run, grid="g.yaml", episodes=12, seed=7, horizon=60

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rbench_jax.config.grid import Grid, GridSource, parse_grid
 from rbench_jax.config.options import Options
-from rbench_jax.config.run_directory import CONFIG, is_run
+from rbench_jax.config.run_directory import CONFIG, Run, is_run
 from rbench_jax.errors import InputError, located
 from rbench_jax.evaluation.sources import PolicySource, find_runs
 from rbench_jax.evaluation.study import Study
@@ -13,6 +13,7 @@ from rbench_jax.files.schema import validate
 from rbench_jax.policies.baselines import is_baseline
 from rbench_jax.results.result import METRICS_FILE, Result
 from rbench_jax.rollout.request import Progress
+from rbench_jax.tasks.versions import latest_id
 
 Side = Result | PolicySource
 
@@ -52,6 +53,16 @@ def _run_of(side: Side) -> Path | None:
     return folder.parent if folder.name == "ckpt" and (folder.parent / CONFIG).is_file() else None
 
 
+def _keeps_its_task(folder: Path, other: Result) -> bool:
+    """A run that records no task, or only another version of it, takes the other side's."""
+    run = Run.open(folder)
+    if run.config.task is None:
+        return False
+    ours = run.card().env_id
+    theirs = other.record.task.env_id
+    return ours == theirs or latest_id(ours) != latest_id(theirs)
+
+
 def _settings_like(other: Result, has_task: bool) -> dict[str, object]:
     record = other.record
     settings: dict[str, object] = {
@@ -79,7 +90,8 @@ def _scored(
     run = _run_of(side)
     implied: dict[str, object] = {"track_metrics": False}
     if isinstance(other, Result):
-        implied |= _settings_like(other, has_task=run is not None)
+        has_task = "task" in settings or (run is not None and _keeps_its_task(run, other))
+        implied |= _settings_like(other, has_task)
         if "engine" in settings:
             del implied["precision"]  # which not every engine has
         with located(other.path or "result"):
