@@ -44,7 +44,6 @@ def _announce(header: ProbeHeader) -> None:
 def main(arguments: list[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     given = vars(parser().parse_args(arguments))
-    from rbench_jax.cli.tables import table
     from rbench_jax.evaluation.sources import RunFolder
     from rbench_jax.probes.catalogue import run_probe
     from rbench_jax.rollout.compile_cache import enable_compile_cache
@@ -55,7 +54,7 @@ def main(arguments: list[str] | None = None) -> int:
     policy = given.pop("policy")
     source = policy if run is None else RunFolder(run)
     finding, paths = run_probe(name, source, None, given, saves=True, on_start=_announce)
-    print(table(finding.rows), "", *map(printable, finding.notes), sep="\n")
+    print(finding)
     print(printable(f"wrote {', '.join(map(str, paths))}"))
     return 0
 

@@ -80,6 +80,11 @@ def test_a_slow_decline_gets_a_wide_interval_and_none_gets_no_margin():
     assert (never["margin"], never["interval"]) == (None, [1.8, None])
 
 
+def test_values_that_diverge_are_not_called_safe():
+    found, _ = climbed(lambda gear: np.nan if gear > 1.29 else 100)
+    assert margin._row(found)[2:4] == ["diverges at 1.3", "1.28 to past 1.8"]
+
+
 def test_an_exploded_window_does_not_reach_the_estimate():
     slopes = np.random.default_rng(0).normal(2, 0.5, (1000, 3))
     slopes[:3] = [1e30, 0, 0], [np.nan, 0, 0], [0, np.inf, 0]
@@ -127,6 +132,7 @@ def test_sensitivity_on_an_environment_without_a_model_or_a_gradient():
     assert effect["drop"]["mean"] == pytest.approx(-5 * 0.5 * float(effect["worse_step"]), rel=0.05)
     assert effect["drop"]["mean"] > 0
     assert "gradient" not in effect
+    assert repr(found).split()[:2] == ["parameter", "drop"]
 
 
 @pytest.mark.slow

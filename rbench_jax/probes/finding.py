@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict, cast
 
 import yaml
 from matplotlib.figure import Figure
 
+from rbench_jax.cli.terminal import table
 from rbench_jax.errors import InputError, located
 from rbench_jax.evaluation.header import header_of
 from rbench_jax.files.atomic import locked, replacing
+from rbench_jax.files.printable import printable
 from rbench_jax.probes.context import ProbeContext, Shifts
 from rbench_jax.probes.estimate import MeanAndError, mean_and_error
 from rbench_jax.reporting import drawing
@@ -40,18 +42,21 @@ class Confirmation(NamedTuple):
     grid: dict[str, object]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Finding:
-    """What a probe found."""
+    """What a probe found. It prints as the command does."""
 
     #: The JSON file's content: a `ProbeHeader`, then the keys of that probe's own TypedDict.
     data: Mapping[str, Any]
     #: The table, with its heading first.
     rows: list[list[str]]
     notes: list[str]
-    draw: Callable[[], Figure] = field(repr=False)
+    draw: Callable[[], Figure]
     #: A grid that shows the finding again.
-    grid: dict[str, object] | None = field(default=None, repr=False)
+    grid: dict[str, object] | None = None
+
+    def __repr__(self) -> str:
+        return "\n".join([table(self.rows), "", *map(printable, self.notes)])
 
     def write(self, stem: Path) -> list[Path]:
         """Save the data, the figure and any grid, and give their paths."""

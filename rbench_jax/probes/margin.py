@@ -157,10 +157,13 @@ def _draw(context: ProbeContext, margins: list[Margin], threshold: float) -> Fig
 def _row(found: Margin) -> list[str]:
     safe, unsafe = found["interval"]
     end = found["searched_to"]
-    if found["margin"] is None:
-        margin = f"none up to {end:g}"
-    else:
+    diverged = [point["value"] for point in found["curve"] if point["mean"] is None]
+    if found["margin"] is not None:
         margin = f"{found['unit']} {found['margin']:g}"
+    elif diverged:
+        margin = f"diverges at {diverged[0]:g}"
+    else:
+        margin = f"none up to {end:g}"
     far_end = f"past {end:g}" if unsafe is None else f"{unsafe:g}"
     near_end = "nominal" if safe is None else f"{safe:g}"
     interval = "" if safe == end else f"{near_end} to {far_end}"
