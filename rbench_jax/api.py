@@ -71,7 +71,7 @@ def evaluate(
     `host_policy`. Without it, the task's bundled run is scored. `task` may also be a function that
     makes a Gymnasium environment. With an initial `memory`, the function maps
     `(params, observation, memory)` to `(action, memory)`.
-    The keywords are the flags of `python -m rbench_jax.eval`, `memory` and `statistics`. Bad input
+    The keywords are the flags of `rbench eval`, `memory` and `statistics`. Bad input
     raises `InputError`.
     """
     study = Study(validate(Options, options), [] if grid is None else [grid], saves=False)
