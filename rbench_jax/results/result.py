@@ -151,11 +151,6 @@ class Result:
         return {}
 
     @property
-    def predates_run_names(self) -> bool:
-        """Up to 0.2.0, `run` held the run's folder, and tasks were digested in another way."""
-        return isinstance(self.content, Record) and self.content.provenance.source is None
-
-    @property
     def source(self) -> str:
         """The run's folder or the lone policy, as it was given when it was scored."""
         if isinstance(self.content, Record) and self.content.provenance.source:
