@@ -137,6 +137,28 @@ def test_layers_that_jax_sorted_are_not_taken_in_that_order():
         digest({name: {"kernel": kernel} for name, kernel in kernels.items()})
 
 
+def test_a_state_dict_whose_keys_were_sorted_keeps_its_order():
+    deep = layers(*(f"fc{n}" for n in range(1, 12)), "out", widths=(11, *[8] * 11, 3))
+    assert digest(dict(sorted(deep.items()))) == digest(deep)
+
+
+def test_blocks_that_may_be_residual_are_read_only_when_named():
+    names = "first", "body.0.a", "body.0.b", "out"
+    content = layers(*names, widths=(11, 8, 16, 8, 3))
+    with pytest.raises(InputError, match=f"'body.0' may be a residual.*--actor {','.join(names)}"):
+        digest(content)
+    plain = layers("fc1", "fc2", "fc3", "out", widths=(11, 8, 16, 8, 3))
+    assert digest(content, actor=",".join(names)) == digest(plain)
+
+
+def test_a_modules_own_slope_is_not_replaced_by_the_flags():
+    kind = "torch.nn.modules.activation.LeakyReLU"
+    usual = ACTOR | {"act": {"__class__": kind, "negative_slope": 0.01}}
+    assert digest(usual, activation="leaky_relu") == digest(ACTOR, activation="leaky_relu")
+    with pytest.raises(InputError, match=r"nn\.LeakyReLU that is not.*ONNX"):
+        digest(ACTOR | {"act": {"__class__": kind, "negative_slope": 0.2}}, activation="leaky_relu")
+
+
 def test_a_lone_linear_layer_needs_no_activation():
     policy = load(write_pickle("a.pt", {"weight": np.ones((3, 11))}), squash="tanh")
     np.testing.assert_allclose(actions(policy)[:, 0], np.tanh(OBSERVATIONS.sum(1)), atol=1e-5)
@@ -162,6 +184,11 @@ def test_two_heads_need_the_layers_named():
         (layers("0", "2", "3"), "no activation between"),
         (ACTOR | {"action_scale": np.ones(3), "action_bias": np.ones(3)}, "--squash tanh"),
         ({"actor": ACTOR, "obs_mean": MEAN, "obs_std": MEAN**2, "norm_obs": False}, "is due"),
+        ({"actor": ACTOR, "mu": MEAN, "sigma": MEAN**2}, "holds `mu` and `sigma`"),
+        ({"actor": ACTOR, "norm": {"m": MEAN.tolist(), "s": [1.0] * 11}}, "holds `m` and `s`"),
+        (layers("module.actor_mean.0", "module.actor_mean.2", "module.actor_mean.4"), "is due"),
+        (ACTOR | {"act.__class__": "torch.nn.modules.activation.SiLU"}, "--activation silu$"),
+        (layers("first", "res1", "out"), "'res1' may be a residual block"),
     ],
 )
 def test_an_actor_that_may_be_more_than_its_chain_is_refused(content, message):

@@ -22,6 +22,7 @@ _NOT_THE_MEAN = re.compile(
     r"((log)?(std|stdev|sigma)s?|(log)?var|critic.*|value.*|vf?|qf?|.*target.*|targ|old|"
     r"discrim.*|opt|.*optim(i[sz]er)?s?|alpha|rngs?)\d*"
 )
+_RESIDUAL = re.compile(r"block|resid|resnet|skip|(?<![a-z])res(?![a-z])", re.IGNORECASE)
 _LISTED = 12
 #: More groups of layers than this are not put in order by their shapes.
 _MOST_GROUPS = 32
@@ -74,13 +75,27 @@ def by_number(layer: Layer) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", layer.name)]
 
 
-def _groups(layers: list[Layer]) -> list[Chain]:
-    """Runs of layers whose names differ only in their numbers, and whose shapes follow on."""
+def _series(layers: list[Layer]) -> list[list[Layer]]:
+    """The layers whose names differ only in their numbers, in the order of the file."""
     alike = defaultdict(list)
     for layer in layers:
         alike[re.sub(r"_?\d+", "", layer.name)].append(layer)
+    return list(alike.values())
+
+
+def _is_sorted_as_text(layers: list[Layer]) -> bool:
+    """Whether `fc10` comes before `fc2`, as it does once a state dict's keys have been sorted."""
+    return any(
+        first.name < second.name and by_number(first) > by_number(second)
+        for series in _series(layers)
+        for first, second in itertools.pairwise(series)
+    )
+
+
+def _groups(layers: list[Layer]) -> list[Chain]:
+    """The runs of each series whose shapes follow on."""
     groups: list[Chain] = []
-    for series in alike.values():
+    for series in _series(layers):
         groups.append([])
         for layer in sorted(series, key=by_number):
             if not _follows_on([*groups[-1][-1:], layer]):
@@ -119,7 +134,7 @@ def _fits(chain: Chain, sizes: Sizes) -> bool:
 
 def _chain_of(layers: list[Layer], is_ordered: bool, sizes: Sizes | None) -> Chain | None:
     """One chain through all these layers, but for any that give a single value, as critics do."""
-    if is_ordered and _follows_on(layers):
+    if is_ordered and _follows_on(layers) and not _is_sorted_as_text(layers):
         return layers
     groups = _groups(layers)
     if sizes and sizes.actions > 1:
@@ -189,6 +204,22 @@ def _may_feed(others: list[Layer], chain: Chain) -> bool:
         layer.outputs in widths and takers[layer.outputs] == (layer.inputs == layer.outputs)
         for layer in others
     )
+
+
+def refuse_residual_blocks(chain: Chain) -> None:
+    """A skip connection has no tensor. What shows is a block that gives back its input's width."""
+    blocks = defaultdict(list)
+    for layer in chain:
+        for prefix in [*ancestors(layer.name), f"{layer.name}."]:
+            blocks[prefix.removesuffix(".")].append(layer)
+    for name, block in blocks.items():
+        is_repeated = name[-1:].isdecimal() and len(block) > 1
+        keeps_width = len(block) < len(chain) and block[0].inputs == block[-1].outputs
+        if keeps_width and (is_repeated or _RESIDUAL.search(name)):
+            raise InputError(
+                f"{name!r} may be a residual block, whose skip connection the file does not show. "
+                f"Export the actor to ONNX. If it is a plain MLP, pass --actor {_flag('', chain)}"
+            )
 
 
 def _several(chains: dict[str, Chain], how: str) -> InputError:

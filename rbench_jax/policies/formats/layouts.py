@@ -11,8 +11,14 @@ from rbench_jax.policies.formats.stored_statistics import (
     z_filter,
 )
 
+#: Alone or first in a tuple, and perhaps inside `DataParallel`.
+_CLEANRL_ACTOR = r"(0\.)?(module\.)?"
 _CLEANRL = Layout(
-    "CleanRL", r"(0\.)?", marks=(r"(0\.)?action_scale",), usual_activation="relu", squash="tanh"
+    "CleanRL",
+    _CLEANRL_ACTOR,
+    marks=(f"{_CLEANRL_ACTOR}action_scale",),
+    usual_activation="relu",
+    squash="tanh",
 )
 _ATLA = Layout(
     "ATLA",
@@ -91,7 +97,7 @@ LAYOUTS = (
     _CLEANRL._replace(algorithm="SAC", layers=("fc#", "fc_mean")),
     Layout(
         "CleanRL",
-        r"(0\.)?",
+        _CLEANRL_ACTOR,
         ("actor_mean.#",),
         algorithm="PPO",
         usual_activation="tanh",

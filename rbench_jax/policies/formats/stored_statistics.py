@@ -23,6 +23,7 @@ _STATISTICS = re.compile(
     re.IGNORECASE,
 )
 _OF_REWARDS = re.compile(r"(^|[._])(ret|returns?|rew|rewards?)($|[._])")
+_OF_OTHERS = re.compile(r"(weight|bias|kernel)$|act(ion)?_|log_?std|reward|return|loss|score")
 
 
 class Form(NamedTuple):
@@ -129,6 +130,12 @@ def is_statistic(name: str, value: object, input_size: int) -> bool:
     )
 
 
+def _is_vector(value: object, size: int) -> bool:
+    if isinstance(value, list):
+        return len(value) == size and all(isinstance(entry, float) for entry in value)
+    return isinstance(value, np.ndarray) and value.shape in ((size,), (1, size))
+
+
 def sign_of_normalizer(entries: Iterable[tuple[str, object]], input_size: int) -> str | None:
     """Statistics or a setting that lie in the file beside the actor, and that no form reads."""
     for name, value in entries:
@@ -138,4 +145,9 @@ def sign_of_normalizer(entries: Iterable[tuple[str, object]], input_size: int) -
         is_norm = name.endswith(".weight") and getattr(value, "shape", None) == (input_size,)
         if is_statistic(name, value, input_size) or (is_norm and not is_beside_the_mean(name)):
             return f"the file holds `{name}`"
+        if isinstance(value, dict) and not is_beside_the_mean(name):
+            vectors = [str(key) for key, entry in value.items() if _is_vector(entry, input_size)]
+            # Whatever their names, two of them may be a centre and a spread.
+            if len(pair := list(itertools.filterfalse(_OF_OTHERS.search, vectors))) > 1:
+                return f"the file holds `{pair[0]}` and `{pair[1]}`, with a number for each input"
     return None

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 from rbench_jax.errors import InputError
+from rbench_jax.policies.formats.chains import is_beside_the_mean
 from rbench_jax.policies.formats.pickles import CLASS
-from rbench_jax.policies.formats.tensors import Tensors, ancestors
+from rbench_jax.policies.formats.tensors import Tensors, ancestors, under
+from rbench_jax.policies.networks import ACTIVATIONS
 from rbench_jax.policies.sequential import Step, batch_norm, elementwise, leaky_relu, torch_linear
 
 _SEQUENTIAL = "torch.nn.modules.container.Sequential"
@@ -42,6 +44,25 @@ _MODULES: dict[str, Callable[[Tensors], list[Step] | None]] = {
     ),
     "BatchNorm1d": _batch_norm,
 }
+
+
+#: The modules that serve only between layers. A Tanh or a Softplus may be for a head.
+_HIDDEN = ("ReLU", "ReLU6", "LeakyReLU", "ELU", "SELU", "GELU", "SiLU", "Mish")
+
+
+def refuse_other_activation(parts: Tensors, activation: str) -> None:
+    """Refuse a flag that is none of the activations which a pickled module has as attributes."""
+    held = {}
+    for name in (name for name in parts if name.endswith(CLASS)):
+        kind = str(parts[name]).removeprefix("torch.nn.modules.activation.")
+        if kind in _HIDDEN and not is_beside_the_mean(name):
+            steps = _MODULES[kind](under(parts, name.removesuffix(CLASS)))
+            held[steps[0].operation if steps else ""] = kind
+    if not held or ACTIVATIONS.get(activation.lower()) in map(ACTIVATIONS.get, held):
+        return
+    operation, kind = held.popitem()
+    remedy = f"Pass --activation {operation}" if operation in ACTIVATIONS else "Export it to ONNX"
+    raise InputError(f"its module has an nn.{kind} that is not --activation {activation}. {remedy}")
 
 
 def enclosing_sequential(tensors: Tensors, layer: str) -> str | None:

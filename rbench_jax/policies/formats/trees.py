@@ -21,7 +21,7 @@ from rbench_jax.policies.formats.stored_statistics import (
     stored_normalizer,
 )
 from rbench_jax.policies.formats.tensors import Tensors, Tree, common_prefix, flatten, under, walk
-from rbench_jax.policies.formats.torch_modules import enclosing_sequential
+from rbench_jax.policies.formats.torch_modules import enclosing_sequential, refuse_other_activation
 from rbench_jax.policies.hints import Hints
 from rbench_jax.policies.networks import Dense
 from rbench_jax.policies.policy import Evidence, Normalizer, Policy, perceptron
@@ -51,6 +51,11 @@ def load(path: Path, hints: Hints) -> Policy:
     if layout.configured:
         layout = layout.configured(layout, tensors)
     refuse_other_parts(layout, tensors, prefix, chain)
+    has_loose_layers = any(enclosing_sequential(tensors, layer.name) is None for layer in chain)
+    if has_loose_layers and not (hints.actor or layout.layers):
+        chains.refuse_residual_blocks(chain)
+    if has_loose_layers and hints.activation:
+        refuse_other_activation(under(tensors, prefix), hints.activation)
     policy = actor_policy(layout, steps_of(tensors, chain), hints, tensors, chain[-1].name)
     if layout.lstm:
         policy = behind_lstm(policy, under(tensors, prefix), layout.lstm, layout.embedding)
