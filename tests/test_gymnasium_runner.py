@@ -13,7 +13,7 @@ from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 from gymnasium.wrappers import TimeLimit, TransformReward
 from gymnasium_loop import Loop, NumpyPolicy
 from helpers import command, grid_of, make_run, returns, scale, shift
-from toy_envs import Line, Reach, Screen, played
+from toy_envs import Dice, Line, Reach, Screen, played
 
 import rbench_jax
 from rbench_jax import InputError, evaluate, host_policy, make_env
@@ -115,6 +115,15 @@ def test_a_fault_costs_only_its_own_episode_and_is_reported():
         line = f"condition '{name}', seed 10001: the environment {reason}"
         assert any(str(warning.message).startswith(line) for warning in warned)
     assert len(list(result.episodes())) == 15
+
+
+@pytest.mark.slow
+def test_episodes_side_by_side_do_not_share_the_global_generators():
+    grid = grid_of({"nominal": [], "late": [shift("latency/fixed", steps=1)]})
+    result = evaluate(lambda x: x / 2, task=Dice, grid=grid, episodes=8)
+    expected = [played(Dice(), lambda _: np.float32([0]), seed) for seed in range(10000, 10008)]
+    for found in returns(result).values():
+        np.testing.assert_allclose(found, expected)
 
 
 def test_an_episode_without_an_end_fails_and_is_not_cut_short(monkeypatch):

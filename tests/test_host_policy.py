@@ -1,5 +1,6 @@
 """Policies that stay in Python."""
 
+from dataclasses import replace
 from functools import partial
 
 import gymnasium
@@ -10,6 +11,7 @@ from helpers import grid_of, returns, scale, shift
 from toy_envs import Line, played
 
 from rbench_jax import InputError, differentiable_rollout, evaluate, host_policy
+from rbench_jax.spec import Box
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::rbench_jax.ProtocolWarning")]
 GRID = grid_of(
@@ -114,3 +116,23 @@ def test_a_live_sb3_model_keeps_its_normaliser():
     env = gymnasium.make("Hopper-v5", max_episode_steps=30)
     expected = [played(env, act, seed) for seed in SEEDS]
     np.testing.assert_allclose(evaluate(model, **SHORT)["nominal"]["returns"], expected, rtol=1e-3)
+
+
+def test_a_live_sb3_model_that_lost_its_normaliser_is_refused():
+    sb3 = pytest.importorskip("stable_baselines3")
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    for algorithm in (partial(sb3.A2C, n_steps=2), partial(sb3.TD3, buffer_size=2)):
+        algorithm("MlpPolicy", VecNormalize(make_vec_env("Hopper-v5"))).learn(2).save("a.zip")
+        with pytest.raises(InputError, match="VecNormalize that it no longer holds"):
+            evaluate(algorithm.func.load("a.zip"), **SHORT)
+
+
+def test_the_spaces_that_a_model_was_trained_on_are_heeded():
+    policy = host_policy(lambda _: np.full(3, 2.0))
+    found = evaluate(replace(policy, box=Box(np.zeros(3), np.full(3, 8.0))), **SHORT)
+    expected = evaluate(host_policy(lambda _: np.full(3, -0.5)), **SHORT)
+    assert found["nominal"]["returns"] == expected["nominal"]["returns"]
+    with pytest.raises(InputError, match="takes 33 observations, but Hopper-v5 has 11"):
+        evaluate(replace(policy, space=gymnasium.spaces.Box(-1, 1, (33,))), **SHORT)

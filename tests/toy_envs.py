@@ -1,6 +1,7 @@
 """Small environments. Workers import this module, so it leaves out JAX."""
 
 import os
+import random
 import time
 
 import gymnasium
@@ -35,6 +36,19 @@ class Line(gymnasium.Env):
 
 
 FAULTS = {"raise": lambda: 1 / 0, "hang": lambda: time.sleep(100), "die": lambda: os._exit(3)}
+
+
+class Dice(Line):
+    """Seeds the global generators, as many older environments do."""
+
+    def reset(self, *, seed=None, options=None):
+        np.random.seed(seed)
+        random.seed(seed)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, np.random.randn() + random.random(), *rest
 
 
 class Reach(gymnasium.Env):

@@ -135,11 +135,13 @@ def run_policies(
 
 def _hosted(host: HostPolicy, card: TaskCard) -> tuple[TaskCard, list[Policy]]:
     """A model that was trained on a dict gets those entries, as a dict."""
+    space: spaces.Space
     if isinstance(host.space, spaces.Dict) and card.observation_keys:
         card = card_for(card, Setup(observation_keys=tuple(host.space)))
-        return card, [policy_of_host(host, task_of(card).spec, host.space)]
-    task = task_of(card)
-    return card, [policy_of_host(host, task.spec, task.input_space)]
+        space = host.space
+    else:
+        space = task_of(card).input_space
+    return card, [policy_on(card, policy_of_host(host, task_of(card).spec, space))]
 
 
 def lone_policy(
@@ -159,7 +161,7 @@ def lone_policy(
         if hints != Hints():
             raise InputError(
                 "normalizer, activation, squash, time_feature and frame_stack describe files. "
-                "Put them inside the function"
+                "Give the path of a saved policy, or put them inside a function"
             )
         name = label = host.name if host else getattr(policy, "__name__", type(policy).__name__)
         if host and (params is not None or memory is not None):

@@ -34,6 +34,8 @@ class HostPolicy:
     reset: Callable[[], object] | None = None
     #: The observations that it was trained on, if it says.
     space: Space | None = None
+    #: And the continuous actions.
+    box: Box | None = None
     #: Whether, for discrete actions, it may give a logit for each.
     gives_logits: bool = False
 
@@ -159,7 +161,8 @@ class HostNetwork(Network[np.ndarray]):
     def on_lanes(weights: Weights, observations: Array, t: Array, running: Array) -> Array:
         """The output for each lane that is running."""
         like = jnp.zeros((len(t), len(weights.low)), t.dtype)
-        return call(_Actor.act, weights.network, like, observations, t, running)
+        outputs = call(_Actor.act, weights.network, like, observations, t, running)
+        return outputs * weights.scale[None] + weights.offset[None]
 
     def describe(self, weights: np.ndarray) -> str:
         return "Python code"
@@ -167,8 +170,17 @@ class HostNetwork(Network[np.ndarray]):
 
 def policy_of_host(policy: HostPolicy, spec: Spec, space: Space) -> Policy:
     """For an environment whose policies take observations of `space`."""
+    from gymnasium.spaces import flatdim
+
     actions = spec.action_space
     actor = _Actor(policy, space, actions)
+    if policy.space is not None and flatdim(policy.space) != flatdim(space):
+        raise InputError(
+            f"it takes {flatdim(policy.space)} observations, but {spec.env_id} has "
+            f"{flatdim(space)}. If it was trained on a stack of frames, save it, and give the "
+            "zip's path with `frame_stack`. Or else check `task`",
+            policy.name,
+        )
     return Policy(
         format=HOST,
         network=HostNetwork(is_sequential=policy.reset is not None, actor=actor),
@@ -177,4 +189,5 @@ def policy_of_host(policy: HostPolicy, spec: Spec, space: Space) -> Policy:
         output_size=actions.choices if isinstance(actions, Discrete) else actions.size,
         input_shape=spec.input_shape,
         discrete=isinstance(actions, Discrete),
+        trained_box=policy.box,
     )

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from rbench_jax.errors import InputError
 from rbench_jax.policies.host import HostPolicy, own_reset
+from rbench_jax.spec import Box
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
@@ -26,10 +28,29 @@ def as_host_policy(policy: object) -> HostPolicy | None:
     return None
 
 
+def _was_normalized(model: Any) -> bool:
+    """What its last observations of training show, as they do in a zip."""
+    original = getattr(model, "_last_original_obs", None)
+    if not hasattr(model, "learning_starts"):
+        return original is not None
+    # Off-policy algorithms keep both in any case, but VecNormalize casts its own to float32.
+    dtypes = [str(getattr(seen, "dtype", None)) for seen in (original, model._last_obs)]
+    return dtypes == ["float64", "float32"]
+
+
 def _of_sb3(model: Any) -> HostPolicy:
     """Deterministic, and behind the VecNormalize that the model was trained in."""
     normalizer = getattr(model, "get_vec_normalize_env", lambda: None)()
+    if normalizer is None and _was_normalized(model):
+        raise InputError(
+            "it was trained behind a VecNormalize that it no longer holds, and without it the "
+            "score would be wrong. Load it with `env=VecNormalize.load(path, envs)`, or give the "
+            "path of its zip",
+            type(model).__name__,
+        )
     is_recurrent = hasattr(getattr(model, "policy", model), "lstm_actor")
+    space = model.action_space
+    is_box = _is_instance(space, "gymnasium.spaces", "Box")
     memory = None
 
     def act(observations: object) -> np.ndarray:
@@ -48,6 +69,7 @@ def _of_sb3(model: Any) -> HostPolicy:
         batched=True,
         reset=forget if is_recurrent else None,
         space=model.observation_space,
+        box=Box(space.low.ravel(), space.high.ravel()) if is_box else None,
     )
 
 
@@ -65,7 +87,7 @@ def _of_module(module: Any) -> HostPolicy:
     def act(observations: object) -> object:
         with torch.no_grad():
             actions = frozen(jax.tree.map(as_tensor, observations))
-        return actions.cpu().numpy() if torch.is_tensor(actions) else actions
+        return actions.cpu().double().numpy() if torch.is_tensor(actions) else actions
 
     return HostPolicy(
         act, type(module).__name__, batched=True, reset=own_reset(frozen), gives_logits=True
