@@ -16,7 +16,7 @@ def main(arguments: list[str] | None = None) -> int:
     flags = command.Parser("inspect", __doc__)
     flags.add_argument("path", type=Path, metavar="PATH", help="a checkpoint or a run directory")
     flags.add_argument(
-        "--task", help="the task whose sizes pick the actor out of a file's networks"
+        "--task", help="the task, where a run does not record it or a file has several networks"
     )
     add_flags(flags, CheckpointOptions)
     given = vars(flags.parse_args(arguments))
@@ -32,8 +32,9 @@ def main(arguments: list[str] | None = None) -> int:
     path = given.pop("path")
     task = given.pop("task", None)
     hints = validate(CheckpointOptions, given).hints
-    if task:
-        spec = task_of(load_card(task)).spec
+    card = load_card(task) if task else None
+    if card:
+        spec = task_of(card).spec
         hints = replace(hints, spec=lambda: spec)
     if not is_run(path):
         try:
@@ -44,7 +45,7 @@ def main(arguments: list[str] | None = None) -> int:
             raise
         print(describe_policy(str(path), policy))
         return 0
-    found = run_policies(Run.open(path).checked(), hints)
+    found = run_policies(Run.open(path).checked(), hints, card)
     heading = f"run {found.method} on {found.card.env_id}, checkpoint rule {found.rule}"
     descriptions = map(describe_policy, found.checkpoints, found.policies)
     print(printable(heading), *descriptions, sep="\n\n")

@@ -159,6 +159,37 @@ def test_a_modules_own_slope_is_not_replaced_by_the_flags():
         digest(ACTOR | {"act": {"__class__": kind, "negative_slope": 0.2}}, activation="leaky_relu")
 
 
+def dense_layers(*shapes):
+    return {
+        f"Dense_{number}": {"kernel": np.ones(shape), "bias": np.ones((*shape[:-2], shape[-1]))}
+        for number, shape in enumerate(shapes)
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (dense_layers((8, 3), (8, 8), (8, 8), (11, 8)), "name its layers in order"),
+        (dense_layers((4, 11, 8), (4, 8, 3)), "vmap over seeds"),
+        (
+            {
+                "params": dense_layers((11, 8), (8, 3)),
+                "batch_stats": {"norm": {"mean": np.ones(8)}},
+            },
+            "'batch_stats.norm.mean' is not part",
+        ),
+    ],
+)
+def test_flax_parameters_that_are_no_plain_chain_are_refused(content, message):
+    with pytest.raises(InputError, match=message):
+        digest(content)
+
+
+def test_pickled_bfloat16():
+    rounded = {name: value.astype(jax.numpy.bfloat16) for name, value in ACTOR.items()}
+    assert digest(rounded) == digest({name: value.astype("f") for name, value in rounded.items()})
+
+
 def test_a_lone_linear_layer_needs_no_activation():
     policy = load(write_pickle("a.pt", {"weight": np.ones((3, 11))}), squash="tanh")
     np.testing.assert_allclose(actions(policy)[:, 0], np.tanh(OBSERVATIONS.sum(1)), atol=1e-5)

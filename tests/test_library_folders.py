@@ -9,7 +9,7 @@ from checkpoint_files import placed, write_zip
 from helpers import FIXTURES
 
 import rbench_jax
-from rbench_jax import InputError
+from rbench_jax import InputError, inspect
 from rbench_jax.config.options import Options
 from rbench_jax.config.run_directory import Run
 from rbench_jax.eval import main
@@ -188,3 +188,11 @@ def test_several_policies_of_one_name_keep_their_results_apart():
         for folder in (f"{method}_Hopper-v3_eval", f"out/{method}/Hopper-v3"):
             stored = json.loads(Path(folder, "nominal.json").read_text())
             assert stored["checkpoint"] == f"{method}/Hopper-v3.zip"
+
+
+def test_inspect_takes_the_task_that_a_folder_does_not_record(capsys):
+    write("logs", ["best_model.zip"])
+    with pytest.raises(InputError, match="Pass --task"):
+        inspect.main(["logs"])
+    inspect.main(["logs", "--task", "hopper"])
+    assert "on Hopper-v5" in capsys.readouterr().out

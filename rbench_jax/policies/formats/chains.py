@@ -76,7 +76,7 @@ def by_number(layer: Layer) -> list[int]:
 
 
 def _series(layers: list[Layer]) -> list[list[Layer]]:
-    """The layers whose names differ only in their numbers, in the order of the file."""
+    """The layers whose names differ only in their numbers, in the order given."""
     alike = defaultdict(list)
     for layer in layers:
         alike[re.sub(r"_?\d+", "", layer.name)].append(layer)
@@ -139,7 +139,18 @@ def _chain_of(layers: list[Layer], is_ordered: bool, sizes: Sizes | None) -> Cha
     groups = _groups(layers)
     if sizes and sizes.actions > 1:
         groups = [group for group in groups if group[-1].outputs > 1]
-    return _joined(groups)
+    chain = _joined(groups)
+    return None if chain and _may_count_down(chain) else chain
+
+
+def _may_count_down(chain: Chain) -> bool:
+    """Flax numbers `Dense(3)(Dense(8)(x))` from the head, and equal shapes then show no order."""
+    for series in _series(chain):
+        shapes = {layer.dense.kernel.shape for layer in series}
+        numbers = list(map(by_number, series))
+        if numbers != sorted(numbers) and len(shapes) < len(series):
+            return True
+    return False
 
 
 def _widths(chain: Chain) -> str:

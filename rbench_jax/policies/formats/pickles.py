@@ -114,7 +114,11 @@ def _from_buffer(
     return array.transpose(axes) if axes and array is not None else array
 
 
-def _dtype(args: list[str], state: list[Literal["<", ">", "|"]]) -> np.dtype | None:
+def _dtype(
+    args: list[str | dict[str, str]], state: list[Literal["<", ">", "|"]]
+) -> np.dtype | None:
+    if isinstance(args[0], dict):  # a type that NumPy itself does not have
+        return np.dtype(ml_dtypes.bfloat16) if args[0] == {CLASS: "ml_dtypes.bfloat16"} else None
     is_numeric = re.fullmatch(r"[fiub]\d\d?", args[0])
     return np.dtype(args[0]).newbyteorder(state[1]) if is_numeric else None
 

@@ -77,6 +77,7 @@ def _actor(saved: Saved, tensors: Tensors, hints: Hints) -> tuple[Layout, str, C
     """The layout, the prefix of all that belongs to the actor, and the actor's layers."""
     layers = chains.linear_layers(tensors)
     if not layers:
+        _refuse_stacked_copies(tensors)
         raise InputError(
             f"there are no linear layers in this {saved.kind} file, whose content `inspect` shows. "
             "Save an MLP as an .npz of w0, b0, w1, b1, ..., and export an actor with another kind "
@@ -103,6 +104,16 @@ def _actor(saved: Saved, tensors: Tensors, hints: Hints) -> tuple[Layout, str, C
     return layout, prefix, chain
 
 
+def _refuse_stacked_copies(tensors: Tensors) -> None:
+    for name, value in tensors.items():
+        bias = tensors.get(f"{name.removesuffix('kernel')}bias")
+        if name.endswith("kernel") and getattr(bias, "ndim", 0) == 2:
+            raise InputError(
+                f"{name!r} has the shape {np.shape(value)}, as after a pmap or a vmap over seeds. "
+                "Save one copy: jax.tree.map(lambda x: x[0], params)"
+            )
+
+
 def _search(layers: list[Layer], is_ordered: bool, hints: Hints) -> Chain:
     if hints.actor:
         return chains.named_actor(layers, hints.actor, is_ordered, hints.sizes())
@@ -111,7 +122,7 @@ def _search(layers: list[Layer], is_ordered: bool, hints: Hints) -> Chain:
 
 def _entry_of(chain: Chain, tree: Tree) -> str:
     """The prefix of the top-level entry that holds the whole chain, or else an empty one."""
-    if CLASS in tree:
+    if CLASS in tree or "batch_stats" in tree:  # a module, or the variables of a Flax one
         return ""
     shared = common_prefix([f"{layer.name}." for layer in chain])
     return next((f"{key}." for key in tree if shared.startswith(f"{key}.")), "")
