@@ -13,12 +13,13 @@ from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 from gymnasium.wrappers import TimeLimit, TransformReward
 from gymnasium_loop import Loop, NumpyPolicy
 from helpers import command, grid_of, make_run, returns, scale, shift
-from toy_envs import Dice, Line, Reach, Screen, played
+from toy_envs import Dice, Line, Reach, Screen, Shared, played
 
 import rbench_jax
 from rbench_jax import InputError, evaluate, host_policy, make_env
 from rbench_jax.hosted import recipe
 from rbench_jax.hosted.fingerprint import digest_values
+from rbench_jax.hosted.independence import are_independent
 from rbench_jax.shifts.modes import parse_shifts
 from rbench_jax.tasks.card import HostedCard, load_card
 from rbench_jax.tasks.registry import is_hosted, task_of
@@ -118,12 +119,18 @@ def test_a_fault_costs_only_its_own_episode_and_is_reported():
 
 
 @pytest.mark.slow
-def test_episodes_side_by_side_do_not_share_the_global_generators():
+@pytest.mark.parametrize("make", [Dice, Shared])
+def test_environments_that_share_a_state_do_not_disturb_each_other(make):
     grid = grid_of({"nominal": [], "late": [shift("latency/fixed", steps=1)]})
-    result = evaluate(lambda x: x / 2, task=Dice, grid=grid, episodes=8)
-    expected = [played(Dice(), lambda _: np.float32([0]), seed) for seed in range(10000, 10008)]
+    result = evaluate(lambda x: 0 * x, task=make, grid=grid, episodes=8)
+    expected = [played(make(), lambda _: np.float32([0]), seed) for seed in range(10000, 10008)]
     for found in returns(result).values():
         np.testing.assert_allclose(found, expected)
+
+
+def test_ordinary_environments_may_share_a_process():
+    assert are_independent(Line) and are_independent(partial(Line, steps=3))
+    assert are_independent(partial(gymnasium.make, "Hopper-v5"))
 
 
 def test_an_episode_without_an_end_fails_and_is_not_cut_short(monkeypatch):

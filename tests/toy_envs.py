@@ -51,6 +51,20 @@ class Dice(Line):
         return observation, np.random.randn() + random.random(), *rest
 
 
+class Shared(Line):
+    """Keeps its position in the class, as a simulator with one connection for a process does."""
+
+    position = np.zeros(1)
+
+    def reset(self, *, seed=None, options=None):
+        self.position[:], info = super().reset(seed=seed)
+        return self.position.copy(), info
+
+    def step(self, action):
+        self.x = self.position
+        return super().step(action)
+
+
 class Reach(gymnasium.Env):
     """A dict with a goal and a choice in it. The reward is minus the distance."""
 

@@ -132,9 +132,21 @@ class WorkerHost(Host):
         self._process: WorkerProcess | None = WorkerProcess(timeout)
         #: The recipe of each lane that has an environment.
         self._made: dict[int, bytes] = {}
+        self._independent: dict[bytes, bool] = {}
 
     def has_environment(self, lane: int) -> bool:
         return lane in self._made
+
+    def are_independent(self, recipe: bytes) -> bool:
+        """Whether its environments can share a process. They cannot if the trial itself fails."""
+        if recipe not in self._independent:
+            self._process = self._process or WorkerProcess(self._timeout)
+            self._made[0] = recipe  # the trial takes this lane's place, and any blame
+            answer = self._ask("try", [0], [recipe])
+            self._made.pop(0, None)
+            self.failures.pop(0, None)
+            self._independent[recipe] = bool(answer and answer["independent"][0])
+        return self._independent[recipe]
 
     def provide(self, recipes: dict[int, bytes]) -> None:
         """Give these lanes their environments. One of the same recipe is used again."""

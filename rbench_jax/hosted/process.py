@@ -51,7 +51,8 @@ class WorkerProcess:
 
         Gives the readings of the lanes that answered, in order, and what the others raised.
         """
-        timeout = max(self._timeout, _LEAST_TIME_TO_MAKE) if method == "make" else self._timeout
+        makes = method in ("make", "try")
+        timeout = max(self._timeout, _LEAST_TIME_TO_MAKE) if makes else self._timeout
         self._busy[0] = watched = lanes[0]
         try:
             send(self._connection, (method, lanes, columns))

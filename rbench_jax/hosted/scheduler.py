@@ -55,6 +55,16 @@ def _shares(work: Work, count: int) -> list[np.ndarray]:
     return [numbers[owners == owner] for owner in range(count)]
 
 
+def _environments_for(host: WorkerHost, work: Work, episodes: int) -> int:
+    """As many as are worth making, but only one if the user's own would disturb each other."""
+    tasks = [cast(HostedTask, scenario.task) for scenario in work.conditions.scenarios]
+    recipes = {task.packed for task in tasks if task.is_users_own}
+    if episodes < 2 or not all(map(host.are_independent, recipes)):
+        return 1
+    affordable = _SECONDS_TO_MAKE / tasks[0].seconds_to_make
+    return int(max(affordable, episodes / _EPISODES_PER_ENVIRONMENT, 1))
+
+
 class _SharePlayer:
     """Plays one worker's share of a work. A lane's `place` is its episode's number."""
 
@@ -70,9 +80,7 @@ class _SharePlayer:
         self._lanes = compiled.fresh_lanes(range(compiled.program.lanes))
         #: Of the lanes that have an episode.
         self._draws: dict[int, EpisodeDraws] = {}
-        seconds = cast(HostedTask, work.conditions.scenarios[0].task).seconds_to_make
-        worth_making = max(_SECONDS_TO_MAKE / seconds, len(share) / _EPISODES_PER_ENVIRONMENT, 1)
-        self._used_lanes = min(int(worth_making), compiled.program.lanes)
+        self._used_lanes = min(_environments_for(host, work, len(share)), compiled.program.lanes)
 
     def segments(self) -> Iterator[Finished]:
         """The episodes that end in each segment."""

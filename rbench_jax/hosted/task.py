@@ -23,7 +23,7 @@ from rbench_jax.physics.engine import Physics
 from rbench_jax.physics.warnings import quiet_mujoco
 from rbench_jax.shifts.selection import names_of
 from rbench_jax.spec import Kind, Spec
-from rbench_jax.tasks.card import TaskCard
+from rbench_jax.tasks.card import TaskCard, is_users_task
 from rbench_jax.tasks.old_models import with_remedy
 from rbench_jax.tasks.task import SUCCESS_REPORTED, Arguments, StepResult, Task, digest_model
 
@@ -84,6 +84,7 @@ class HostedTask(Task):
         """The environment is made here, but never played: that could end this process."""
         self.env_id = card.env_id
         self.arguments = {}
+        self.is_users_own = is_users_task(card)
         with closing(made(make)) as first:
             started = time.perf_counter()
             with closing(made(make)) as env:

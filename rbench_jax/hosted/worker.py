@@ -14,7 +14,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rbench_jax.hosted.global_random import GlobalRandom
+from rbench_jax.hosted.independence import are_independent
 from rbench_jax.hosted.simulation import Fields, Readings, Simulation, simulation_of
 
 
@@ -63,7 +63,6 @@ def serve(connection: Connection, progress_file: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
     warnings.filterwarnings("ignore", ".*Overriding environment")
     simulations: dict[int, Simulation] = {}
-    generators = GlobalRandom()
     with suppress(EOFError, ConnectionError):
         while True:
             method, lanes, columns = connection.recv()
@@ -75,10 +74,10 @@ def serve(connection: Connection, progress_file: str) -> None:
                     if method == "make":
                         _close(simulations.pop(lane, None))
                         simulations[lane] = simulation_of(_maker(*arguments)())
+                    elif method == "try":
+                        rows.append({"independent": are_independent(_maker(*arguments))})
                     else:
-                        call = functools.partial(getattr(simulations[lane], method), *arguments)
-                        play = generators.reset if method == "reset" else generators.resume
-                        rows.append(play(lane, call))
+                        rows.append(getattr(simulations[lane], method)(*arguments))
                 except (Exception, SystemExit) as error:
                     failures[lane] = _reason(error)
             send(connection, (stacked(rows), failures))
