@@ -66,7 +66,7 @@ def serve(connection: Connection, progress_file: str) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             method, lanes, columns = connection.recv()
-            rows = []
+            rows: list[Readings] = []
             failures = {}
             for lane, *arguments in zip(lanes, *columns, strict=True):
                 busy[0] = lane

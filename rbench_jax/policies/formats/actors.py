@@ -18,7 +18,7 @@ from rbench_jax.policies.networks import ACTIVATIONS
 from rbench_jax.policies.policy import Evidence, Numbers, Policy
 from rbench_jax.policies.sequential import Step, after_last_layer, sequential, width_after
 
-_EXPORT = "Export the actor to ONNX"
+_EXPORT = "Export the actor to ONNX, or pass its module to rbench_jax.evaluate"
 _LINEAR = "torch.nn.modules.linear.Linear"
 #: Stands for an activation that the file does not record.
 _UNRECORDED = Step("unrecorded")
