@@ -95,6 +95,7 @@ def refuse_other_parts(layout: Layout, tensors: Tensors, prefix: str, chain: Cha
             or is_read
             or is_beside_the_mean(name)
             or layout.is_unused(name)
+            or layout.is_recurrent_part(name)
         ):
             continue
         weights = [tensors[f"{owner}.{kind}"] for kind in PARTS if f"{owner}.{kind}" in tensors]
