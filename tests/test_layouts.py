@@ -220,11 +220,21 @@ def test_two_heads_need_the_layers_named():
         (layers("module.actor_mean.0", "module.actor_mean.2", "module.actor_mean.4"), "is due"),
         (ACTOR | {"act.__class__": "torch.nn.modules.activation.SiLU"}, "--activation silu$"),
         (layers("first", "res1", "out"), "'res1' may be a residual block"),
+        (layers("u", "v", "out"), "not clear"),
+        (ACTOR | {"torque_limit": np.array(0.4)}, "'torque_limit' may scale the actions"),
+        ({"actor": ACTOR, "gru": {"weight_hh_l0": np.ones((33, 11))}}, "recurrent layer 'gru'"),
+        ({"actor": ACTOR, "config": {"activation": "Tanh"}}, "'config.activation' is tanh"),
     ],
 )
 def test_an_actor_that_may_be_more_than_its_chain_is_refused(content, message):
     with pytest.raises(InputError, match=message):
         digest(content)
+
+
+def test_naming_the_actor_settles_what_lies_beside_it():
+    beside = {"gru": {"weight_hh_l0": np.ones((33, 11))}, "act_gain": 2.0, "activation": "tanh"}
+    assert digest({"actor": ACTOR} | beside, actor="actor") == digest(ACTOR)
+    assert digest(layers("u", "v", "out"), actor="u,v,out") == digest(ACTOR)
 
 
 def test_rsl_rls_earlier_layouts():

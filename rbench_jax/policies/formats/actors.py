@@ -23,7 +23,7 @@ _LINEAR = "torch.nn.modules.linear.Linear"
 #: Stands for an activation that the file does not record.
 _UNRECORDED = Step("unrecorded")
 #: The names of a factor on the tanh, and of what is then added.
-_SCALES = {
+SCALES = {
     "action_scale": "action_bias",
     "distribution.range_scale": "distribution.range_offset",
     "act_limit": "",
@@ -83,7 +83,7 @@ def refuse_other_parts(layout: Layout, tensors: Tensors, prefix: str, chain: Cha
     read = {f"{layer.name}.{part}".lstrip(".") for layer in chain for part in (*PARTS, "bias", "b")}
     whole = {enclosing_sequential(tensors, layer.name) for layer in chain}
     recorded = tuple(name for name in whole if name is not None)
-    scales = tuple(filter(None, (*_SCALES, *_SCALES.values())))
+    scales = tuple(filter(None, (*SCALES, *SCALES.values())))
     for name, value in under(tensors, prefix).items():
         full_name = prefix + name
         owner, _, part = full_name.rpartition(".")
@@ -190,7 +190,7 @@ def _scaling(
     while last and last[-1].operation in ("at_least", "at_most") and _is_near_one(last[-1]):
         last = last[:-1]
     is_squashed = bool(last) and last[-1].operation == "tanh"
-    for prefix, (scale, offset) in itertools.product(reversed(ancestors(head)), _SCALES.items()):
+    for prefix, (scale, offset) in itertools.product(reversed(ancestors(head)), SCALES.items()):
         factor = tensors.get(prefix + scale)
         if factor is not None and is_squashed:
             return np.ravel(factor), np.ravel(tensors.get(prefix + offset, 0.0))

@@ -187,9 +187,8 @@ def find_actor(layers: list[Layer], is_ordered: bool, sizes: Sizes | None) -> Ch
     fitting = {prefix: chain for prefix, chain in chains.items() if sizes and _fits(chain, sizes)}
     if len(fitting) == 1:
         ((prefix, chain),) = fitting.items()
-        if _may_feed(
-            [layer for layer in under[""] if not f"{layer.name}.".startswith(prefix)], chain
-        ):
+        outside = [layer for layer in under[""] if not f"{layer.name}.".startswith(prefix)]
+        if _may_feed(outside, chain) or _may_be_misnamed(layers, chain):
             raise _unclear(layers, _flag(prefix, chain))
         return chain
     if len(fitting) > 1:
@@ -214,6 +213,17 @@ def _may_feed(others: list[Layer], chain: Chain) -> bool:
     return any(
         layer.outputs in widths and takers[layer.outputs] == (layer.inputs == layer.outputs)
         for layer in others
+    )
+
+
+def _may_be_misnamed(layers: list[Layer], chain: Chain) -> bool:
+    """Whether a layer that is named like a critic's is square, and leads to no other of those."""
+    beside = [layer for layer in layers if is_beside_the_mean(layer.name)]
+    takers = Counter(layer.inputs for layer in beside)
+    hidden = {layer.outputs for layer in chain[:-1]} - {chain[-1].outputs}
+    return any(
+        layer.inputs == layer.outputs and layer.outputs in hidden and takers[layer.outputs] == 1
+        for layer in beside
     )
 
 

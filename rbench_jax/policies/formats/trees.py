@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rbench_jax.errors import InputError
-from rbench_jax.policies.formats import chains, orbax, sb3_policy, upstream
+from rbench_jax.policies.formats import chains, orbax, overlooked, sb3_policy, upstream
 from rbench_jax.policies.formats.actors import actor_policy, refuse_other_parts, steps_of
 from rbench_jax.policies.formats.chains import Chain, Layer
 from rbench_jax.policies.formats.containers import ORBAX, Saved, read_saved
@@ -54,6 +54,9 @@ def load(path: Path, hints: Hints) -> Policy:
     has_loose_layers = any(enclosing_sequential(tensors, layer.name) is None for layer in chain)
     if has_loose_layers and not (hints.actor or layout.layers):
         chains.refuse_residual_blocks(chain)
+        overlooked.refuse_unread_parts(tensors, chain)
+        if hints.activation:
+            overlooked.refuse_contradicted_activation(tensors, hints.activation)
     if has_loose_layers and hints.activation:
         refuse_other_activation(under(tensors, prefix), hints.activation)
     policy = actor_policy(layout, steps_of(tensors, chain), hints, tensors, chain[-1].name)
