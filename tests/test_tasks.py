@@ -16,8 +16,9 @@ from rbench_jax import InputError
 from rbench_jax.config.grid import load_grid
 from rbench_jax.evaluation.plan import Plan
 from rbench_jax.files import bundled
+from rbench_jax.physics.engine import Physics
 from rbench_jax.tasks.card import load_card
-from rbench_jax.tasks.registry import task_of
+from rbench_jax.tasks.registry import TASKS, task_of
 
 DOCS = Path(__file__).parent.parent / "docs"
 SHIFTS = [
@@ -153,6 +154,22 @@ def test_a_free_body_can_start_elsewhere():
         engine="mujoco",
     )
     assert (result["nominal"]["fall_rate"], result["high"]["fall_causes"]) == (0, {"height": 1})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "env_id", sorted(TASKS.keys() - {"Walk-v0", "FetchReach-v4"})
+)  # need cards
+def test_a_tasks_limits_belong_to_its_health_predicates(env_id):
+    task = task_of(load_card(env_id))
+
+    def names(start, action):
+        qpos, qvel, readings = jax.tree.map(lambda part: part[0], task.split_starts(start[None]))
+        state = task.before_step(Physics(qpos, qvel, qvel, readings))
+        health = task.evaluate_step(task.arguments, state, state, action, action[0]).health
+        assert task.health_limits(task.arguments, state).keys() <= health.keys()
+
+    jax.eval_shape(names, task.start(0), np.ones(task.action_size))
 
 
 def test_every_card_loads_and_others_are_refused_with_the_reason():

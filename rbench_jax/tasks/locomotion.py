@@ -182,6 +182,9 @@ class HumanoidStandup(Humanoid):
 
     argument_names = ("ctrl_cost_weight", "impact_cost_weight", "impact_cost_range")
 
+    def health_limits(self, arguments: Arguments, state: Physics) -> dict[str, Limit]:
+        return {}
+
     def evaluate_step(
         self, arguments: Arguments, before: Physics, after: Physics, action: Array, dt: Array
     ) -> StepResult:
