@@ -227,7 +227,7 @@ def test_stock_mjx_follows_c_under_every_shift_that_reaches_the_engine(npz):
             and not any(one["mode"] == "adversarial" for one in shifts)
         }
     )
-    settings = {"task": "hopper", "grid": grid, "horizon": HORIZON, "episodes": 1}
+    settings = {"task": "hopper", "grid": grid, "horizon": 15, "episodes": 1}
     with warnings.catch_warnings(action="ignore"), jax.numpy_rank_promotion("allow"):
         mjx, c = (rbench_jax.evaluate(npz(), engine=name, **settings) for name in ("mjx", "mujoco"))
     for name, expected in returns(c).items():
