@@ -97,9 +97,9 @@ def ours(name, episodes, horizon, npz):
     return result.record.timing.model_dump()
 
 
-def measure(name, episodes, folder):
+def measure(name, episodes, npz, folder):
     """Each tool's timing, from a process of its own."""
-    npz = bundled_as_npz("hopper", f"{folder}/policy.npz", width=256) if name == "hopper" else ""
+    npz = npz or bundled_as_npz("hopper", f"{folder}/policy.npz", width=256)
     here = [__file__, name, "--episodes", episodes, "--npz", npz, "--one"]
     tools = {"rbench-jax": [*here, "ours"], "plain loop": [*here, "plain"]}
     if name == "hopper":
@@ -119,7 +119,7 @@ def main():
     flags.add_argument("jobs", nargs="+", choices=JOBS)
     flags.add_argument("--episodes", type=int)
     flags.add_argument("--one", choices=("ours", "plain"), help=argparse.SUPPRESS)
-    flags.add_argument("--npz", help=argparse.SUPPRESS)
+    flags.add_argument("--npz", help="Hopper's policy (default: the bundled one, widened)")
     given = flags.parse_args()
     if given.one:
         warnings.simplefilter("ignore")
@@ -131,7 +131,7 @@ def main():
     print_heading("task", "tool", *columns, text_columns=2)
     for name in given.jobs:
         with tempfile.TemporaryDirectory() as folder:
-            rows = dict(measure(name, given.episodes or JOBS[name][2], folder))
+            rows = dict(measure(name, given.episodes or JOBS[name][2], given.npz, folder))
         for tool, timing in rows.items():
             ratio = (
                 "" if tool == "rbench-jax" else f"{rate(rows['rbench-jax']) / rate(timing):.1f}x"
