@@ -26,6 +26,7 @@ def actions(name, space):
     return np.asarray(jax.jit(jax.vmap(act))(jax.random.split(jax.random.key(0), 3000)))
 
 
+@pytest.mark.slow
 def test_they_fit_any_action_space():
     box = Box(np.array([-2.0, 1.0]), np.array([4.0, 2.0]))
     assert (actions("zero", box) == [0, 1]).all()

@@ -69,6 +69,7 @@ def test_an_interrupted_batch_carries_on(interruption, runs):
     assert not list(Path("disturbed").rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_what_a_killed_batch_left_is_cleared_but_not_what_a_live_one_holds(runs):
     def resume():
         return rbench_jax.evaluate_runs(runs[0], grids=["nominal"], episodes=1)
@@ -87,6 +88,7 @@ def test_what_a_killed_batch_left_is_cleared_but_not_what_a_live_one_holds(runs)
     assert [path.name for path in out.rglob("*.partial")] == [".mine.partial"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["version", "mujoco", "jax"])
 def test_a_new_release_replaces_nothing_unasked(library, runs):
     settings = {"grids": ["nominal"], "episodes": 1}

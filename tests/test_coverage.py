@@ -75,6 +75,7 @@ def verdicts(ours, reference):
     return [entry.agrees for entry in compared.conditions.values()]
 
 
+@pytest.mark.slow
 @each_shape
 @pytest.mark.parametrize(("conditions", "episodes"), [(25, 3), (1, 8), (1, 20), (5, 20)])
 def test_verification_keeps_its_false_alarms(shape, conditions, episodes):

@@ -212,6 +212,7 @@ def lowered_for_cuda(seed=0):
     return traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
+@pytest.mark.slow
 def test_each_kernel_is_checked_once_on_each_kind_of_card(card):
     assert "xla.gpu.ptx" in lowered_for_cuda()
     lowered_for_cuda()
@@ -222,6 +223,7 @@ def test_each_kernel_is_checked_once_on_each_kind_of_card(card):
     assert card.runs == 3
 
 
+@pytest.mark.slow
 def test_a_mismatch_stops_every_compile_and_its_remedy_works(card, monkeypatch):
     card.error = 0.01
     for _ in range(2):

@@ -99,6 +99,7 @@ def test_a_mistake_is_named(members, message):
         make_task(registered(**members), {})
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::rbench_jax.ProtocolWarning")
 @pytest.mark.parametrize("is_noisy", [True, False])
 def test_start_noise_is_blamed_only_where_it_is_the_cause(is_noisy):

@@ -33,6 +33,7 @@ def test_vmap_and_a_direct_batch_agree():
     assert len(np.unique(mapped[-1])) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", ["interval", "shift"])
 def test_reward_delay_moves_reward_and_keeps_the_return(release):
     shifts = [
@@ -62,6 +63,7 @@ def test_sensors_drop_and_stick_when_their_schedule_says():
     assert (np.diff(seen[:, 6]) == 0).tolist() == [False] * 2 + [True] * 3
 
 
+@pytest.mark.slow
 def test_misuse_is_named():
     env = rbench_jax.make("hopper", [scale("gravity", 0.9)], engine="mujoco")
     with pytest.raises(rbench_jax.InputError, match=r"should have \(3,\)"):

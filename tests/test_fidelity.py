@@ -128,6 +128,7 @@ def test_an_episode_with_a_capped_solve_is_played_again_from_its_start(npz, monk
     assert traces[0] == traces[1]
 
 
+@pytest.mark.slow
 def test_environments_and_gradients_do_not_run_on_ice_in_float32(npz):
     ice = [scale("geom_friction", 1e-3, index="all")]
     env = rbench_jax.make("hopper", ice)
@@ -204,6 +205,7 @@ def test_x_is_recentred_only_on_a_bare_floor(scenery):
     assert task_of(load_card(hopper_card(HOPPER.replace("</worldbody>", scenery)))).travelling == ()
 
 
+@pytest.mark.slow
 def test_frames_behind_a_ball_joint_and_of_a_mocap_body():
     def frames(step):
         return {
@@ -227,6 +229,7 @@ def test_frames_behind_a_ball_joint_and_of_a_mocap_body():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reads", [("time",), ("time", "cacc")])
 def test_each_episode_has_its_own_clock(reads):
     task = arm_task(lambda _, state, action: state.readings["time"], reads)
@@ -257,6 +260,7 @@ def test_what_c_cannot_give_is_refused(settings, message):
         )
 
 
+@pytest.mark.slow
 def test_products_in_tasks_and_shifts_are_in_full_precision():
     for task in ("reacher", arm_task(lambda _, state, action: state.qpos @ state.qpos)):
         env = rbench_jax.make(task, [shift("action/oppose")])
@@ -274,6 +278,7 @@ def test_an_edited_include_is_another_model():
         assert task_of(card).model.actuator_gear[0, 0] == gear
 
 
+@pytest.mark.slow
 def test_a_task_is_another_task_when_anything_that_it_computes_with_changes():
     def plugin(bonus):
         Path("base.py").write_text(

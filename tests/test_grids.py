@@ -223,6 +223,7 @@ def any_shift(draw):
     }
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(any_shift(), min_size=1, max_size=2))
 def test_any_shift_is_either_refused_in_words_or_survives_a_round_trip(shifts):
@@ -235,6 +236,7 @@ def test_any_shift_is_either_refused_in_words_or_survives_a_round_trip(shifts):
         assert plan(json.dumps({"grid": bound.grid.written})).grid.digest == bound.grid.digest
 
 
+@pytest.mark.slow
 @seeded
 @given(st.integers(0, len(CLEAN)), st.integers(0, 8), st.text(max_size=4))
 def test_a_damaged_file_is_read_or_refused_in_words(place, length, text):

@@ -81,6 +81,7 @@ def test_rfqi_picks_the_same_action_from_the_same_latents():
     )
 
 
+@pytest.mark.slow
 def test_a_sampling_policy_is_seeded_by_its_episode():
     run = upstream_run("rfqi", "rfqi.pt", phi=0.1)
     first, later = (

@@ -51,6 +51,7 @@ def test_checkpoint_rules(npz):
         run.checkpoints("last:4")
 
 
+@pytest.mark.slow
 def test_last_k_pools_the_same_seeds_in_training_order(npz):
     run = make_run("run", npz(), steps=(9, 100), algorithm={"checkpoint": "last:2"})
     pooled = rbench_jax.evaluate(run, **QUICK)
@@ -75,6 +76,7 @@ def test_last_k_pools_the_same_seeds_in_training_order(npz):
     assert not (run / "eval").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "named"),
     [
@@ -218,6 +220,7 @@ def test_an_infinite_bound_is_saved_and_read_back(npz):
     )
 
 
+@pytest.mark.slow
 def test_traces_go_when_their_episodes_are_replaced(npz):
     settings = {"task": "hopper", "out": "out", **QUICK}
     rbench_jax.evaluate(npz(), save_step_metrics=True, engine="mujoco", **settings)
@@ -227,6 +230,7 @@ def test_traces_go_when_their_episodes_are_replaced(npz):
     assert not list(Path("out").rglob("*.csv"))
 
 
+@pytest.mark.slow
 def test_traces_are_not_lost_unasked(npz):
     settings = {"task": "hopper", "out": "out", "engine": "mujoco", **QUICK}
     result = rbench_jax.evaluate(npz(), save_step_metrics=True, **settings)

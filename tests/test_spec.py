@@ -98,6 +98,7 @@ def test_a_goal_and_a_plane_are_needed_however_the_mode_is_spelt():
             bound(solid, "action/adversarial", kind=kind)
 
 
+@pytest.mark.slow
 def test_stages_run_without_a_model():
     offset = bound(LANDER, "action/shift", shift=[0.25, 5])
     assert list(played(offset, [[0.5, 0]])) == [[0.75, 1]]

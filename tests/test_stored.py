@@ -41,6 +41,7 @@ def test_the_result_and_its_metric_files_open_whole(old):
     assert list(old.episodes()) == read("sample/eval_episodes.json")
 
 
+@pytest.mark.slow
 def test_the_checkpoint_scores_as_it_did_and_counts_once(old):
     again = rbench_jax.evaluate("runs/ppo_hopper/seed0", out="runs/again", **AS_STORED)
     for name, entry in old.conditions.items():
@@ -48,6 +49,7 @@ def test_the_checkpoint_scores_as_it_did_and_counts_once(old):
     assert seeds_reported() == {"ppo": 1}
 
 
+@pytest.mark.slow
 def test_an_old_seed_pools_with_a_new_one_but_not_with_its_twin(old, npz):
     config = json.loads((SAMPLE / "seed0/config.yaml").read_text())
     for folder, seed in (("runs/ppo_hopper/seed1", 1), ("twin", 0)):

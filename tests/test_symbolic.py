@@ -72,6 +72,7 @@ def test_random_programs_match_the_interpreter_to_the_bit(seed):
     np.testing.assert_array_equal(kernel(rows)[0], interpret(kernel, rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_so_does_plain_jax_but_for_rounding(seed, monkeypatch):
     monkeypatch.setenv("RBENCH_JAX_KERNELS", "jax")

@@ -75,6 +75,7 @@ def test_returns_and_lengths_match_gymnasium(env_id, env_kwargs, engine, horizon
         )
 
 
+@pytest.mark.slow
 def test_the_dense_pusher_and_its_grid():
     upstream = {"env_id": "Pusher-v5s", "env_kwargs": {"xml_file": "pusher_r.xml"}}
     masses = [
@@ -144,6 +145,7 @@ def test_a_maze_draws_the_goals_that_gymnasium_would():
     np.testing.assert_allclose(goals, expected, atol=1e-14)
 
 
+@pytest.mark.slow
 def test_a_free_body_can_start_elsewhere():
     lifted = [shift("dynamics/translate", param="freejoint_pos", index="torso", offset=[0, 0, 5])]
     result = rbench_jax.evaluate(
@@ -217,6 +219,7 @@ def nudge():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["fast", "mujoco"])
 def test_the_documented_task_scores_collisions(engine, nudge):
     def first_episodes(**settings):
@@ -266,6 +269,7 @@ def test_the_documented_task_from_the_command_line(nudge):
     assert re.search(r"succeeded.*\n.*\nnominal.*100%", done.stdout), done.stderr
 
 
+@pytest.mark.slow
 def test_an_edited_task_is_another_task_and_mistakes_in_one_are_named(nudge):
     def score(old="", new=""):
         Path("edited.py").write_text(Path("nudge.py").read_text().replace(old, new))
