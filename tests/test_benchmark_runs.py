@@ -86,6 +86,8 @@ RUNS = {
 def test_a_run_is_scored_on_its_own_card_and_grid(name):
     bundled, card, write = RUNS[name]
     method, task = name.split("_")
+    if task in ("lunarlander", "carracing"):
+        pytest.importorskip("Box2D")
     conditions = load_grid(f"part1_{task}").written[::8]
     config = {
         "name": name,
@@ -106,5 +108,6 @@ def test_a_run_is_scored_on_its_own_card_and_grid(name):
 
 
 def test_a_cnn_that_was_trained_on_the_bare_environment_gets_its_channels_first():
+    pytest.importorskip("Box2D")
     policy = load_policy(BOX2D / "ppo_cnn_channels_last.zip")
     assert card_for(load_card({"env_id": "CarRacing-v3"}), policy.setup).frames == 1

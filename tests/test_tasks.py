@@ -18,7 +18,7 @@ from rbench_jax.evaluation.plan import Plan
 from rbench_jax.files import bundled
 from rbench_jax.physics.engine import Physics
 from rbench_jax.tasks.card import load_card
-from rbench_jax.tasks.registry import TASKS, task_of
+from rbench_jax.tasks.registry import TASKS, is_hosted, task_of
 
 DOCS = Path(__file__).parent.parent / "docs"
 SHIFTS = [
@@ -174,11 +174,11 @@ def test_a_tasks_limits_belong_to_its_health_predicates(env_id):
     jax.eval_shape(names, task.start(0), np.ones(task.action_size))
 
 
-def test_every_card_loads_and_others_are_refused_with_the_reason():
-    names = set(bundled.names(bundled.TASKS)) - {"doorcausal"}  # whose extra is not in `dev`
-    assert len({task_of(load_card(name)).env_id for name in names}) == 19
+def test_every_compiled_card_loads_and_others_are_refused_with_the_reason():
+    cards = map(load_card, bundled.names(bundled.TASKS))
+    assert len({task_of(card).env_id for card in cards if not is_hosted(card)}) == 17
     with pytest.raises(InputError, match="needs a compiled task"):
-        rbench_jax.make("CarRacing-v3")
+        rbench_jax.make("CartPole-v1")
     with pytest.raises(InputError, match="Did you mean 'LunarLander-v3'"):
         rbench_jax.make({"env_id": "LunarLander-v2"})
     with pytest.raises(InputError, match="mjx engine does not implement xpos, cfrc_ext"):
