@@ -1,6 +1,6 @@
 """Network architectures: hashable, and pure functions of their weights and one observation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, TypedDict
@@ -25,6 +25,11 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "softplus": jax.nn.softplus,
     "identity": lambda x: x,
 }
+
+
+def is_one_of(activation: str, names: Iterable[str]) -> bool:
+    """By the function that each names, since some have two names."""
+    return ACTIVATIONS.get(activation.lower()) in map(ACTIVATIONS.get, names)
 
 
 class Dense(NamedTuple):

@@ -206,24 +206,24 @@ def find_actor(layers: list[Layer], is_ordered: bool, sizes: Sizes | None) -> Ch
     raise _unclear(layers, _flag("", next(runs, [])), "" if sizes else ". Or pass --task")
 
 
+def _dead_ends(layers: list[Layer]) -> list[Layer]:
+    """Those whose output no other of them could take."""
+    takers = Counter(layer.inputs for layer in layers)
+    return [layer for layer in layers if takers[layer.outputs] == (layer.inputs == layer.outputs)]
+
+
 def _may_feed(others: list[Layer], chain: Chain) -> bool:
     """Whether another layer gives what only the chain could take, as a shortcut or a gate does."""
-    takers = Counter(layer.inputs for layer in others)
     widths = {layer.outputs for layer in chain}
-    return any(
-        layer.outputs in widths and takers[layer.outputs] == (layer.inputs == layer.outputs)
-        for layer in others
-    )
+    return any(layer.outputs in widths for layer in _dead_ends(others))
 
 
 def _may_be_misnamed(layers: list[Layer], chain: Chain) -> bool:
     """Whether a layer that is named like a critic's is square, and leads to no other of those."""
     beside = [layer for layer in layers if is_beside_the_mean(layer.name)]
-    takers = Counter(layer.inputs for layer in beside)
     hidden = {layer.outputs for layer in chain[:-1]} - {chain[-1].outputs}
     return any(
-        layer.inputs == layer.outputs and layer.outputs in hidden and takers[layer.outputs] == 1
-        for layer in beside
+        layer.inputs == layer.outputs and layer.outputs in hidden for layer in _dead_ends(beside)
     )
 
 

@@ -8,7 +8,7 @@ from rbench_jax.errors import InputError
 from rbench_jax.policies.formats.actors import SCALES
 from rbench_jax.policies.formats.chains import Chain, is_beside_the_mean
 from rbench_jax.policies.formats.tensors import Tensors, ancestors
-from rbench_jax.policies.networks import ACTIVATIONS
+from rbench_jax.policies.networks import ACTIVATIONS, is_one_of
 
 _ACTION = r"(act|action|torque|out|output)s?"
 _SIZE = r"(scale|scaling|gain|factor|multiplier|limit|bound|max)"
@@ -45,7 +45,7 @@ def refuse_contradicted_activation(tensors: Tensors, activation: str) -> None:
         and _ACTIVATION_KEY.fullmatch(name.rpartition(".")[2])
         and not is_beside_the_mean(name)
     }
-    if recorded and ACTIVATIONS.get(activation.lower()) not in map(ACTIVATIONS.get, recorded):
+    if recorded and not is_one_of(activation, recorded):
         other, name = recorded.popitem()
         raise InputError(
             f"its {name!r} is {other}, and not --activation {activation}. Pass that, "

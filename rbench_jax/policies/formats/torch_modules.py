@@ -6,7 +6,7 @@ from rbench_jax.errors import InputError
 from rbench_jax.policies.formats.chains import is_beside_the_mean
 from rbench_jax.policies.formats.pickles import CLASS
 from rbench_jax.policies.formats.tensors import Tensors, ancestors, under
-from rbench_jax.policies.networks import ACTIVATIONS
+from rbench_jax.policies.networks import ACTIVATIONS, is_one_of
 from rbench_jax.policies.sequential import Step, batch_norm, elementwise, leaky_relu, torch_linear
 
 _SEQUENTIAL = "torch.nn.modules.container.Sequential"
@@ -58,7 +58,7 @@ def refuse_other_activation(parts: Tensors, activation: str) -> None:
         if kind in _HIDDEN and not is_beside_the_mean(name):
             steps = _MODULES[kind](under(parts, name.removesuffix(CLASS)))
             held[steps[0].operation if steps else ""] = kind
-    if not held or ACTIVATIONS.get(activation.lower()) in map(ACTIVATIONS.get, held):
+    if not held or is_one_of(activation, held):
         return
     operation, kind = held.popitem()
     remedy = f"Pass --activation {operation}" if operation in ACTIVATIONS else "Export it to ONNX"
