@@ -99,7 +99,8 @@ def ours(name, episodes, horizon, npz):
 
 def measure(name, episodes, npz, folder):
     """Each tool's timing, from a process of its own."""
-    npz = npz or bundled_as_npz("hopper", f"{folder}/policy.npz", width=256)
+    if name == "hopper" and not npz:
+        npz = bundled_as_npz("hopper", f"{folder}/policy.npz", width=256)
     here = [__file__, name, "--episodes", episodes, "--npz", npz, "--one"]
     tools = {"rbench-jax": [*here, "ours"], "plain loop": [*here, "plain"]}
     if name == "hopper":
@@ -119,7 +120,9 @@ def main():
     flags.add_argument("jobs", nargs="+", choices=JOBS)
     flags.add_argument("--episodes", type=int)
     flags.add_argument("--one", choices=("ours", "plain"), help=argparse.SUPPRESS)
-    flags.add_argument("--npz", help="Hopper's policy (default: the bundled one, widened)")
+    flags.add_argument(
+        "--npz", default="", help="Hopper's policy (default: the bundled one, widened)"
+    )
     given = flags.parse_args()
     if given.one:
         warnings.simplefilter("ignore")
