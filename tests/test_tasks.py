@@ -158,10 +158,11 @@ def test_a_free_body_can_start_elsewhere():
     assert (result["nominal"]["fall_rate"], result["high"]["fall_causes"]) == (0, {"height": 1})
 
 
+NEED_CARDS = {"Walk-v0", "FetchReach-v4"}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "env_id", sorted(TASKS.keys() - {"Walk-v0", "FetchReach-v4"})
-)  # need cards
+@pytest.mark.parametrize("env_id", sorted(TASKS.keys() - NEED_CARDS))
 def test_a_tasks_limits_belong_to_its_health_predicates(env_id):
     task = task_of(load_card(env_id))
 
@@ -172,6 +173,14 @@ def test_a_tasks_limits_belong_to_its_health_predicates(env_id):
         assert task.health_limits(task.arguments, state).keys() <= health.keys()
 
     jax.eval_shape(names, task.start(0), np.ones(task.action_size))
+
+
+def test_the_box2d_cards_load_too_but_are_not_compiled():
+    pytest.importorskip("Box2D")
+    names = set(bundled.names(bundled.TASKS)) - {"doorcausal"}  # whose extra is not in `dev`
+    assert len({task_of(load_card(name)).env_id for name in names}) == 19
+    with pytest.raises(InputError, match="needs a compiled task"):
+        rbench_jax.make("CarRacing-v3")
 
 
 def test_every_compiled_card_loads_and_others_are_refused_with_the_reason():
